@@ -1,0 +1,1 @@
+"""Exact Bayesian PCA with structured priors, beside its Laplace approximations."""

@@ -1,0 +1,1 @@
+"""Checks of the model, the approximations and the sampler itself."""

@@ -1,0 +1,1 @@
+"""Sampling, approximation and evidence for any Target."""

@@ -1,0 +1,1 @@
+"""Labelled results: fits, their verdicts, predictions and files."""

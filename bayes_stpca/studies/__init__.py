@@ -1,0 +1,1 @@
+"""Replicated experiments and their runner."""
