@@ -1,0 +1,1 @@
+"""Globally sparse probabilistic PCA (Bouveyron, Latouche and Mattei)."""

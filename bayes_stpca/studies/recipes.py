@@ -1,0 +1,48 @@
+"""Simulated data with a known set of relevant variables, and the score for recovering it."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bayes_stpca._errors import InputError, require_choice, require_count
+from bayes_stpca.models.gsppca.vem import principal_axes
+
+N_FEATURES, N_RELEVANT, N_COMPONENTS = 200, 20, 10
+_BLOCKS, _CORRELATION, _NOISE_VARIANCE = 4, 0.3, 1 / 3
+
+
+def sparse_recipe(n: int, noise: str, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Draw n x 200 data of 10 components on 20 variables, and the boolean mask of those variables.
+
+    The loadings are PPCA's, fitted to n draws of four equicorrelated blocks of variables, with all
+    rows but 20 set to zero. `noise` is "gaussian" or "laplace", of variance 1/3.
+
+    The recipe is ours. The gsPPCA slides do not give theirs; the noise level was tuned so that the
+    authors' code scores about as published under Gaussian noise. Under Laplace noise it does not.
+    """
+    require_count("n", n, minimum=N_COMPONENTS + 2)
+    require_choice("noise", noise, ("gaussian", "laplace"))
+    rng = np.random.default_rng(require_count("seed", seed, minimum=0))
+    shape = (n, N_FEATURES)
+
+    common = np.repeat(rng.normal(size=(n, _BLOCKS)), N_FEATURES // _BLOCKS, axis=1)
+    blocks = np.sqrt(_CORRELATION) * common + np.sqrt(1 - _CORRELATION) * rng.normal(size=shape)
+    eigenvalues, axes = principal_axes(blocks - blocks.mean(axis=0))
+    left_over = eigenvalues[N_COMPONENTS:].sum() / (N_FEATURES - N_COMPONENTS)
+    loadings = axes[:, :N_COMPONENTS] * np.sqrt(eigenvalues[:N_COMPONENTS] - left_over)
+    # An axis's sign is up to the linear algebra library; the data for a seed must not be.
+    loadings *= np.sign(loadings[0])
+    loadings[N_RELEVANT:] = 0
+
+    signal = rng.normal(size=(n, N_COMPONENTS)) @ loadings.T
+    order = rng.permutation(N_FEATURES)
+    unit = rng.normal(size=shape) if noise == "gaussian" else rng.laplace(0, np.sqrt(0.5), shape)
+    return signal[:, order] + np.sqrt(_NOISE_VARIANCE) * unit, order < N_RELEVANT
+
+
+def f_score(selected: ArrayLike, support: ArrayLike) -> float:
+    """The harmonic mean of precision and recall of one boolean mask against the true one."""
+    found, true = np.asarray(selected), np.asarray(support)
+    if found.dtype != bool or true.dtype != bool or found.shape != true.shape:
+        raise InputError("selected and support must be boolean masks of the same shape.")
+    sizes = found.sum() + true.sum()
+    return float(2 * np.sum(found & true) / sizes) if sizes else 1.0
