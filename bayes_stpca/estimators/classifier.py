@@ -1,0 +1,119 @@
+"""gsHDDA: discriminant analysis in which each class has a subspace of a few variables."""
+
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import log_softmax
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from bayes_stpca._errors import InputError, require_choice, require_count
+from bayes_stpca.models.gsppca.vem import NOISE_ESTIMATORS, principal_axes, select_variables
+
+
+class GsHDDA(ClassifierMixin, BaseEstimator):
+    """Globally sparse high-dimensional discriminant analysis.
+
+    Class k is N(μ_k, W_k W_kᵀ + β_k I), where only the variables that gsPPCA selects in that class
+    have non-zero rows in W_k. The model is that of Bouveyron, Latouche and Mattei. The estimator
+    is ours: W_k comes from PCA of the selected variables, and β_k is the mean variance left over.
+
+    The selected variables are those that vary together *within* a class. The class means use all
+    variables, so one that is not selected can still separate the classes.
+
+    Parameters
+    ----------
+    n_components
+        The dimension of each class's subspace. A class with too few samples or variables for it
+        gets as many components as leave some noise, and its other columns of W_k are zero.
+    noise
+        gsPPCA's estimator of the noise variance, used for selection: "bias_corrected",
+        "maximum_likelihood" or "median".
+
+    Attributes
+    ----------
+    classes_ : (classes,)
+    priors_ : (classes,)
+        The class proportions.
+    means_ : (classes, features)
+    loadings_ : (classes, features, n_components)
+        Each W_k, with orthogonal columns.
+    noise_variance_ : (classes,)
+        Each β_k.
+    selected_ : (classes, features)
+        Whether a class selects a variable.
+    specific_ : (classes, features)
+        Whether a class selects a variable that no other class does.
+    """
+
+    def __init__(self, n_components: int = 2, *, noise: str = "bias_corrected") -> None:
+        self.n_components = n_components
+        self.noise = noise
+
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Select the variables and estimate the Gaussian of each class."""
+        require_count("n_components", self.n_components)
+        require_choice("noise", self.noise, NOISE_ESTIMATORS)
+        data, labels = validate_data(self, X, y, dtype=np.float64)
+        check_classification_targets(labels)
+        classes, counts = np.unique(labels, return_counts=True)
+        members = [data[labels == label] for label in classes]
+        for label, samples in zip(classes, members, strict=True):
+            if not np.ptp(samples, axis=0).any():
+                raise InputError(
+                    f"Class {label} has only 1 sample, or only copies of it, so its variance "
+                    "cannot be estimated: add samples or drop the class."
+                )
+
+        self.classes_, self.priors_ = classes, counts / counts.sum()
+        self.means_ = np.array([samples.mean(axis=0) for samples in members])
+        fits = [self._fit_class(samples - samples.mean(axis=0)) for samples in members]
+        self.selected_, self.loadings_, self.noise_variance_ = map(
+            np.array, zip(*fits, strict=True)
+        )
+        self.specific_ = self.selected_ & (self.selected_.sum(axis=0) == 1)
+        return self
+
+    def predict_log_proba(self, X: ArrayLike) -> np.ndarray:
+        """The log probability of each class (samples x classes), with the estimates plugged in."""
+        check_is_fitted(self)
+        data = validate_data(self, X, dtype=np.float64, reset=False)
+        gaussians = zip(self.means_, self.loadings_, self.noise_variance_, strict=True)
+        log_densities = [_log_density(data - mean, w, noise) for mean, w, noise in gaussians]
+        return log_softmax(np.column_stack(log_densities) + np.log(self.priors_), axis=1)
+
+    def predict_proba(self, X: ArrayLike) -> np.ndarray:
+        """The probability of each class. With many variables, expect it to be overconfident."""
+        return np.exp(self.predict_log_proba(X))
+
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        """The most probable class of each sample."""
+        best = self.predict_log_proba(X).argmax(axis=1)
+        return self.classes_[best]
+
+    def _fit_class(self, centred: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+        n, p = centred.shape
+        total_variance = np.sum(centred**2) / n
+        loadings = np.zeros((p, self.n_components))
+        rank = len(principal_axes(centred[:, np.ptp(centred, axis=0) > 0])[0])
+        d = min(self.n_components, rank - 1)
+        if d == 0:
+            return np.zeros(p, dtype=bool), loadings, total_variance / p
+
+        selected = select_variables(centred, d, noise=self.noise).selected
+        eigenvalues, axes = principal_axes(centred[:, selected])
+        d = min(d, len(eigenvalues))
+        noise = (total_variance - eigenvalues[:d].sum()) / (p - d)
+        loadings[selected, :d] = axes[:, :d] * np.sqrt(np.maximum(eigenvalues[:d] - noise, 0))
+        return selected, loadings, noise
+
+
+def _log_density(centred: np.ndarray, loadings: np.ndarray, noise: float) -> np.ndarray:
+    """log N(x; 0, WWᵀ + noise I) of each row, for a W with orthogonal columns."""
+    p = centred.shape[1]
+    signal = np.sum(loadings**2, axis=0)
+    explained = (centred @ loadings) ** 2 @ (1 / (signal + noise))
+    distance = (np.sum(centred**2, axis=1) - explained) / noise
+    return -(distance + np.log1p(signal / noise).sum() + p * np.log(2 * np.pi * noise)) / 2
