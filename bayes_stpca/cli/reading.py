@@ -1,0 +1,101 @@
+"""The reading and preparation options, declared once for every command that reads data."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from bayes_stpca._errors import InputError
+
+LAYOUT, SYNTAX, PREPARATION = "Reading: layout", "Reading: text and workbooks", "Preparation"
+
+# The argument of `read`: its type, help panel, placeholder and help.
+OPTIONS: dict[str, tuple[Any, str, str | None, str]] = {
+    "id": (str, LAYOUT, "COLUMN", "Column of sample ids."),
+    "label": (str, LAYOUT, "COLUMN", "Column of class labels."),
+    "group": (str, LAYOUT, "COLUMN", "Column that ties repeats of one subject together."),
+    "batch": (str, LAYOUT, "COLUMN", "Column of measuring batches."),
+    "sample_sheet": (Path, LAYOUT, "FILE", "Table of labels, joined by file name or id."),
+    "columns": (str, LAYOUT, "LIST", "Columns of measurements, such as 3-8 or NO2,CO."),
+    "axes": (str, LAYOUT, "LIST", "Columns or arrays that hold the features' coordinates."),
+    "value": (str, LAYOUT, "COLUMN", "Column of measurements in a table with a row per value."),
+    "transpose": (bool, LAYOUT, None, "The samples are columns, not rows."),
+    "categorical": (str, LAYOUT, "LIST", "Dimensions whose numbers are names, not locations."),
+    "variable": (str, LAYOUT, "NAME", "Array to read from a .npz, .mat or netCDF file."),
+    "worksheet": (str, SYNTAX, "NAME", "Worksheet to read from a workbook."),
+    "header": (int, SYNTAX, "LINE", "Line of the header, or 0 if there is none."),
+    "separator": (str, SYNTAX, "CHAR", "Character between cells, or 'tab'."),
+    "decimal": (str, SYNTAX, "CHAR", "Decimal mark: '.' or ','."),
+    "encoding": (str, SYNTAX, "NAME", "Encoding of text that is not UTF-8, such as cp1252."),
+    "baseline": (list[str], PREPARATION, "DIM=LOW:HIGH", "Subtract the mean over this range."),
+    "crop": (list[str], PREPARATION, "DIM=LOW:HIGH", "Keep this range. An end may be left out."),
+    "bin": (list[str], PREPARATION, "N|DIM=N", "Average N neighbours on every axis, or on one."),
+    "min_sd": (float, PREPARATION, "SD", "Mask features whose sd is at most this."),
+}
+
+
+def with_reading_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Replace a command's `reading` parameter by the options of `read`.
+
+    The command gets those that the user gave, as a dictionary of keyword arguments.
+    """
+
+    @functools.wraps(command)
+    def wrapper(**arguments: Any) -> Any:
+        options = {name: arguments.pop(name, None) for name in OPTIONS}
+        given = {name: value for name, value in options.items() if value is not None}
+        for name in given.keys() & {"baseline", "crop"}:
+            given[name] = _ranges(name, given[name])
+        if "bin" in given:
+            given["bin"] = _bin_sizes(given["bin"])
+        return command(**arguments, reading=given)
+
+    # Typer builds a command from its signature and annotations.
+    signature = inspect.signature(command, eval_str=True)
+    parameters = [p for p in signature.parameters.values() if p.name != "reading"]
+    parameters += [_parameter(name, *details) for name, details in OPTIONS.items()]
+    wrapper.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+    wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return wrapper
+
+
+def _parameter(
+    name: str, kind: Any, panel: str, placeholder: str | None, help: str
+) -> inspect.Parameter:
+    flag = f"--{name.replace('_', '-')}"
+    option = typer.Option(flag, help=help, metavar=placeholder, rich_help_panel=panel)
+    return inspect.Parameter(
+        name,
+        inspect.Parameter.KEYWORD_ONLY,
+        default=None,
+        annotation=Annotated[kind | None, option],
+    )
+
+
+def _ranges(name: str, texts: list[str]) -> dict[str, tuple[float | None, ...]]:
+    ranges = {}
+    for text in texts:
+        try:
+            dim, span = text.split("=")
+            low, high = span.split(":")
+            ranges[dim.strip()] = tuple(float(end) if end.strip() else None for end in (low, high))
+        except ValueError:
+            raise InputError(
+                f"--{name} takes a dimension and a range, such as time=0:60, not {text!r}."
+            ) from None
+    return ranges
+
+
+def _bin_sizes(texts: list[str]) -> int | dict[str, int]:
+    try:
+        if len(texts) == 1 and "=" not in texts[0]:
+            return int(texts[0])
+        return {dim.strip(): int(size) for dim, size in (text.split("=") for text in texts)}
+    except ValueError:
+        raise InputError(
+            f"--bin takes a whole number, or one for each dimension such as time=10, not "
+            f"{' '.join(texts)!r}."
+        ) from None

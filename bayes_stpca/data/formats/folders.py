@@ -1,0 +1,129 @@
+"""Many files of one sample each, and the sheet that labels them."""
+
+import glob
+import os
+from collections.abc import Sequence
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+import xarray as xr
+
+from bayes_stpca._errors import InputError
+from bayes_stpca.data.formats.cells import WORKBOOKS, read_table
+from bayes_stpca.data.formats.instruments import instrument_reader
+from bayes_stpca.data.formats.options import Options, key, listing, option
+from bayes_stpca.data.formats.tables import annotations, find_roles, read_trace
+from bayes_stpca.data.preparation import Ranges, crop_to, match_axes
+
+SAMPLE_SUFFIXES = (".csv", ".tsv", ".txt", ".dat", ".asc", ".json", ".mea", *WORKBOOKS)
+
+
+def find_files(source: Path, sample_sheet: Path | None) -> list[Path]:
+    """The samples' files in a folder or matching a pattern, sorted by name."""
+    if source.is_dir():
+        found = [path for path in source.iterdir() if path.suffix.lower() in SAMPLE_SUFFIXES]
+    else:
+        # Path.glob takes no absolute pattern.
+        found = [Path(name) for name in glob.glob(str(source), recursive=True)]  # noqa: PTH207
+    files = sorted(
+        path
+        for path in found
+        if path.is_file()
+        and not path.name.startswith((".", "~$"))
+        and not (sample_sheet and path.samefile(sample_sheet))
+    )
+    if not files and source.is_dir():
+        raise InputError(
+            f"{source} holds no file of a sample ({listing(SAMPLE_SUFFIXES, 9)}): for files in its "
+            f"subfolders give a pattern, such as '{source / '*' / '*.csv'}'."
+        )
+    if not files:
+        raise InputError(f"{source} does not exist and matches no file: check the path.")
+    kinds = sorted({path.suffix.lower() for path in files})
+    if source.is_dir() and len(kinds) > 1:
+        raise InputError(
+            f"{source} holds files of several kinds ({listing(kinds)}): give a pattern, such as "
+            f"'{source / ('*' + kinds[-1])}', and any sheet of labels as {option('sample_sheet')}."
+        )
+    return files
+
+
+def stack_files(files: Sequence[Path], options: Options, window: Ranges) -> xr.DataArray:
+    """One sample from each file, on the axes of the first inside `window`."""
+    reference = crop_to(_read_sample(files[0], options), window, files[0].name)
+    axes = {str(dim): reference[dim].values for dim in reference.dims}
+    values = np.empty((len(files), *reference.shape))
+    values[0] = reference
+    for row, path in enumerate(files[1:], start=1):
+        sample = _read_sample(path, options)
+        values[row] = match_axes(sample, axes, window, path.name, files[0].name)
+    data = reference.expand_dims(sample=_ids(files)).copy(data=values)
+
+    if "sensor" in data.dims:
+        is_blank = data.isnull().all(data.dims[-1]).values
+        lost = is_blank & ~is_blank.all(axis=0)
+        if lost.any():
+            row = int(lost.any(axis=1).argmax())
+            raise InputError(
+                f"{files[row].name} is NaN throughout in {listing(data.sensor.values[lost[row]])}: "
+                f"drop the sample, or choose the other columns with {option('columns')}."
+            )
+    return data
+
+
+def join_sheet(data: xr.DataArray, path: Path, options: Options) -> xr.DataArray:
+    """Give each sample the cells of the sheet's row that names it or its file."""
+    table = read_table(path, options).with_header()
+    roles = find_roles(table, options)
+    ids = [str(sample) for sample in data["sample"].values]
+    wanted = {key(sample) for sample in ids}
+    columns = range(len(table.names))
+    if "id" not in options.roles:
+        roles["id"] = max(
+            columns, key=lambda c: sum(_match(name, wanted) is not None for name in table.texts(c))
+        )
+
+    rows: dict[str, int] = {}
+    for row, name in enumerate(table.texts(roles["id"]).tolist()):
+        sample = _match(name, wanted)
+        if sample is not None and rows.setdefault(sample, row) != row:
+            raise InputError(
+                f"{table.place(row, roles['id'])}: {name!r} is a duplicate of "
+                f"{table.row_places[rows[sample]]}; keep one row for each sample."
+            )
+    if unlabelled := [sample for sample in ids if key(sample) not in rows]:
+        raise InputError(
+            f"{path.name} has no label for {listing(unlabelled, 3)}: add a row that names each "
+            "sample's file, or drop the sample."
+        )
+    table = table.take([rows[key(sample)] for sample in ids])
+    found = annotations(table, roles, [c for c in columns if c not in roles.values()])
+    del found["id"]
+    if clashes := [name for name in found if name in data.dims]:
+        raise InputError(f"{path.name}: rename the column {clashes[0]!r}, which names a dimension.")
+    return data.assign_coords({name: ("sample", column) for name, column in found.items()})
+
+
+def _read_sample(path: Path, options: Options) -> xr.DataArray:
+    reader = instrument_reader(path)
+    if reader is None:
+        return read_trace(path, options)
+    options.allow_only((), path.name, "an instrument's file")
+    return reader(path)
+
+
+def _ids(files: Sequence[Path]) -> list[str]:
+    """The files' names without endings, and with their folders only where the names repeat."""
+    ids = [path.stem for path in files]
+    if len(set(ids)) == len(ids):
+        return ids
+    root = os.path.commonpath([path.absolute().parent for path in files])
+    return [path.absolute().relative_to(root).with_suffix("").as_posix() for path in files]
+
+
+def _match(name: str, ids: set[str]) -> str | None:
+    """The id that a sheet's cell stands for, with or without the file's folders and ending."""
+    parts = PurePosixPath(key(name).replace("\\", "/")).parts
+    tails = ["/".join(parts[start:]) for start in range(len(parts))]
+    forms = (form for tail in tails for form in (tail, tail.rpartition(".")[0]))
+    return next((form for form in forms if form in ids), None)

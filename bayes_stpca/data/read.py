@@ -1,0 +1,237 @@
+"""Reading measurements into one layout: a DataArray of samples by feature dimensions."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayes_stpca._errors import InputError
+from bayes_stpca.data.formats.arrays import ARRAYS, read_array
+from bayes_stpca.data.formats.folders import find_files, join_sheet, stack_files
+from bayes_stpca.data.formats.instruments import instrument_reader
+from bayes_stpca.data.formats.options import ROLES, Options, key, listing, option
+from bayes_stpca.data.formats.tables import read_frame, read_samples
+from bayes_stpca.data.preparation import Ranges, prepare, raw_window
+
+PathLike = str | os.PathLike[str]
+Names = str | Sequence[str | int]
+
+
+def read(
+    source: PathLike | Sequence[PathLike],
+    *,
+    id: str | None = None,
+    label: str | None = None,
+    group: str | None = None,
+    batch: str | None = None,
+    sample_sheet: PathLike | None = None,
+    columns: Names = (),
+    axes: Names = (),
+    value: str | None = None,
+    transpose: bool = False,
+    categorical: Names = (),
+    variable: str | None = None,
+    worksheet: str | None = None,
+    header: int | None = None,
+    separator: str | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+    baseline: Ranges | None = None,
+    crop: Ranges | None = None,
+    bin: int | Mapping[str, int] | None = None,
+    min_sd: float | None = None,
+) -> xr.DataArray:
+    """Read a table, an array file, or many files of one sample each.
+
+    Parameters
+    ----------
+    source
+        A CSV, TSV, xlsx, npy, npz, netCDF or MATLAB file; or a folder, pattern or list of files
+        with one sample each: traces, or IonVision, Lonestar, GC-IMS or MCC-IMS measurements.
+    id, label, group, batch
+        The columns (of the sample sheet, if there is one) or variables that hold these.
+    sample_sheet
+        A table of labels, with a row for each sample's file name or id.
+    columns
+        The columns that hold measurements, by name or by position from 1: ``"3-8"``.
+    axes
+        The columns or arrays that hold the features' coordinates.
+    value
+        The column of measurements in a long table, which has a row per value.
+    transpose
+        The samples are a table's columns, or an array's last axis.
+    categorical
+        Dimensions whose numeric coordinates are names, not locations.
+    variable, worksheet
+        Which array or worksheet to read, where the file has several.
+    header
+        The line on which the header is, or 0 if there is none.
+    separator, decimal, encoding
+        How the text is written, where that cannot be told or is not UTF-8.
+    baseline
+        Subtract each trace's mean over a range: ``{"time": (0, 8)}``.
+    crop
+        Keep a range, ends included and None for open: ``{"time": (10, None)}``.
+    bin
+        Average this many neighbours, along every numeric dimension or by dimension.
+    min_sd
+        Mask the features whose standard deviation over the samples is at most this.
+
+    Returns
+    -------
+    Floats with the dimensions ``("sample", *feature dims)``. Numeric coordinates are locations,
+    sorted to rise, and text coordinates are categories. Masked features are NaN.
+
+    Raises
+    ------
+    InputError
+        If the input is damaged or ambiguous. The message names the place and the remedy.
+    """
+    options = Options(
+        id=id,
+        label=label,
+        group=group,
+        batch=batch,
+        columns=_names(columns),
+        axes=_names(axes),
+        value=value,
+        transpose=transpose,
+        variable=variable,
+        worksheet=worksheet,
+        header=header,
+        separator="\t" if separator in ("tab", r"\t") else separator,
+        decimal=decimal,
+        encoding=encoding,
+    )
+    sheet = None if sample_sheet is None else Path(sample_sheet).expanduser()
+    layout = options if sheet is None else replace(options, **dict.fromkeys(ROLES))
+    try:
+        data = _standardise(*_read_source(source, layout, sheet, raw_window(crop, baseline)))
+        if sheet is not None:
+            sheet_options = Options(id, label, group, batch, encoding=encoding)
+            data = join_sheet(data, sheet, sheet_options)
+    except OSError as error:
+        raise InputError(
+            f"{error.filename or source} cannot be read ({error.strerror or error}): check the "
+            "path and its permissions."
+        ) from error
+    data = _as_categorical(data, _names(categorical))
+    return prepare(data, crop=crop, bin=bin, baseline=baseline, min_sd=min_sd)
+
+
+def from_frame(frame: pd.DataFrame) -> xr.DataArray:
+    """Read a DataFrame with a row per sample, by the rules for a table with no options."""
+    return _standardise(read_frame(frame), "DataFrame")
+
+
+def _read_source(
+    source: PathLike | Sequence[PathLike], options: Options, sheet: Path | None, window: Ranges
+) -> tuple[xr.DataArray, str]:
+    """The samples as they are stored, and the name by which to call them."""
+    if isinstance(source, str | os.PathLike):
+        path = Path(source).expanduser()
+        name = path.absolute().name
+        if not path.is_file():
+            files = find_files(path, sheet)
+        elif path.suffix.lower() in ARRAYS:
+            return read_array(path, options), name
+        elif path.suffix.lower() in (".xls", ".ods", ".pkl", ".pickle"):
+            raise InputError(f"{name}: {path.suffix} files are not read; save it as .xlsx or .csv.")
+        elif instrument_reader(path) is None:
+            return read_samples(path, options), name
+        else:
+            files = [path]
+    elif isinstance(source, Sequence) and source:
+        files = [Path(file) for file in source]
+        name = listing((file.name for file in files), 2)
+    else:
+        raise InputError(f"source must be a path or a list of paths, not {type(source).__name__}.")
+    if options.roles:
+        raise InputError(
+            f"{name} has one sample a file, so {option(next(iter(options.roles)))} names a column "
+            f"of a sheet of labels: give that as {option('sample_sheet')}."
+        )
+    return stack_files(files, options, window), name
+
+
+def _standardise(data: xr.DataArray, source: str) -> xr.DataArray:
+    """Give data of any format the same types, order and checks."""
+    if data.size == 0:
+        raise InputError(f"{source} is empty: give a file that holds data.")
+    data = data.astype(float).assign_attrs(source=source)
+    for name, coordinate in data.coords.items():
+        if coordinate.dtype.kind in "OS":
+            data = data.assign_coords({name: coordinate.variable.astype(str)})
+
+    ids = data["sample"].values
+    data = data.assign_coords(
+        sample=ids if np.array_equal(ids, range(len(ids))) else ids.astype(str)
+    )
+    for dim in data.dims[1:]:
+        if not any(dim in coordinate.dims for coordinate in data.coords.values()):
+            data = data.assign_coords({dim: np.arange(data.sizes[dim])})
+        if dim in data.coords and data[dim].dtype.kind in "iuf":
+            data = data.assign_coords({dim: data[dim].variable.astype(float)})
+            if not data.indexes[dim].is_monotonic_increasing:
+                data = data.sortby(dim)
+    _check_coordinates(data, source)
+    _check_values(data, source)
+    return data
+
+
+def _check_coordinates(data: xr.DataArray, source: str) -> None:
+    for dim, index in data.indexes.items():
+        if index.has_duplicates:
+            raise InputError(
+                f"{source}: {dim} has the duplicate {index[index.duplicated()].tolist()[0]!r}; "
+                "make each one unique."
+            )
+    for name, coordinate in data.coords.items():
+        is_location = "sample" not in coordinate.dims and coordinate.dtype.kind == "f"
+        if is_location and not np.isfinite(coordinate).all():
+            raise InputError(f"{source}: {name} has a NaN or infinite location; correct it.")
+        if name in ROLES and (blank := coordinate.values.astype(str) == "").any():
+            raise InputError(
+                f"{source}: sample {data['sample'].values[blank][0]} has no {name}; fill it in or "
+                "drop the sample."
+            )
+
+
+def _check_values(data: xr.DataArray, source: str) -> None:
+    is_masked = np.isnan(data.values).all(axis=0)
+    if is_masked.all():
+        raise InputError(f"{source} holds only NaN: give a file that holds data.")
+    unusable = ~np.isfinite(data.values) & ~is_masked
+    if unusable.any():
+        cell = np.unravel_index(unusable.argmax(), data.shape)
+        place = ", ".join(f"{d} {data[d].values[i]}" for d, i in zip(data.dims, cell, strict=True))
+        fault = "missing (NaN)" if np.isnan(data.values[cell]) else "infinite"
+        raise InputError(
+            f"{source}, {place}: the value is {fault}; drop the sample, or mask the feature by "
+            "making it NaN in every sample."
+        )
+
+
+def _as_categorical(data: xr.DataArray, names: Sequence[str]) -> xr.DataArray:
+    dims = {key(dim): dim for dim in data.dims[1:]}
+    for name in names:
+        if key(name) not in dims:
+            raise InputError(
+                f"{data.attrs['source']} has no dimension {name!r}: give {option('categorical')} "
+                f"one of {listing(data.dims[1:])}."
+            )
+        dim = dims[key(name)]
+        if data[dim].dtype.kind in "iuf":
+            levels = [str(level).removesuffix(".0") for level in data[dim].values]
+            data = data.assign_coords({dim: levels})
+    return data
+
+
+def _names(names: Names) -> tuple[str, ...]:
+    """Names given one by one, or in one string with commas between them."""
+    items = names.split(",") if isinstance(names, str) else () if names is None else names
+    return tuple(str(item).strip() for item in items)
