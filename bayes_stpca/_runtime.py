@@ -1,0 +1,141 @@
+"""Precision, threads, random streams and progress, none of which outlast a call."""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from typing import TypeVar
+
+import jax
+import numpy as np
+import rich.console
+import rich.progress
+import scipy.linalg  # noqa: F401  (its BLAS must be loaded before the controller looks for it)
+from threadpoolctl import ThreadpoolController
+
+from bayes_stpca._errors import require_count
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_blas = cache(ThreadpoolController)
+_blas_lock = threading.Lock()
+_blas_limit = ExitStack()
+_blas_users = 0
+_worker = threading.local()
+
+
+@contextmanager
+def numerics() -> Iterator[None]:
+    """Compute in float64 with one BLAS thread, and restore both afterwards.
+
+    Our own threads fill the cores. The BLAS limit is process-wide, so overlapping calls share it.
+    """
+    global _blas_users
+    with _blas_lock:
+        if _blas_users == 0:
+            _blas_limit.enter_context(_blas().limit(limits=1, user_api="blas"))
+        _blas_users += 1
+    try:
+        with jax.enable_x64(True):
+            yield
+    finally:
+        with _blas_lock:
+            _blas_users -= 1
+            if _blas_users == 0:
+                _blas_limit.close()
+
+
+def cores() -> int:
+    """The number of threads worth starting."""
+    available = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(available or 1, 8)
+
+
+def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """Map over threads, in order and only a few items ahead. A nested call runs serially."""
+    if hasattr(_worker, "stop"):
+        for item in items:
+            checkpoint()
+            yield function(item)
+        return
+    stop = threading.Event()
+
+    def call(item: Item) -> Result:
+        _worker.stop = stop
+        with jax.enable_x64(True):  # Threads do not inherit it.
+            return function(item)
+
+    pending: deque[Future[Result]] = deque()
+    pool = ThreadPoolExecutor(cores())
+    try:
+        for item in items:
+            pending.append(pool.submit(call, item))
+            if len(pending) > 4 * cores():
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        stop.set()
+        pool.shutdown(cancel_futures=True)
+
+
+def checkpoint() -> None:
+    """End a worker thread's long loop once its caller has been interrupted."""
+    if hasattr(_worker, "stop") and _worker.stop.is_set():
+        raise KeyboardInterrupt
+
+
+def generator(seed: int, *stream: int) -> np.random.Generator:
+    """The random stream that a user's seed gives to one purpose."""
+    entropy = [require_count("seed", seed, minimum=0), *stream]
+    return np.random.Generator(np.random.SFC64(entropy))
+
+
+def random_key(rng: np.random.Generator) -> jax.Array:
+    """A JAX key from a NumPy stream."""
+    return jax.random.wrap_key_data(
+        rng.integers(2**32, size=2, dtype=np.uint32), impl="threefry2x32"
+    )
+
+
+class Progress:
+    """One line on standard error: a bar in a terminal or notebook, else a line per stage."""
+
+    def __init__(self, enabled: bool = True) -> None:
+        console = rich.console.Console(stderr=True)
+        live = console.is_terminal or console.is_jupyter
+        self._plain = console if enabled and not live else None
+        self._bar = rich.progress.Progress(
+            rich.progress.TextColumn("{task.description}", markup=False),
+            rich.progress.BarColumn(),
+            rich.progress.TaskProgressColumn(),
+            rich.progress.TimeElapsedColumn(),
+            console=console,
+            transient=True,
+            disable=not (enabled and live),
+        )
+        self._task = self._bar.add_task("", total=None)
+
+    def __enter__(self) -> "Progress":
+        if not self._bar.disable:
+            self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self._bar.disable:
+            self._bar.stop()
+
+    def stage(self, description: str, total: int | None = None) -> None:
+        """Begin a stage of `total` steps, or of unknown length."""
+        self._bar.remove_task(self._task)
+        self._task = self._bar.add_task(description, total=total)
+        if self._plain:
+            self._plain.print(f"{description}...", markup=False, highlight=False)
+
+    def advance(self, steps: int = 1) -> None:
+        """Count finished steps of the current stage."""
+        self._bar.advance(self._task, steps)

@@ -1,0 +1,205 @@
+"""Where the features lie, and the way between labelled arrays and flat rows."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayes_stpca._errors import InputError
+from bayes_stpca.data.read import from_frame
+
+# Names that results use for their own dimensions and variables.
+_RESERVED = frozenset(
+    "chain draw component rank dimension X scale scores loadings mean length nugget alpha".split()
+)
+
+
+class Grid(NamedTuple):
+    """The smallest grid that holds a set of sites. Its first axis is the category."""
+
+    axes: tuple[np.ndarray, ...]  # The rising locations along each numeric dimension.
+    shape: tuple[int, ...]
+    cells: np.ndarray  # Each site's flat position in the grid.
+
+    @property
+    def fill(self) -> float:
+        """The share of the grid's cells that hold a site."""
+        return len(self.cells) / float(np.prod(self.shape, dtype=float))
+
+
+@dataclass(frozen=True, eq=False)
+class Sites:
+    """All that a kernel knows about the d unmasked features."""
+
+    points: np.ndarray  # (d, q) locations.
+    names: tuple[str, ...]  # Of the q coordinates.
+    category: np.ndarray  # (d,) integers; features of different categories are independent.
+    scattered: bool = False  # Given as points, not as the axes of a labelled grid.
+
+    def __len__(self) -> int:
+        return len(self.category)
+
+    @cached_property
+    def grid(self) -> Grid | None:
+        """The enclosing grid; None if sites coincide or leave nearly all of it empty."""
+        columns = [self.category, *self.points.T]
+        levels, indices = zip(*(np.unique(c, return_inverse=True) for c in columns), strict=True)
+        shape = tuple(len(level) for level in levels)
+        if np.prod(shape, dtype=float) > 20 * len(self):
+            return None
+        cells = np.ravel_multi_index(indices, shape)
+        return Grid(levels[1:], shape, cells) if len(np.unique(cells)) == len(self) else None
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    """The feature dimensions of a data set. `active` is False where a feature is masked."""
+
+    active: xr.DataArray
+
+    @classmethod
+    def of(cls, data: xr.DataArray) -> "Features":
+        """The features of a labelled array; those that are NaN in every sample are masked."""
+        active = data.notnull().any("sample", keep_attrs=False)
+        scalars = [name for name, coordinate in active.coords.items() if not coordinate.dims]
+        return cls(active.drop_vars(scalars))
+
+    @property
+    def dims(self) -> tuple[str, ...]:
+        """The names of the feature dimensions."""
+        return tuple(map(str, self.active.dims))
+
+    def flatten(self, values: np.ndarray) -> np.ndarray:
+        """(..., *feature shape) to (..., d)."""
+        flat = values.reshape(*values.shape[: values.ndim - self.active.ndim], self.active.size)
+        return flat if self.active.values.all() else flat[..., self.active.values.ravel()]
+
+    def expand(self, rows: np.ndarray, *leading: str) -> xr.DataArray:
+        """(..., d) to a labelled array with the dimensions `leading` first, NaN where masked."""
+        if rows.shape[-1] < self.active.size:
+            full = np.full((*rows.shape[:-1], self.active.size), np.nan)
+            full[..., self.active.values.ravel()] = rows
+            rows = full
+        values = rows.reshape(*rows.shape[:-1], *self.active.shape)
+        return xr.DataArray(values, dims=(*leading, *self.dims), coords=self.active.coords)
+
+    @cached_property
+    def sites(self) -> Sites:
+        """Numeric coordinates as locations, and text ones as categories."""
+        columns: dict[str, np.ndarray] = {}
+        category = np.zeros(int(self.active.sum()), dtype=np.int64)
+        for dim in self.dims:
+            names = self.location_names(dim)
+            columns |= {name: self._by_feature(self.active[name]).astype(float) for name in names}
+            if not names:
+                level = xr.DataArray(np.arange(self.active.sizes[dim]), dims=dim)
+                category = category * level.size + self._by_feature(level)
+        for name, column in columns.items():
+            if not np.isfinite(column).all():
+                raise InputError(f"The locations in {name!r} are not all finite numbers.")
+        points = np.array([*columns.values()]).reshape(len(columns), len(category)).T
+        scattered = any(name not in self.dims for name in columns)
+        return Sites(points, tuple(columns), category, scattered)
+
+    def location_names(self, dim: str) -> list[str]:
+        """The coordinates that place the features along `dim`; none if it is categorical."""
+        numeric = [
+            str(name)
+            for name, coordinate in self.active.coords.items()
+            if coordinate.dims == (dim,) and coordinate.dtype.kind in "iuf"
+        ]
+        others = [name for name in numeric if name != dim]
+        counts_up = np.array_equal(self.active[dim], np.arange(self.active.sizes[dim]))
+        return others if others and (counts_up or dim not in numeric) else [dim] * (dim in numeric)
+
+    def _by_feature(self, coordinate: xr.DataArray) -> np.ndarray:
+        return self.flatten(coordinate.variable.set_dims(dict(self.active.sizes)).values)
+
+
+def labelled(data: Any, locations: Any = None) -> xr.DataArray:
+    """A float64 copy of any accepted form of data, `sample` first, with every coordinate set."""
+    if isinstance(data, pd.DataFrame):
+        data = from_frame(data)
+    elif isinstance(data, xr.Dataset) and "X" in data:
+        data = data["X"]
+    array = data if isinstance(data, xr.DataArray) else _from_array(data)
+    if array.ndim < 2:
+        raise InputError(f"The data need samples and features, but have the shape {array.shape}.")
+    if array.dtype.kind not in "biuf":
+        array = array.copy(data=_numbers(array.values))
+    if "sample" not in array.dims:
+        array = array.drop_vars("sample", errors="ignore").rename({array.dims[0]: "sample"})
+    array = array.transpose("sample", ...).astype(np.float64).rename("X")
+    if locations is not None:
+        array = _place(array, locations)
+    for dim in array.dims:
+        values = array[dim].values
+        if dim not in array.coords:
+            array = array.assign_coords({dim: values})
+        elif values.dtype.kind in "mM" and dim != "sample":
+            seconds = (values - values.min()) / np.timedelta64(1, "s")
+            array = array.assign_coords({dim: (dim, seconds, {"units": "s"})})
+    return array.rename({name: f"{name}_" for name in array.coords if name in _RESERVED})
+
+
+def check_cells(data: xr.DataArray, active: xr.DataArray) -> None:
+    """Refuse the first cell of an unmasked feature that is not a finite number."""
+    bad = ~np.isfinite(data.values) & active.values
+    if bad.any():
+        cell = np.unravel_index(bad.argmax(), bad.shape)
+        place = ", ".join(
+            f"{dim} {data[dim].values[i]}" for dim, i in zip(data.dims, cell, strict=True)
+        )
+        value = "NaN" if np.isnan(data.values[cell]) else "infinite"
+        raise InputError(
+            f"The value at {place} is {value}: drop that sample, or mask the feature by making it "
+            "NaN in every sample."
+        )
+
+
+def _from_array(data: Any) -> xr.DataArray:
+    if isinstance(data, str) or hasattr(data, "__fspath__"):
+        raise InputError(f"The data are a path; open it first with read({str(data)!r}).")
+    try:
+        values = data.astype(float).filled(np.nan) if np.ma.isMA(data) else np.asarray(data)
+    except ValueError as error:
+        raise InputError("The samples must all have the same number of features.") from error
+    features = ["feature"] if values.ndim == 2 else [f"axis_{i}" for i in range(1, values.ndim)]
+    return xr.DataArray(values, dims=["sample", *features][: values.ndim])
+
+
+def _numbers(values: np.ndarray) -> np.ndarray:
+    if values.dtype.kind not in "OUST":
+        raise InputError(f"The data must be real numbers, not {values.dtype}.")
+    numbers = np.empty(values.shape)
+    for cell, value in np.ndenumerate(values):
+        try:
+            numbers[cell] = value
+        except (TypeError, ValueError):
+            raise InputError(
+                f"The data must be numbers, but cell {list(cell)} holds the text {str(value)!r}."
+            ) from None
+    return numbers
+
+
+def _place(array: xr.DataArray, locations: Any) -> xr.DataArray:
+    """Put the features on one dimension, with `locations` as its coordinates."""
+    points = _numbers(np.asarray(locations, dtype=object))
+    points = points[:, None] if points.ndim == 1 else points
+    d = int(np.prod(array.shape[1:]))
+    if points.ndim != 2 or len(points) != d:
+        raise InputError(
+            f"locations must have one row for each of the {d} features, but has the shape "
+            f"{np.shape(locations)}."
+        )
+    q = points.shape[1]
+    names = ["location"] if q == 1 else [f"location_{i}" for i in range(q)]
+    coords = {name: c for name, c in array.coords.items() if c.dims == ("sample",)}
+    coords |= {name: ("feature", column) for name, column in zip(names, points.T, strict=True)}
+    flat = array.values.reshape(len(array), d)
+    return xr.DataArray(
+        flat, dims=("sample", "feature"), coords=coords, attrs=array.attrs, name="X"
+    )

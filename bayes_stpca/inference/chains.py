@@ -1,0 +1,170 @@
+"""Chains of NumPyro's NUTS on a target, with one compilation for all data of a shape."""
+
+import time
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpyro.infer import NUTS
+from numpyro.infer.hmc_util import dual_averaging
+from numpyro.infer.util import ParamInfo
+
+from bayes_stpca._runtime import Progress, checkpoint, parallel_map, random_key
+from bayes_stpca.inference.geometry import Geometry
+from bayes_stpca.inference.mode import Mode
+from bayes_stpca.models.target import Density, Target
+
+STATISTICS = ("lp", "energy", "acceptance_rate", "n_steps", "diverging", "step_size")
+# Shares of the warm-up, and whether the geometry is refitted after each.
+_WINDOWS = ((0.15, False), (0.25, True), (0.35, True), (0.25, False))
+_COMPACT_SIZE = 5000  # Beyond this many coordinates, white draws are kept in float32.
+_, _average = dual_averaging(gamma=0.1)
+
+
+class _State(NamedTuple):
+    key: Any
+    y: Any
+    potential: Any
+    gradient: Any
+    averaging: Any  # Its first entry is the log step size.
+
+
+class Segment(NamedTuple):
+    """Consecutive draws of every chain."""
+
+    white: np.ndarray  # (chain, draw, D)
+    gradients: np.ndarray  # Of the potential; kept only in warm-up.
+    statistics: np.ndarray  # (chain, draw, len(STATISTICS))
+
+
+class Chains:
+    """Chains that share their geometry and step size, and run on all cores."""
+
+    def __init__(
+        self, target: Target, mode: Mode, count: int, rng: np.random.Generator, progress: Progress
+    ) -> None:
+        self.target, self.geometry = target, Geometry.at_mode(target, mode)
+        self._rng, self._progress = rng, progress
+        # From further out, chains stick. White starts follow the warp, and so avoid cliffs.
+        starts = self.geometry.forward(rng.uniform(-2, 2, (count, len(mode.point))))[0]
+        self._points = np.array([target.scatter(start, rng) for start in starts])
+        self._log_step = float(np.log(0.8 * len(mode.point) ** -0.25))
+
+    def warm_up(self, iterations: int, target_accept: float) -> None:
+        """Adapt the geometry and the step size on the pooled chains, checking the table."""
+        for share, refits in _WINDOWS:
+            length = round(share * iterations)
+            if not length:
+                continue
+            segment = self._run(length, target_accept)
+            if refits and length * len(self._points) >= 20:
+                y, gradients = (a.reshape(-1, a.shape[-1]) for a in segment[:2])
+                self.target = (
+                    self.target.review(self.points(y[:: -(-len(y) // 400)])).better or self.target
+                )
+                self.geometry = self.geometry.refitted(y, -gradients)
+
+    def sample(self, draws: int) -> Segment:
+        """Continue every chain."""
+        return self._run(draws, None)
+
+    def points(self, white: np.ndarray) -> np.ndarray:
+        """The target's coordinates of (..., D) white draws."""
+        return self.geometry.forward(white)[0]
+
+    def _run(self, length: int, target_accept: float | None) -> Segment:
+        density, geometry = self.target.density, jax.device_put(self.geometry)
+        size, adapts = self._points.shape[1], target_accept is not None
+        advance = partial(
+            _advance, depth=self.target.max_tree_depth, capacity=max(4, min(100, 2**19 // size))
+        )
+        dtype = np.float32 if size > _COMPACT_SIZE else np.float64
+        segment = Segment(
+            np.empty((len(self._points), length, size), dtype),
+            np.empty((len(self._points), length * adapts, size), dtype),
+            np.empty((len(self._points), length, len(STATISTICS))),
+        )
+        states = [self._state(y) for y in self.geometry.inverse(self._points)]
+        accept = np.float64(target_accept or 0.0)
+        advance(density, geometry, states[0], 0, accept)  # Compile once, not in every thread.
+
+        def run_chain(chain: int) -> _State:
+            state, done, count = states[chain], 0, 4
+            while done < length:
+                checkpoint()
+                count = min(count, length - done, advance.keywords["capacity"])
+                began = time.perf_counter()
+                state, buffers = advance(density, geometry, state, count, accept)
+                for store, buffer in zip(segment, buffers, strict=True):
+                    if store.size:
+                        store[chain, done : done + count] = np.asarray(buffer)[:count]
+                self._progress.advance(count)
+                done += count
+                # Short calls keep the bar moving and Ctrl-C prompt. The draws do not depend on them.
+                count = max(1, int(count * 0.5 / (time.perf_counter() - began)))
+            return jax.device_get(state._replace(key=None))
+
+        ends = list(parallel_map(run_chain, range(len(states))))
+        self._points = self.points(np.array([end.y for end in ends]))
+        if adapts:
+            self._log_step = float(np.median([end.averaging[1] for end in ends]))
+        return segment
+
+    def _state(self, y: np.ndarray) -> _State:
+        value, gradient = self.geometry.evaluate(self.target.density, y)
+        step, zero = np.float64(self._log_step), np.float64(0)
+        averaging = (step, step, zero, np.int64(0), step)
+        state = _State(random_key(self._rng), y, np.float64(-value), -gradient, averaging)
+        return jax.device_put(state)
+
+
+@partial(jax.jit, static_argnames=("depth", "capacity"))
+def _advance(
+    density: Density,
+    geometry: Geometry,
+    state: _State,
+    count: int,
+    target_accept: jax.Array,
+    *,
+    depth: int,
+    capacity: int,
+) -> tuple[_State, tuple[jax.Array, ...]]:
+    """Take `count` draws, adapting the step size unless `target_accept` is zero.
+
+    `MCMC.run` would compile anew for each data set, so this drives the kernel itself.
+    """
+
+    def potential(y: jax.Array) -> jax.Array:
+        x, log_slope = geometry.forward(y, jnp)
+        return -density(x) - log_slope
+
+    kernel = NUTS(
+        potential_fn=potential, adapt_step_size=False, adapt_mass_matrix=False, max_tree_depth=depth
+    )
+    template = kernel.init(state.key, 0, ParamInfo(state.y, state.potential, state.gradient))
+
+    def step(i: int, carry: tuple[_State, tuple[jax.Array, ...]]) -> tuple[_State, tuple]:
+        old, buffers = carry
+        size = jnp.exp(old.averaging[0])
+        before = template._replace(
+            z=old.y,
+            potential_energy=old.potential,
+            z_grad=old.gradient,
+            rng_key=old.key,
+            adapt_state=template.adapt_state._replace(step_size=size),
+        )
+        new = kernel.sample(before, (), {})
+        averaged = _average(target_accept - new.accept_prob, old.averaging)
+        averaging = jax.tree.map(partial(jnp.where, target_accept > 0), averaged, old.averaging)
+        lp = -new.potential_energy - geometry.forward(new.z, jnp)[1]
+        statistics = jnp.array(
+            [lp, new.energy, new.accept_prob, new.num_steps, new.diverging, size]
+        )
+        rows = (new.z, new.z_grad, statistics)
+        buffers = tuple(buffer.at[i].set(row) for buffer, row in zip(buffers, rows, strict=True))
+        return _State(new.rng_key, new.z, new.potential_energy, new.z_grad, averaging), buffers
+
+    empty = tuple(jnp.zeros((capacity, n)) for n in (len(state.y), len(state.y), len(STATISTICS)))
+    return jax.lax.fori_loop(0, count, step, (state, empty))

@@ -1,0 +1,186 @@
+"""What the three models share: X = 1μᵀ + VWᵀ + noise, with standard normal scores V."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+
+from bayes_stpca._errors import InputError, require_choice, require_count
+from bayes_stpca._runtime import Progress, numerics
+from bayes_stpca.data.features import Sites, labelled
+from bayes_stpca.data.observations import Observations
+from bayes_stpca.models import priors
+from bayes_stpca.models.specification import Specification
+from bayes_stpca.models.target import Approximation, Target
+from bayes_stpca.solvers.base import Solver
+
+Approximator = Callable[[Observations, int, np.random.Generator, Progress], Approximation]
+MAX_SAMPLES = 20_000
+MAX_SMALLER_SIDE = 1500
+
+
+class Noise(NamedTuple):
+    """The covariance white·I + smooth·R of one draw's noise."""
+
+    white: float
+    smooth: float = 0.0
+    solver: Solver | None = None
+
+    def draw(self, rng: np.random.Generator, shape: tuple[int, int]) -> np.ndarray:
+        """Rows of noise."""
+        if self.solver is None:
+            return np.sqrt(self.white) * rng.standard_normal(shape)
+        return self.solver.draw_sum(rng, self.smooth, self.white, shape)
+
+    def precision(self, rows: np.ndarray) -> tuple[np.ndarray, float]:
+        """The rows times the inverse covariance, and the covariance's log determinant."""
+        logdet = rows.shape[1] * np.log(self.white)
+        if self.solver is None:
+            return rows / self.white, logdet
+        shifted = self.solver.shifted(self.smooth / self.white)
+        return shifted.solve(rows) / self.white, logdet + shifted.logdet
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model(Specification, ABC):
+    """A prior on the loadings. A subclass gives its generative form and its `Target`."""
+
+    n_components: int
+    _: KW_ONLY
+    noise_variance: priors.Hyperparameter | str = None
+    center: bool = True
+    scale: str | None = None
+
+    # Whether the prior is invariant to all rotations of the components, or only to signs and order.
+    _rotates: ClassVar[bool] = True
+    _variants: ClassVar[tuple[str, ...]] = ("collapsed",)
+
+    def __post_init__(self) -> None:
+        self._set("n_components", require_count("n_components", self.n_components, minimum=0))
+        require_choice("center", self.center, (True, False))
+        if not (isinstance(self.noise_variance, str) and self.noise_variance == priors.JEFFREYS):
+            self._set("noise_variance", priors.checked("noise_variance", self.noise_variance))
+
+    def numpyro_model(self, data: Any, *, locations: Any = None) -> Callable[..., None]:
+        """The plain generative NumPyro function, for `Predictive`, `MCMC` or an extension.
+
+        The function has zero mean, and generates the n rows whose density is the evidence: the
+        N − 1 orthonormal contrasts of the scaled data, or the samples if `center` is False. Its
+        sites are the free hyper-parameters, `loadings` (d, k), `scores` (n, k) and `X` (n, d).
+        Called with no argument it conditions on the data; `X=None` leaves `X` to be drawn.
+        It computes in the caller's JAX precision, and float32 is often too little.
+        """
+        with numerics():
+            model, observations = self._prepare(data, locations, fitting=False)
+        hyperparameters = model._hyperparameters()
+        for name, prior in hyperparameters.items():
+            priors.require_proper(name, prior, "The model is not generative")
+        n, k = len(observations.rows), self.n_components
+
+        def generative(X: Any = observations.rows) -> None:
+            values = {
+                name: numpyro.sample(name, prior) if priors.is_free(prior) else prior
+                for name, prior in hyperparameters.items()
+            }
+            loadings = numpyro.deterministic(
+                "loadings", model._loadings(values, observations.sites)
+            )
+            scores = numpyro.sample("scores", dist.Normal().expand([n, k]).to_event(2))
+            likelihood = model._likelihood(scores @ loadings.T, values, observations.sites)
+            numpyro.sample("X", likelihood, obs=X)
+
+        return generative
+
+    def _prepare(
+        self, data: Any, locations: Any = None, *, fitting: bool = True
+    ) -> tuple["Model", Observations]:
+        """Check the data against this model, and resolve its default priors."""
+        observations = self._observe(data, locations)
+        if fitting:
+            self._check_fits(observations)
+        return self._resolve(observations), observations
+
+    def _observe(self, data: Any, locations: Any = None) -> Observations:
+        return Observations.of(labelled(data, locations), center=self.center, scale=self.scale)
+
+    def _check_fits(self, observations: Observations) -> None:
+        (n, d), k = observations.rows.shape, self.n_components
+        if k >= min(n, d):
+            raise InputError(
+                f"{k} components are too many for {len(observations.data)} samples of {d} "
+                f"features: use at most {min(n, d) - 1}."
+            )
+        if n > MAX_SAMPLES or min(n, d) > MAX_SMALLER_SIDE:
+            raise InputError(
+                f"{len(observations.data):,} samples of {d:,} features are past the limit of "
+                f"{MAX_SAMPLES:,} samples, or {MAX_SMALLER_SIDE:,} if there are more features than "
+                "that: fit a subset of the samples, or bin the features."
+            )
+        spectrum = observations.spectrum
+        if priors.is_free(self.noise_variance) and spectrum[k:].sum() < 1e-13 * spectrum.sum():
+            raise InputError(
+                f"{k} components explain the data exactly, so the noise variance would be zero: "
+                "use fewer, or drop duplicated samples."
+            )
+
+    def _set(self, name: str, value: Any) -> None:
+        object.__setattr__(self, name, value)
+
+    def _resolve(self, observations: Observations) -> "Model":
+        """This model with every default prior filled in."""
+        noise = priors.or_log_normal(self.noise_variance, observations.variance / 5, 2.0)
+        return self._replace(noise_variance=noise)
+
+    def _hyperparameters(self) -> dict[str, Any]:
+        """Those that the density depends on, by their flat names."""
+        return {"noise_variance": self.noise_variance}
+
+    def _with(self, values: Mapping[str, Any]) -> "Model":
+        """This model with some flat hyper-parameters replaced by numbers or priors."""
+        return self._replace(**{k: v for k, v in values.items() if k in self.__dataclass_fields__})
+
+    def _likelihood(self, signal: Any, values: Mapping[str, Any], sites: Sites) -> Any:
+        return dist.Normal(signal, jnp.sqrt(values["noise_variance"])).to_event(2)
+
+    def _noise(self, values: Mapping[str, float], sites: Sites) -> Noise:
+        return Noise(values["noise_variance"])
+
+    @property
+    def _has_white_noise(self) -> bool:
+        return True
+
+    def _approximator(self, variant: str) -> Approximator | None:
+        """The model's own Laplace approximation; None for the Gaussian at its target's mode."""
+        return None
+
+    def _comparable(
+        self, rivals: Sequence["Model"], observations: Observations
+    ) -> tuple[list["Model"], str | None]:
+        """Unresolved `rivals` changed so that their evidence is fair beside this model's, and how."""
+        return list(rivals), None
+
+    @abstractmethod
+    def _loadings(self, values: Mapping[str, Any], sites: Sites) -> Any:
+        """The NumPyro statements that generate (d, k) loadings."""
+
+    @abstractmethod
+    def _draw_loadings(
+        self, values: Mapping[str, float], sites: Sites, rng: np.random.Generator
+    ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """(k, d) loadings from the same prior at any size, and further truths by feature."""
+
+    @abstractmethod
+    def _target(self, observations: Observations, progress: Progress) -> Target:
+        """The posterior in fast coordinates."""
+
+
+def require_model(model: Any) -> Model:
+    """Refuse what is not a model, as happens when the arguments are swapped."""
+    if not isinstance(model, Model):
+        raise InputError(f"A model such as StPCA(3) is needed here, not {type(model).__name__}.")
+    return model

@@ -1,0 +1,371 @@
+"""Kernels: K = signal_variance · R(shape) + nugget · I.
+
+Each hyper-parameter takes a number (fixed), a NumPyro distribution (its prior), or nothing (a
+default prior scaled to the data).
+"""
+
+import inspect
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass
+from functools import lru_cache, reduce
+from typing import Any, ClassVar
+
+import jax
+import numpy as np
+import scipy.spatial
+
+from bayes_stpca._errors import InputError, require_choice
+from bayes_stpca.data.features import Sites
+from bayes_stpca.models.priors import Hyperparameter, checked, is_free, or_log_normal
+from bayes_stpca.models.specification import Specification, Unsaved
+from bayes_stpca.solvers.base import Correlation
+
+Values = Mapping[str, Any]
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Kernel(Specification):
+    """The base of all kernels. A subclass says what its shape is, and how that gives R."""
+
+    signal_variance: Hyperparameter = None
+
+    def __post_init__(self) -> None:
+        self._check("signal_variance")
+
+    def _check(self, name: str, **limits: Any) -> None:
+        value = getattr(self, name)
+        if isinstance(value, Mapping) and name in ("length", "taper"):
+            value = {key: checked(f"{name}[{key}]", item) for key, item in value.items()}
+        else:
+            value = checked(name, value, **limits)
+        object.__setattr__(self, name, value)
+
+    def _resolve(self, sites: Sites, variance: float) -> "Kernel":
+        """This kernel with every default prior filled in."""
+        return self._replace(signal_variance=or_log_normal(self.signal_variance, variance / 3, 1.5))
+
+    def _hyperparameters(self) -> dict[str, Any]:
+        """Flat, so that a length by dimension is `length[dimension]`."""
+        return {"signal_variance": self.signal_variance} | self._shape()
+
+    def _shape(self) -> dict[str, Any]:
+        """The hyper-parameters that R depends on."""
+        return {}
+
+    def _lengths(self) -> list[str]:
+        """The shape parameters that act as lengths, and that a pilot scans together."""
+        return []
+
+    def _nugget(self, values: Values) -> Any:
+        return 0.0
+
+    def _with(self, values: Values) -> "Kernel":
+        """This kernel with some flat hyper-parameters replaced."""
+        return self._replace(**{k: v for k, v in values.items() if k in self._hyperparameters()})
+
+    def _correlation(self, values: Values, sites: Sites, xp: Any = np) -> Correlation | None:
+        """R at the shape in `values`; None for the identity."""
+        return None
+
+
+class Independent(Kernel):
+    """R = I, which makes StPCA probabilistic PCA."""
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class _Correlated(Kernel):
+    nugget: Hyperparameter = None
+    # SpStPCA needs K = signal_variance · K₀, and so has a ratio in place of the nugget.
+    _nugget_ratio: float | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._check("nugget", closed=True)
+
+    def _resolve(self, sites: Sites, variance: float) -> Kernel:
+        kernel = super()._resolve(sites, variance)
+        if self._nugget_ratio is not None:
+            return kernel
+        # Wide, because it collapses to almost nothing on smooth traces.
+        return kernel._replace(nugget=or_log_normal(self.nugget, variance * 5e-5, 4.0))
+
+    def _hyperparameters(self) -> dict[str, Any]:
+        nugget = {"nugget": self.nugget} if self._nugget_ratio is None else {}
+        return {"signal_variance": self.signal_variance} | nugget | self._shape()
+
+    def _nugget(self, values: Values) -> Any:
+        if self._nugget_ratio is None:
+            return values["nugget"]
+        return self._nugget_ratio * values["signal_variance"]
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class _Stationary(_Correlated):
+    length: Hyperparameter | Mapping[str, Hyperparameter] = None
+    taper: float | Mapping[str, float] | None = None
+
+    _always_product: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._check("length")
+        self._check("taper")
+        tapers = self.taper.values() if isinstance(self.taper, Mapping) else [self.taper]
+        if self.taper is not None and any(map(is_free, tapers)):
+            raise InputError("taper is a fixed distance, or one for each dimension, not a prior.")
+
+    def _profile(self, distance: Any, values: Values, xp: Any) -> Any:
+        """The correlation at a distance measured in lengths."""
+        raise NotImplementedError
+
+    def _state_size(self) -> int | None:
+        """The size of the process's Markov state, if it has one."""
+        return None
+
+    def _resolve(self, sites: Sites, variance: float) -> Kernel:
+        spread = [name for name, x in zip(sites.names, sites.points.T, strict=True) if np.ptp(x)]
+        if not spread and self.length is None and self.nugget is None:
+            return Independent(signal_variance=self.signal_variance)._resolve(sites, variance)
+        length = _by_name("length", self.length, sites)
+        if length is None and len(sites.names) > 1 and not sites.scattered:
+            length = {}
+        if isinstance(length, Mapping):
+            length = {
+                name: _or_default_length(length.get(name), column[:, None])
+                for name, column in zip(sites.names, sites.points.T, strict=True)
+            }
+        else:
+            length = _or_default_length(length, sites.points)
+        kernel = super()._resolve(sites, variance)
+        return kernel._replace(length=length, taper=_by_name("taper", self.taper, sites))
+
+    def _shape(self) -> dict[str, Any]:
+        if isinstance(self.length, Mapping):
+            return {f"length[{name}]": value for name, value in self.length.items()}
+        return {"length": self.length}
+
+    def _lengths(self) -> list[str]:
+        return list(_Stationary._shape(self))
+
+    def _with(self, values: Values) -> Kernel:
+        if not isinstance(self.length, Mapping):
+            return super()._with(values)
+        length = {name: values.get(f"length[{name}]", old) for name, old in self.length.items()}
+        rest = {name: value for name, value in values.items() if not name.startswith("length[")}
+        return super()._with(rest)._replace(length=length)
+
+    def _correlation(self, values: Values, sites: Sites, xp: Any = np) -> Correlation | None:
+        if not sites.names:
+            return None
+        by_axis = isinstance(self.length, Mapping)
+        lengths = [values[f"length[{name}]" if by_axis else "length"] for name in sites.names]
+        taper = (
+            self.taper
+            if isinstance(self.taper, Mapping)
+            else dict.fromkeys(sites.names, self.taper)
+        )
+        supports = [taper.get(name) for name in sites.names]
+        separable = by_axis or self._always_product or len(lengths) == 1
+
+        def tapering(axis: int, offsets: Any) -> Any:
+            return 1.0 if supports[axis] is None else _compact(offsets / supports[axis], xp)
+
+        def along(axis: int, offsets: Any) -> Any:
+            return self._profile(offsets / lengths[axis], values, xp) * tapering(axis, offsets)
+
+        def between(a: Any, b: Any) -> Any:
+            offsets = [xp.abs(a[:, None, i] - b[None, :, i]) for i in range(len(lengths))]
+            if separable:
+                return reduce(xp.multiply, [along(*item) for item in enumerate(offsets)])
+            radial = self._profile(reduce(xp.hypot, offsets) / lengths[0], values, xp)
+            return reduce(xp.multiply, [tapering(*item) for item in enumerate(offsets)], radial)
+
+        size = None if any(supports) else self._state_size()
+        localised = self._always_product or any(supports)
+        return Correlation(between, along, separable, localised, (size, lengths) if size else None)
+
+
+class SquaredExponential(_Stationary):
+    """exp(−r²/2ℓ²).
+
+    `length` is in the coordinates' units: one number or prior is one radial length, and a mapping
+    by dimension gives a product over dimensions. `taper` is a distance along each axis beyond
+    which the correlation is zero.
+    """
+
+    _always_product = True
+
+    def _profile(self, distance: Any, values: Values, xp: Any) -> Any:
+        return xp.exp(-0.5 * distance**2)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Matern(_Stationary):
+    """The Matérn kernel with `nu` 0.5, 1.5 or 2.5; at 1.5, (1 + √3r/ℓ)·exp(−√3r/ℓ).
+
+    `length` and `taper` are as for `SquaredExponential`.
+    """
+
+    nu: float = 1.5
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_choice("nu", self.nu, (0.5, 1.5, 2.5))
+
+    def _profile(self, distance: Any, values: Values, xp: Any) -> Any:
+        z = math.sqrt(2 * self.nu) * distance
+        if self.nu == 0.5:
+            return xp.exp(-z)
+        return (1 + z if self.nu == 1.5 else 1 + z + z**2 / 3) * xp.exp(-z)
+
+    def _state_size(self) -> int:
+        return int(self.nu + 0.5)
+
+
+class MelkumyanRamos(_Stationary):
+    """A smooth kernel that is zero beyond `length`.
+
+    It is always a product over dimensions, as its radial form is not positive semi-definite.
+    """
+
+    _always_product = True
+
+    def _profile(self, distance: Any, values: Values, xp: Any) -> Any:
+        return _compact(distance, xp)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class RationalQuadratic(_Stationary):
+    """(1 + r²/2αℓ²)^−α. `length` and `taper` are as for `SquaredExponential`."""
+
+    alpha: Hyperparameter = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._check("alpha")
+
+    def _resolve(self, sites: Sites, variance: float) -> Kernel:
+        kernel = super()._resolve(sites, variance)
+        if isinstance(kernel, Independent):
+            return kernel
+        return kernel._replace(alpha=or_log_normal(self.alpha, 2.0, 1.2))
+
+    def _shape(self) -> dict[str, Any]:
+        return super()._shape() | {"alpha": self.alpha}
+
+    def _profile(self, distance: Any, values: Values, xp: Any) -> Any:
+        return xp.exp(-values["alpha"] * xp.log1p(distance**2 / (2 * values["alpha"])))
+
+
+@dataclass(frozen=True, eq=False, repr=False, init=False)
+class Custom(_Correlated):
+    """`function(t1, t2, **parameters)`, a JAX correlation of two locations, each of shape (q,).
+
+    Give each of its keyword parameters a number or a prior. One that is left out keeps the
+    function's own default; if it has none, it gets the default prior of a length.
+    """
+
+    _: KW_ONLY
+    function: Callable[..., Any]
+    parameters: Mapping[str, Hyperparameter]
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        *,
+        signal_variance: Hyperparameter = None,
+        nugget: Hyperparameter = None,
+        **parameters: Any,
+    ) -> None:
+        super().__init__(
+            signal_variance=signal_variance,
+            nugget=nugget,
+            _nugget_ratio=parameters.pop("_nugget_ratio", None),
+        )
+        if not callable(function):
+            raise InputError(f"Custom needs a function of two locations, not {function!r}.")
+        parameters = {k: checked(k, v, low=-math.inf) for k, v in parameters.items()}
+        if not isinstance(function, Unsaved):
+            parameters = dict.fromkeys(_required(function, parameters)) | parameters
+        object.__setattr__(self, "function", function)
+        object.__setattr__(self, "parameters", parameters)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in vars(self).get("parameters", ()):
+            return self.parameters[name]
+        raise AttributeError(name)
+
+    def _settings(self) -> dict[str, Any]:
+        settings = super()._settings()
+        return {"function": settings.pop("function"), **settings.pop("parameters"), **settings}
+
+    def _resolve(self, sites: Sites, variance: float) -> Kernel:
+        if not sites.names:
+            raise InputError("A Custom kernel needs numeric locations, and these data have none.")
+        defaults = {k: _or_default_length(v, sites.points) for k, v in self.parameters.items()}
+        return super()._resolve(sites, variance)._replace(**defaults)
+
+    def _shape(self) -> dict[str, Any]:
+        return dict(self.parameters)
+
+    def _lengths(self) -> list[str]:
+        return list(self.parameters)
+
+    def _correlation(self, values: Values, sites: Sites, xp: Any = np) -> Correlation:
+        shape = {name: xp.asarray(values[name], dtype=float) for name in self.parameters}
+        return Correlation(lambda a, b: xp.asarray(_pairwise(self.function)(a, b, shape)))
+
+
+@lru_cache(maxsize=16)
+def _pairwise(function: Callable[..., Any]) -> Callable[..., Any]:
+    def pair(a: Any, b: Any, shape: Values) -> Any:
+        return jax.numpy.reshape(function(a, b, **shape), ())
+
+    return jax.jit(jax.vmap(jax.vmap(pair, (None, 0, None)), (0, None, None)))
+
+
+def _required(function: Callable[..., Any], given: Values) -> list[str]:
+    signature = inspect.signature(function)
+    try:
+        signature.bind_partial(None, None, **given)
+    except TypeError as error:
+        raise InputError(f"Custom cannot call function(t1, t2, **parameters): {error}.") from None
+    return [
+        name
+        for name, parameter in list(signature.parameters.items())[2:]
+        if parameter.default is parameter.empty and parameter.kind is not parameter.VAR_KEYWORD
+    ]
+
+
+def _compact(z: Any, xp: Any) -> Any:
+    angle = 2 * math.pi * xp.minimum(z, 1)
+    return xp.where(z < 1, (2 + xp.cos(angle)) * (1 - z) / 3 + xp.sin(angle) / (2 * math.pi), 0.0)
+
+
+def _by_name(option: str, value: Any, sites: Sites) -> Any:
+    """A mapping keyed by the sites' names; the columns of `locations` may go by their number."""
+    if not isinstance(value, Mapping):
+        return value
+    names = {name: name for name in sites.names}
+    if sites.scattered:
+        names |= {key: name for i, name in enumerate(sites.names) for key in (i, str(i))}  # type: ignore[misc]
+    for key in value:
+        if key not in names:
+            raise InputError(
+                f"{option} names {key!r}, but the numeric dimensions of the data are "
+                f"{', '.join(map(repr, sites.names)) or 'none'}."
+            )
+    return {names[key]: item for key, item in value.items()}
+
+
+def _or_default_length(value: Any, points: np.ndarray) -> Any:
+    """A prior that puts the spacing and the extent of the points within two of its sds."""
+    if value is not None:
+        return value
+    distinct = np.unique(points, axis=0)
+    if len(distinct) < 2:
+        return 1.0  # It has no effect.
+    spacing = np.median(scipy.spatial.KDTree(distinct).query(distinct, k=2)[0][:, 1])
+    extent = np.linalg.norm(np.ptp(distinct, axis=0))
+    return or_log_normal(None, math.sqrt(spacing * extent), 0.3 + math.log(extent / spacing) / 4)

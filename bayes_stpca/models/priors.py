@@ -1,0 +1,200 @@
+"""Hyper-parameters: fixed or given a prior, and their unconstrained coordinates."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from numbers import Real
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+
+from bayes_stpca._errors import InputError
+from bayes_stpca._runtime import random_key
+from bayes_stpca.models.specification import Unsaved, decode, encode
+
+JEFFREYS = "jeffreys"
+Hyperparameter = float | dist.Distribution | None
+
+
+def checked(
+    name: str, value: Any, *, low: float = 0.0, high: float = math.inf, closed: bool = False
+) -> Any:
+    """A number as a float or a prior in float64; refuses whatever leaves (low, high)."""
+    if value is None or isinstance(value, Unsaved):
+        return value
+    allowed = f"between {low:g} and {high:g}" if high < math.inf else f"above {low:g}"
+    if isinstance(value, dist.Distribution):
+        if value.shape() != () or value.support.is_discrete:
+            raise InputError(f"The prior on {name} must be one continuous scalar distribution.")
+        lower, upper = _bounds(value)
+        if lower < low or upper > high:
+            raise InputError(
+                f"The prior on {name} must keep it {allowed}, and {type(value).__name__} does not."
+            )
+        description = encode(value)
+        return value if "unsaved" in description else decode(description)
+    number = value.item() if getattr(value, "shape", None) == () else value
+    if isinstance(number, bool) or not isinstance(number, Real):
+        raise InputError(f"{name} must be a number or a NumPyro distribution, not {value!r}.")
+    if not (low < float(number) < high or (closed and number in (low, high) and abs(number) < 2)):
+        raise InputError(f"{name} must be a finite number {allowed}, not {number!r}.")
+    return float(number)
+
+
+def or_log_normal(value: Any, median: float, spread: float) -> Any:
+    """`value`, or the default prior if none was given."""
+    return dist.LogNormal(math.log(median), spread, validate_args=False) if value is None else value
+
+
+def is_free(value: Any) -> bool:
+    """Whether a hyper-parameter has a prior."""
+    return not isinstance(value, float)
+
+
+def is_improper(value: Any) -> bool:
+    """Whether a hyper-parameter's prior cannot be normalised."""
+    return isinstance(value, str | dist.ImproperUniform)
+
+
+def draw(hyperparameters: Mapping[str, Any], rng: np.random.Generator) -> dict[str, float]:
+    """One draw of every hyper-parameter from its prior."""
+    values = {}
+    for name, prior in hyperparameters.items():
+        require_proper(name, prior, "Nothing can be drawn")
+        if type(prior) is dist.LogNormal:
+            values[name] = float(rng.lognormal(prior.loc, prior.scale))
+        else:
+            values[name] = float(prior.sample(random_key(rng))) if is_free(prior) else prior
+    return values
+
+
+def require_proper(name: str, prior: Any, consequence: str) -> None:
+    """Refuse an improper prior, saying what it rules out."""
+    if isinstance(prior, Unsaved):
+        prior()
+    if is_improper(prior):
+        raise InputError(
+            f"{consequence}, because the prior on {name} is improper: give it a number or a "
+            "proper distribution, or leave it to the default."
+        )
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Parameters:
+    """A model's hyper-parameters, with the h free ones mapped to the real line.
+
+    Numbers are data and not structure, so that changing one compiles nothing.
+    """
+
+    names: tuple[str, ...] = field(metadata={"static": True})  # Of the free ones.
+    bounded: tuple[tuple[bool, bool], ...] = field(metadata={"static": True})  # Below, above.
+    bounds: Any  # (h, 2)
+    centre: Any  # (h,) and the spread: each prior as a Gaussian, which a log-normal one is.
+    spread: Any
+    others: dict[str, Any]  # The priors that are not log-normal; None is flat.
+    fixed: dict[str, Any]
+
+    @classmethod
+    def of(cls, hyperparameters: Mapping[str, Any]) -> "Parameters":
+        """Split resolved hyper-parameters into the free and the fixed."""
+        free = {name: prior for name, prior in hyperparameters.items() if is_free(prior)}
+        for prior in free.values():
+            if isinstance(prior, Unsaved):
+                prior()
+        bounds = np.array([_bounds(prior) for prior in free.values()]).reshape(-1, 2)
+        parameters = cls(
+            names=tuple(free),
+            bounded=tuple((bool(low), bool(high)) for low, high in np.isfinite(bounds)),
+            bounds=np.where(np.isfinite(bounds), bounds, 0.0),
+            centre=None,
+            spread=None,
+            others={
+                name: None if isinstance(prior, str) else prior
+                for name, prior in free.items()
+                if type(prior) is not dist.LogNormal
+            },
+            fixed={name: np.float64(v) for name, v in hyperparameters.items() if name not in free},
+        )
+        moments = np.reshape([parameters._moments(*item) for item in free.items()], (-1, 2))
+        return replace(parameters, centre=moments[:, 0], spread=moments[:, 1])
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def values(self, x: Any, xp: Any = np) -> dict[str, Any]:
+        """Every hyper-parameter by name, from (..., h) coordinates."""
+        free = {name: self._constrain(i, x[..., i], xp) for i, name in enumerate(self.names)}
+        return self.fixed | free
+
+    def coordinates(self, values: Mapping[str, Any]) -> np.ndarray:
+        """(..., h) coordinates, from values by name."""
+        columns = [self.coordinate(name, values[name]) for name in self.names]
+        return np.stack(columns, -1) if columns else np.zeros(0)
+
+    def coordinate(self, name: str, value: Any) -> Any:
+        """One free hyper-parameter's coordinate. A value out of bounds goes to the nearest edge."""
+        i = self.names.index(name)
+        (below, above), (low, high) = self.bounded[i], self.bounds[i]
+        if not (below or above):
+            return value
+        lower = np.log(np.maximum(value - low, 1e-300)) if below else 0.0
+        return lower - (np.log(np.maximum(high - value, 1e-300)) if above else 0.0)
+
+    def index(self, names: Any) -> np.ndarray:
+        """The positions of those of `names` that are free."""
+        return np.array([i for i, name in enumerate(self.names) if name in names], dtype=int)
+
+    def log_prior(self, x: jax.Array) -> jax.Array:
+        """The prior density of (h,) coordinates."""
+        normal = np.array([name not in self.others for name in self.names], dtype=bool)
+        terms = -0.5 * ((x - self.centre) / self.spread) ** 2
+        total = jnp.sum(normal * (terms - jnp.log(self.spread * math.sqrt(2 * math.pi))))
+        for name, prior in self.others.items():
+            if prior is not None:
+                i = self.names.index(name)
+                value, slope = jax.jvp(lambda y, i=i: self._constrain(i, y, jnp), (x[i],), (1.0,))
+                total += prior.log_prob(value) + jnp.log(slope)
+        return total
+
+    def rough_log_prior(self, x: np.ndarray) -> np.ndarray:
+        """A Gaussian stand-in for `log_prior` on (..., h) NumPy arrays, for finding starts."""
+        return -0.5 * np.sum(((x - self.centre) / self.spread) ** 2, axis=-1)
+
+    def near(self, guesses: Mapping[str, float]) -> np.ndarray:
+        """A start: the guesses as far as the priors allow, and else the priors' centres."""
+        x = self.centre.copy()
+        for i in self.index(guesses):
+            x[i] = self.coordinate(self.names[i], guesses[self.names[i]])
+        return np.clip(x, self.centre - 4 * self.spread, self.centre + 4 * self.spread)
+
+    def _constrain(self, i: int, x: Any, xp: Any) -> Any:
+        (below, above), (low, high) = self.bounded[i], self.bounds[i]
+        if below and above:
+            return low + (high - low) * xp.exp(-xp.logaddexp(0, -x))
+        if below or above:
+            return low + xp.exp(x) if below else high - xp.exp(-x)
+        return x
+
+    def _moments(self, name: str, prior: Any) -> tuple[float, float]:
+        if type(prior) is dist.LogNormal:
+            return float(prior.loc), float(prior.scale)
+        if is_improper(prior):
+            return 0.0, 1e3
+        sample = self.coordinate(name, np.asarray(prior.sample(jax.random.key(0), (1000,))))
+        low, centre, high = np.quantile(sample, [0.05, 0.5, 0.95])
+        return centre, (high - low) / 3.29
+
+
+def _bounds(prior: Any) -> tuple[float, float]:
+    if isinstance(prior, str):
+        return 0.0, math.inf
+    support = getattr(prior.support, "base_constraint", prior.support)
+    lower, upper = (
+        getattr(support, "lower_bound", -math.inf),
+        getattr(support, "upper_bound", math.inf),
+    )
+    return float(lower), float(upper)

@@ -1,0 +1,141 @@
+"""Models, kernels and priors as plain JSON, for printing, comparing and saving."""
+
+import dataclasses
+import inspect
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import jax
+import numpy as np
+import numpyro.distributions as dist
+from numpyro.distributions import constraints, transforms
+
+from bayes_stpca._errors import InputError
+
+# Constructor arguments that NumPyro stores under another name.
+_STORED_AS = {"base_distribution": "base_dist"}
+
+
+class Specification:
+    """An immutable dataclass that is fully described by its fields."""
+
+    _classes: ClassVar[dict[str, type]] = {}
+
+    def __init_subclass__(cls) -> None:
+        Specification._classes.setdefault(cls.__name__, cls)
+
+    def _settings(self) -> dict[str, Any]:
+        fields: Any = dataclasses.fields(self)  # type: ignore[arg-type]
+        settings = {field.name: getattr(self, field.name) for field in fields}
+        return {name: value for name, value in settings.items() if value is not None}
+
+    def _replace(self, **changes: Any) -> Any:
+        return type(self)(**(self._settings() | changes))
+
+    def __repr__(self) -> str:
+        return source(encode(self))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Specification) and encode(self) == encode(other)
+
+    def __hash__(self) -> int:
+        return hash(repr(self))
+
+
+@dataclasses.dataclass(frozen=True)
+class Unsaved:
+    """Stands in a loaded model for a user's own code, which a file cannot hold."""
+
+    name: str
+
+    def __call__(self, *_: Any, **__: Any) -> Any:
+        raise InputError(
+            f"This needs {self.name}, which is code and was not saved with the fit: pass it as "
+            f"load(path, custom={{{self.name!r}: ...}})."
+        )
+
+
+def encode(value: Any) -> Any:
+    """A JSON-ready description."""
+    if isinstance(value, Specification):
+        return {"class": type(value).__name__, "arguments": _encode_all(value._settings())}
+    if isinstance(value, Unsaved):
+        return {"unsaved": value.name}
+    if isinstance(value, dist.Distribution | transforms.Transform):
+        return _encode_numpyro(value)
+    if isinstance(value, Mapping):
+        return {"mapping": _encode_all(value)}
+    if isinstance(value, list | tuple):
+        return [encode(item) for item in value]
+    if isinstance(value, np.ndarray | np.generic | jax.Array):
+        return value.tolist()
+    if callable(value):
+        return {"unsaved": getattr(value, "__name__", type(value).__name__)}
+    return value
+
+
+def decode(description: Any, custom: Mapping[str, Any] | None = None) -> Any:
+    """Undo `encode`. It builds only our own classes and NumPyro's, and takes code from `custom`."""
+    if isinstance(description, list):
+        return [decode(item, custom) for item in description]
+    if not isinstance(description, dict):
+        return description
+    if "unsaved" in description:
+        return (custom or {}).get(description["unsaved"], Unsaved(description["unsaved"]))
+    items = description.get("mapping", description.get("arguments"))
+    arguments = {name: decode(item, custom) for name, item in items.items()}
+    if "mapping" in description:
+        return arguments
+    if "class" in description:
+        return Specification._classes[description["class"]](**arguments)
+    # Rebuilt in float64, and held as NumPy so that it stays so.
+    with jax.enable_x64(True):
+        return jax.tree.map(_on_host, _numpyro_class(description["numpyro"])(**arguments))
+
+
+def source(description: Any) -> str:
+    """The Python expression that an encoded value stands for."""
+    if isinstance(description, list):
+        return f"[{', '.join(map(source, description))}]"
+    if not isinstance(description, dict):
+        return repr(description)
+    if "unsaved" in description:
+        return description["unsaved"]
+    if "mapping" in description:
+        items = (f"{key!r}: {source(item)}" for key, item in description["mapping"].items())
+        return f"{{{', '.join(items)}}}"
+    arguments = (f"{name}={source(item)}" for name, item in description["arguments"].items())
+    return f"{description.get('class', description.get('numpyro'))}({', '.join(arguments)})"
+
+
+def _encode_all(items: Mapping[Any, Any]) -> dict[str, Any]:
+    return {str(name): encode(item) for name, item in items.items()}
+
+
+def _encode_numpyro(value: Any) -> dict[str, Any]:
+    name = type(value).__name__
+    parameters = inspect.signature(type(value)).parameters
+    needed = [key for key in parameters if key not in ("validate_args", "domain")]
+    arguments = {key: getattr(value, _STORED_AS.get(key, key), None) for key in needed}
+    is_plain = all(
+        item is not None and not isinstance(item, constraints.Constraint)
+        for item in arguments.values()
+    )
+    if not is_plain or _numpyro_class(name) is not type(value):
+        return {"unsaved": name}
+    encoded = _encode_all(arguments)
+    return (
+        {"unsaved": name}
+        if "'unsaved'" in repr(encoded)
+        else {"numpyro": name, "arguments": encoded}
+    )
+
+
+def _numpyro_class(name: str) -> Any:
+    found = getattr(dist, name, None) or getattr(transforms, name, None)
+    bases = (dist.Distribution, transforms.Transform)
+    return found if isinstance(found, type) and issubclass(found, bases) else None
+
+
+def _on_host(leaf: Any) -> Any:
+    return np.asarray(leaf, dtype=np.float64) if np.ndim(leaf) else float(leaf)

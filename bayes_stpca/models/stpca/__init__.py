@@ -1,0 +1,1 @@
+"""Structured PCA: a Gaussian process prior on each column of the loadings."""

@@ -1,0 +1,103 @@
+"""StPCA's likelihood with the loadings integrated out.
+
+With V = U diag(√s) Eᵀ, each uᵢᵀX is N(0, noise + sᵢK), and the other n − k directions are noise.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from bayes_stpca.data.observations import Observations
+from bayes_stpca.models.kernels import Kernel
+from bayes_stpca.models.priors import Parameters
+from bayes_stpca.solvers.base import Solver, Variances
+from bayes_stpca.solvers.choice import solver_for
+from bayes_stpca.solvers.table import Forms
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """A resolved StPCA model and its data."""
+
+    observations: Observations
+    k: int
+    kernel: Kernel
+    parameters: Parameters
+
+    @cached_property
+    def shape(self) -> np.ndarray:
+        """The positions of the free shape parameters among the coordinates."""
+        return self.parameters.index(self.kernel._shape())
+
+    @property
+    def smooth(self) -> bool:
+        """Whether the noise has a smooth part."""
+        return "smooth_noise_variance" in (*self.parameters.names, *self.parameters.fixed)
+
+    @cached_property
+    def nugget_ratio(self) -> np.float64:
+        """The part of the nugget that is a multiple of the signal variance."""
+        return np.float64(self.kernel._nugget({"signal_variance": 1.0, "nugget": 0.0}))
+
+    def variances(self, x: np.ndarray) -> Variances:
+        """The variances at (..., h) coordinates, each with a last axis of length one."""
+        found = variances(self.parameters.values(x), self.nugget_ratio)
+        return Variances(*(np.broadcast_to(v, x.shape[:-1])[..., None] for v in found))
+
+    def solver(self, shape: np.ndarray) -> Solver:
+        """R at the coordinates of the free shape parameters."""
+        x = self.parameters.centre.copy()
+        x[self.shape] = shape
+        sites = self.observations.sites
+        return solver_for(self.kernel._correlation(self.parameters.values(x), sites), sites)
+
+
+def variances(values: Mapping[str, Any], nugget_ratio: Any) -> Variances:
+    """The four variances, from the hyper-parameters that a model has."""
+    signal = values.get("signal_variance", 0.0)
+    nugget = values["nugget"] if "nugget" in values else nugget_ratio * signal
+    return Variances(
+        signal, nugget, values["noise_variance"], values.get("smooth_noise_variance", 0.0)
+    )
+
+
+def taus(v: Variances, s: Any, smooth: bool, xp: Any = np) -> Any:
+    """τ for each component, and last for the noise if that is smooth."""
+    return v.tau(xp.concatenate([s, xp.zeros((*s.shape[:-1], 1))], -1) if smooth else s)
+
+
+def log_likelihood(
+    v: Variances, s: Any, forms: Forms, unexplained: Any, size: tuple[Any, Any], xp: Any = np
+) -> Any:
+    """log p(X | V, hyper-parameters), as (..., 1), from `forms` at `taus`.
+
+    `unexplained` is ‖X‖² − Σ‖uᵢᵀX‖², which smooth noise has no use for.
+    """
+    (n, d), k, white = size, s.shape[-1], v.white(s)
+    own = (forms.quadratic[..., :k, :] * np.eye(k)).sum(-1)
+    components = (d * xp.log(white) + forms.logdet[..., :k] + own / white).sum(-1, keepdims=True)
+    noise_logdet = d * xp.log(v.noise)
+    if forms.logdet.shape[-1] > k:
+        noise_logdet = noise_logdet + forms.logdet[..., k:]
+        unexplained = forms.trace[..., k:] - forms.quadratic[..., k:, :].sum(-1)
+    noise = (n - k) * noise_logdet + unexplained / v.noise
+    return -0.5 * (n * d * math.log(2 * math.pi) + components + noise)
+
+
+def direct_forms(
+    solver: Solver, rows: np.ndarray, directions: np.ndarray, at: np.ndarray, smooth: bool
+) -> Forms:
+    """`Forms` at the values `at` of τ, straight from a solver. Only smooth noise needs the trace."""
+    projected, k = directions.T @ rows, directions.shape[1]
+    h, diagonal = solver.diagonal_forms(np.vstack([projected, rows]) if smooth else projected, at)
+    return Forms(h, diagonal[:, k:].sum(1), diagonal[:, :k])
+
+
+def principal(scores: Any, r: int, xp: Any = np) -> tuple[Any, Any, Any]:
+    """s, the first r rows of U, and E, from (..., m, k) scores."""
+    s, axes = xp.linalg.eigh(scores.mT @ scores)
+    return s, scores[..., :r, :] @ (axes / xp.sqrt(s)[..., None, :]), axes

@@ -1,0 +1,232 @@
+"""StPCA's fast density, the table that it checks, and the exact draws of the loadings."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from bayes_stpca._errors import InputError
+from bayes_stpca._runtime import Progress, parallel_map
+from bayes_stpca.models.chart import Chart, ChartTarget
+from bayes_stpca.models.priors import Parameters
+from bayes_stpca.models.stpca.likelihood import (
+    Problem,
+    direct_forms,
+    log_likelihood,
+    principal,
+    taus,
+    variances,
+)
+from bayes_stpca.models.stpca.pilot import find_pilot
+from bayes_stpca.models.target import TABLE_TOLERANCE, Draws, Job, Review, Target, batches, split
+from bayes_stpca.solvers.base import Smoother
+from bayes_stpca.solvers.table import Forms, Table, Window, tabulate, tau_coordinate
+
+MAX_TABULATED = 3  # Free shape parameters. More need the direct formula in every gradient.
+MAX_DIRECT_FEATURES = 1000
+_MAX_TABLE_NUMBERS = 2**28
+_MAX_SHAPE_NODES = 1500
+_SHAPE_STEP = 0.02  # Draws whose log shapes differ by less share a factorisation.
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class CollapsedDensity:
+    """The joint density of the data, the scores and the hyper-parameters."""
+
+    parameters: Parameters
+    chart: Chart
+    forms: Any  # (shape, taus, directions) to Forms.
+    gram: Any  # XXᵀ in the basis.
+    size: Any  # n and d.
+    nugget_ratio: Any
+    shape: tuple[int, ...] = field(metadata={"static": True})
+    smooth: bool = field(metadata={"static": True})
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        scalars, z = jnp.split(x, [len(self.parameters)])
+        scores = self.chart.scores(z, jnp)
+        s, directions, _ = principal(scores, len(self.gram), jnp)
+        v = variances(self.parameters.values(scalars, jnp), self.nugget_ratio)
+        shape = jnp.array([scalars[i] for i in self.shape])
+        forms = self.forms(shape, taus(v, s, self.smooth, jnp), directions)
+        unexplained = jnp.trace(self.gram) - jnp.sum(directions * (self.gram @ directions))
+        likelihood = log_likelihood(v, s, forms, unexplained, self.size, jnp)[0] - forms.outside
+        return likelihood + self.chart.log_prior(z, scores) + self.parameters.log_prior(scalars)
+
+
+def collapsed_target(problem: Problem, progress: Progress) -> Target:
+    """Run the pilot, and tabulate around what it finds."""
+    if len(problem.shape) > MAX_TABULATED and len(problem.observations.sites) > MAX_DIRECT_FEATURES:
+        raise InputError(
+            f"With more than {MAX_DIRECT_FEATURES:,} features, at most {MAX_TABULATED} of the "
+            f"kernel's shape parameters can be free, not {len(problem.shape)}: fix some."
+        )
+    progress.stage("Finding the mode")
+    x, shape_sd, frame = find_pilot(problem)
+    target = CollapsedTarget(problem.parameters, x, frame, frame.anchors, problem, progress)
+    if len(problem.shape) > MAX_TABULATED:
+        return target
+    rng = np.random.default_rng(0)
+    points = target.start + target.scale * rng.standard_normal((64, len(target.start)))
+    points = np.array([target.scatter(point, rng) for point in points])
+    points[:, : len(x)] = x
+    taus_seen = target._table_coordinates(points)[1]
+    radius = np.minimum(10 * shape_sd, 6 * shape_sd + 1)
+    low = np.append(x[problem.shape] - radius, taus_seen.min() - 1.5 - 2 * radius.sum())
+    high = np.append(x[problem.shape] + radius, taus_seen.max() + 1.5 + min(2 * radius.sum(), 4))
+    return target._tabulated(Window.over(low, high), points)
+
+
+@dataclass(frozen=True, eq=False)
+class CollapsedTarget(ChartTarget):
+    """The posterior with the loadings integrated out."""
+
+    problem: Problem
+    progress: Progress
+    window: Window | None = None
+    table: Table | None = None
+    tails: np.ndarray | None = None  # The table's estimated error along each axis.
+
+    @cached_property
+    def rows(self) -> np.ndarray:
+        """The data in the chart's basis."""
+        return self.frame.basis.T @ self.problem.observations.rows
+
+    @cached_property
+    def density(self) -> CollapsedDensity:  # type: ignore[override]
+        problem = self.problem
+        if self.table is None:
+            forms = jax.tree_util.Partial(_dense_forms(problem), self.rows)
+        else:
+            forms = jax.tree_util.Partial(Table.forms, self.table)
+        density = CollapsedDensity(
+            self.parameters,
+            self.chart,
+            forms,
+            self.rows @ self.rows.T,
+            np.array(problem.observations.rows.shape, dtype=float),
+            problem.nugget_ratio,
+            tuple(problem.shape.tolist()),
+            problem.smooth,
+        )
+        return jax.device_put(density)
+
+    def review(self, points: np.ndarray) -> Review:
+        if self.window is None:
+            return Review(0.0)
+        shapes, log_taus = self._table_coordinates(points)
+        lowest = np.append(shapes.min(0), log_taus.min())
+        highest = np.append(shapes.max(0), log_taus.max())
+        sd = np.append(shapes.std(0), log_taus.std(0).max())
+        low, high, nodes = self.window
+        if np.any(np.maximum(lowest - sd / 2, np.append(-np.inf * sd[:-1], 0)) < low) or np.any(
+            highest + sd / 2 > high
+        ):
+            margin = np.minimum(4 * sd, 2 * sd + 1) + 0.01
+            margin[-1] += 1
+            return Review(
+                np.inf, self._tabulated(Window.over(lowest - margin, highest + margin), points)
+            )
+
+        extremes = np.column_stack([shapes, log_taus.min(1), log_taus.max(1)])
+        spread = np.linspace(0, len(points) - 1, 6).astype(int)
+        probes = np.unique([*extremes.argmin(0), *extremes.argmax(0), *spread])
+        error = float(np.max(list(parallel_map(self._error, points[probes]))))
+        if error < TABLE_TOLERANCE / 3:
+            return Review(error)
+        assert self.tails is not None
+        nodes = np.where(self.tails > self.tails.max() / 10, 2 * np.array(nodes) - 1, nodes)
+        numbers = nodes.prod() * len(self.rows) ** 2 / 2
+        if (
+            numbers > _MAX_TABLE_NUMBERS
+            or nodes[:-1].prod() > _MAX_SHAPE_NODES
+            or nodes.max() > 300
+        ):
+            return Review(error)
+        return Review(error, self._tabulated(Window(low, high, tuple(nodes.tolist())), points))
+
+    def estimate(self, mode: np.ndarray) -> Draws:
+        return next(self._complete(mode[None], None))
+
+    def jobs(self, points: np.ndarray) -> list[Job]:
+        shapes = points[:, self.problem.shape]
+        step = np.maximum(_SHAPE_STEP, shapes.std(0) / (10 if shapes.shape[1] == 1 else 3))
+        group = np.unique(np.round(shapes / step), axis=0, return_inverse=True)[1].ravel()
+        members = np.split(np.argsort(group, kind="stable"), np.cumsum(np.bincount(group))[:-1])
+        parts = [part for indices in members for part in split(indices)]
+        return [Job(part, partial(self._complete, points[part])) for part in parts]
+
+    def _complete(self, points: np.ndarray, rng: np.random.Generator | None) -> Iterator[Draws]:
+        smoother = self.problem.solver(points[:, self.problem.shape].mean(0)).smoother(self.rows)
+        for part in batches(len(points), self.problem.k * self.rows.shape[1]):
+            scores = self.scores(points[part])
+            loadings = self._loadings(points[part], scores, smoother, rng)
+            yield Draws(self.values(points[part]), self.to_rows(scores, rng), loadings)
+
+    def _loadings(
+        self, points: np.ndarray, scores: np.ndarray, smoother: Smoother, rng: Any
+    ) -> np.ndarray:
+        (r, d), k = self.rows.shape, self.problem.k
+        if not k:
+            return np.zeros((len(points), 0, d))
+        s, directions, axes = principal(scores, r)
+        v = self.problem.variances(np.repeat(points[:, : len(self.guess)], k, axis=0))
+        columns = smoother(directions.mT.reshape(-1, r), s.reshape(-1, 1), v, rng)
+        return axes @ columns.reshape(-1, k, d)
+
+    def _table_coordinates(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        s = principal(self.scores(points), len(self.rows))[0]
+        found = taus(self.problem.variances(points[:, : len(self.guess)]), s, self.problem.smooth)
+        found = found if found.size else np.zeros((len(points), 1))
+        return points[:, self.problem.shape], tau_coordinate(found, self.rows.shape[1])
+
+    def _tabulated(self, window: Window, points: np.ndarray) -> "CollapsedTarget":
+        self.progress.stage("Tabulating the likelihood")
+        directions = principal(self.scores(points), len(self.rows))[1]
+        largest = np.abs(directions).max((0, 2), initial=0)
+        sizes = np.clip(largest * np.sqrt(len(self.rows)), 1e-3, 1)
+        noise = float(self.problem.variances(self.guess).noise[0])
+        table, tails = tabulate(self.problem.solver, self.rows, window, sizes, noise)
+        return replace(self, window=window, table=table, tails=tails)
+
+    def _error(self, point: np.ndarray) -> float:
+        """How far the table is from the direct formula at one point."""
+        problem, x = self.problem, point[: len(self.guess)]
+        s, directions, _ = principal(self.scores(point), len(self.rows))
+        v = problem.variances(x)
+        at, solver = taus(v, s, problem.smooth), problem.solver(x[problem.shape])
+        direct = direct_forms(solver, self.rows, directions, at, problem.smooth)
+        tabulated = jax.device_get(_evaluate(self.density.forms, x[problem.shape], at, directions))
+        size = problem.observations.rows.shape
+        exact, fast = (log_likelihood(v, s, forms, 0.0, size)[0] for forms in (direct, tabulated))
+        return float(abs(exact - fast) + solver.neglected * at.sum())
+
+
+@jax.jit
+def _evaluate(forms: Any, *arguments: jax.Array) -> Forms:
+    return forms(*arguments)
+
+
+def _dense_forms(problem: Problem) -> Any:
+    """The direct formula in JAX, for a kernel with too many shape parameters to tabulate."""
+    parameters, sites = problem.parameters, problem.observations.sites
+
+    def forms(rows: jax.Array, shape: jax.Array, at: jax.Array, directions: jax.Array) -> Forms:
+        values = parameters.values(jnp.asarray(parameters.centre).at[problem.shape].set(shape), jnp)
+        correlation = problem.kernel._correlation(values, sites, jnp)
+        assert correlation is not None
+        root = jnp.linalg.cholesky(
+            jnp.eye(len(sites)) + at[:, None, None] * correlation.matrix(sites)
+        )
+        whitened = jax.vmap(lambda a: jax.scipy.linalg.solve_triangular(a, rows.T, lower=True))(
+            root
+        )
+        logdet = 2 * jnp.log(jnp.einsum("tii->ti", root)).sum(1)
+        return Forms(logdet, (whitened**2).sum((1, 2)), ((whitened @ directions) ** 2).sum(1))
+
+    return forms

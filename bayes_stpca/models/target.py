@@ -1,0 +1,118 @@
+"""The seam between models and inference."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import numpy as np
+
+from bayes_stpca.models.priors import Parameters
+
+TABLE_TOLERANCE = 0.01  # Nats. A fit whose density is further from the direct formula is flagged.
+_BATCH_NUMBERS = 2**20
+
+
+class Density(Protocol):
+    """A pytree of arrays, so that one compilation serves all data of a shape."""
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        """The log joint density at a flat point. Its integral is the evidence."""
+
+
+class Draws(NamedTuple):
+    """B complete draws, before alignment."""
+
+    values: Mapping[str, Any]  # Every hyper-parameter: (B,), or a scalar where it is fixed.
+    scores: np.ndarray  # (B, n, k), of the rows.
+    loadings: np.ndarray  # (B, k, d)
+    by_feature: Mapping[str, np.ndarray] = {}  # Further (B, d) variables.
+
+
+class Job(NamedTuple):
+    """Draws that share their dear set-up, and come in batches that fit in memory."""
+
+    indices: np.ndarray
+    run: Callable[[np.random.Generator], Iterator[Draws]]
+
+
+class Review(NamedTuple):
+    """How well a target's tables serve some points."""
+
+    error: float  # Nats against the direct formula; infinite if points are at a table's edge.
+    better: "Target | None" = None  # The same coordinates with tables that should serve them.
+
+
+class Approximation(NamedTuple):
+    """An approximate posterior."""
+
+    mode: Draws
+    jobs: list[Job]
+    log_evidence: float
+    problems: list[str]
+    table_error: float = 0.0
+
+
+class Target(ABC):
+    """A posterior on a flat vector, which starts with the free hyper-parameters' coordinates."""
+
+    density: Density
+    parameters: Parameters
+    start: np.ndarray  # Near the mode.
+    scale: np.ndarray  # A guess at the posterior sds.
+    held: np.ndarray  # True where there is no mode to find; these centre on zero, with `scale`.
+    head: int  # The leading coordinates, whose correlations matter.
+    weak: int  # The components that are too weak, or too close to the next, to anchor.
+    max_tree_depth: int = 10
+    log_density_error: float = 0.0  # The Monte Carlo error of any constant in the density.
+    problems: tuple[str, ...] = ()  # Found by the pilot; any makes a fit unreliable.
+
+    @property
+    def surrogate(self) -> Density:
+        """The smooth density whose mode and curvature place the sampler."""
+        return self.density
+
+    def review(self, points: np.ndarray) -> Review:
+        """Check the density at (S, D) points against the direct formula."""
+        return Review(0.0)
+
+    def refit(self, mode: np.ndarray) -> "Target | None":
+        """A target whose coordinates suit this mode better, if the difference matters."""
+        return None
+
+    @abstractmethod
+    def anchored(self) -> "Target":
+        """The same posterior with every component anchored, so that it has one mode."""
+
+    @abstractmethod
+    def scatter(self, point: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """`point`, with plausible random values in its held coordinates."""
+
+    @abstractmethod
+    def estimate(self, mode: np.ndarray) -> Draws:
+        """The point estimate that goes with the anchored mode."""
+
+    def reference(self, mode: np.ndarray, estimate: Draws) -> np.ndarray:
+        """The (k, d) loadings to which draws are aligned."""
+        return estimate.loadings[0]
+
+    @abstractmethod
+    def jobs(self, points: np.ndarray) -> list[Job]:
+        """The work that completes (S, D) points by drawing what was integrated out."""
+
+    @abstractmethod
+    def locate(self, draws: Draws, rng: np.random.Generator) -> np.ndarray:
+        """Points that have the target's distribution if `draws` have the posterior's."""
+
+    needs_loadings: bool = False  # Whether `locate` reads them.
+
+
+def batches(count: int, numbers_each: int) -> Iterator[slice]:
+    """Slices of `count` draws, each small enough to stay near the processor."""
+    size = max(1, min(_BATCH_NUMBERS // max(numbers_each, 1), 500))
+    return (slice(start, min(start + size, count)) for start in range(0, count, size))
+
+
+def split(indices: np.ndarray, size: int = 500) -> list[np.ndarray]:
+    """Indices in even parts of at most `size`, so that several cores can share them."""
+    return np.array_split(indices, -(-len(indices) // size))

@@ -1,0 +1,137 @@
+"""Solvers that hold R's eigendecomposition: dense, Kronecker, and the identity."""
+
+from dataclasses import dataclass, field
+from functools import reduce
+from typing import Any
+
+import jax
+import numpy as np
+
+from bayes_stpca.data.features import Grid
+from bayes_stpca.solvers.base import Correlation, Shifted, Smoother, Solver, Variances
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Basis:
+    """An orthonormal basis that is a Kronecker product, for NumPy and JAX alike."""
+
+    factors: tuple[Any, ...]  # Eigenvectors by axis, in columns; None is the identity.
+    order: tuple[Any, Any] | None  # Features to grid cells and back, unless they agree.
+    shape: tuple[int, ...] = field(metadata={"static": True})
+
+    def rotate(self, rows: Any) -> Any:
+        """The coefficients of (b, d) rows."""
+        return self._apply(rows if self.order is None else rows[:, self.order[0]], False)
+
+    def restore(self, coefficients: Any) -> Any:
+        """The rows that have these (b, d) coefficients."""
+        rows = self._apply(coefficients, True)
+        return rows if self.order is None else rows[:, self.order[1]]
+
+    def _apply(self, rows: Any, transpose: bool) -> Any:
+        shape = rows.shape
+        for axis, vectors in enumerate(self.factors):
+            if vectors is None:
+                continue
+            vectors = vectors.T if transpose else vectors
+            inner = int(np.prod(self.shape[axis + 1 :]))
+            if inner == 1:
+                rows = rows.reshape(-1, len(vectors)) @ vectors
+            else:
+                rows = vectors.T @ rows.reshape(-1, len(vectors), inner)
+        return rows.reshape(shape)
+
+
+class Spectral(Solver):
+    """R = E diag(eigenvalues) Eᵀ, so that one factorisation serves every τ."""
+
+    def __init__(self, eigenvalues: np.ndarray, basis: Basis) -> None:
+        self.eigenvalues, self.basis = eigenvalues, basis
+
+    @classmethod
+    def identity(cls, d: int) -> "Spectral":
+        """R = I."""
+        return cls(np.ones(d), Basis((None,), None, (d,)))
+
+    @classmethod
+    def dense(cls, matrix: np.ndarray) -> "Spectral":
+        """Any R."""
+        values, vectors = eigen(matrix)
+        return cls(values, Basis((vectors,), None, (len(values),)))
+
+    @classmethod
+    def kronecker(cls, correlation: Correlation, grid: Grid) -> "Spectral":
+        """A product kernel on a full grid."""
+        values, vectors = zip(
+            (np.ones(grid.shape[0]), None),
+            *(eigen(axis_matrix(correlation, grid, axis)) for axis in range(len(grid.axes))),
+            strict=True,
+        )
+        in_order = np.array_equal(grid.cells, np.arange(len(grid.cells)))
+        order = None if in_order else (np.argsort(grid.cells), grid.cells)
+        return cls(reduce(np.multiply.outer, values).ravel(), Basis(vectors, order, grid.shape))
+
+    def shifted(self, tau: float) -> Shifted:
+        scaled = tau * self.eigenvalues
+        return Shifted(
+            np.log1p(scaled).sum(),
+            lambda rows: self.basis.restore(self.basis.rotate(rows) / (1 + scaled)),
+        )
+
+    def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        white = rng.standard_normal((count, len(self.eigenvalues)))
+        return self.basis.restore(white * np.sqrt(self.eigenvalues.clip(0)))
+
+    def draw_sum(
+        self, rng: np.random.Generator, smooth: Any, white: Any, shape: tuple[int, ...]
+    ) -> np.ndarray:
+        variance = (smooth * self.eigenvalues + white).clip(0)
+        return self.basis.restore(np.sqrt(variance) * rng.standard_normal(shape))
+
+    def forms(self, rows: np.ndarray, taus: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        rotated, scaled = self.basis.rotate(rows), np.outer(taus, self.eigenvalues)
+        g = np.empty((len(taus), len(rows), len(rows)))
+        for i, root in enumerate((1 + scaled) ** -0.5):
+            whitened = rotated * root
+            g[i] = whitened @ whitened.T
+        return np.log1p(scaled).sum(1), g
+
+    def diagonal_forms(self, rows: np.ndarray, taus: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        scaled = np.outer(taus, self.eigenvalues)
+        return np.log1p(scaled).sum(1), (1 / (1 + scaled)) @ (self.basis.rotate(rows) ** 2).T
+
+    def smoother(self, rows: np.ndarray) -> Smoother:
+        rotated = self.basis.rotate(rows)
+
+        def smooth(
+            weights: np.ndarray, s: np.ndarray, v: Variances, rng: np.random.Generator | None
+        ) -> np.ndarray:
+            prior = np.maximum(v.signal * self.eigenvalues + v.nugget, 0)
+            noise = v.smooth * self.eigenvalues + v.noise if np.any(v.smooth) else v.noise
+            gain = np.divide(prior, s * prior + noise, out=prior)
+            coefficients = (np.sqrt(s) * weights) @ rotated
+            coefficients *= gain
+            if rng is not None:
+                gain *= noise
+                coefficients += np.sqrt(gain, out=gain) * rng.standard_normal(gain.shape)
+            return self.basis.restore(coefficients)
+
+        return smooth
+
+
+def axis_matrix(correlation: Correlation, grid: Grid, axis: int) -> np.ndarray:
+    """A product kernel's factor along one numeric axis of a grid."""
+    locations = grid.axes[axis]
+    if correlation.along is None:  # Then the grid has only this axis.
+        return np.asarray(correlation.between(locations[:, None], locations[:, None]))
+    return correlation.along(axis, np.abs(locations[:, None] - locations))
+
+
+def eigen(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Eigenvalues and vectors, with negative rounding errors set to zero.
+
+    Truly negative ones stay: a custom kernel may rely on its nugget to be a covariance.
+    """
+    values, vectors = np.linalg.eigh(np.where(np.abs(matrix) < 1e-100, 0.0, matrix))
+    return np.where(values > -1e-10 * values[-1], values.clip(0), values), vectors
