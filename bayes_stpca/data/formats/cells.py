@@ -11,6 +11,7 @@ from numbers import Real
 from pathlib import Path
 from statistics import median_high
 from typing import Any, Self
+from unicodedata import normalize
 from zipfile import BadZipFile
 
 import numpy as np
@@ -216,9 +217,9 @@ def read_table(path: Path, options: Options) -> Table:
     for line, cells in rows:
         if len(cells) < width or _width(cells) > width:
             raise InputError(
-                f"{path.name}, {unit} {line}: {_width(cells)} cells where the table has {width}; "
-                f"correct the {unit}, or say how the file is written with {option('header')} "
-                f"and {option('separator')}."
+                f"{path.name}, {unit} {line}: the table has {width} columns, but this {unit} has "
+                f"{_width(cells)}; correct it, or say how the file is written with "
+                f"{option('header')} and {option('separator')}."
             )
 
     grid = np.array([cells[:width] for _, cells in rows], dtype=object)
@@ -228,6 +229,11 @@ def read_table(path: Path, options: Options) -> Table:
     # Semicolons go with decimal commas, and every other separator with decimal points.
     unusual_mark = "." if separator == ";" else ","
     return replace(table, doubtful_mark=None if options.decimal else unusual_mark)
+
+
+def _tidy(cell: str) -> str:
+    """Text without padding, and with accents in one form, so that equal labels compare equal."""
+    return normalize("NFC", cell.strip())
 
 
 def _width(cells: list[Any]) -> int:
@@ -262,7 +268,7 @@ def _text_rows(source: str, text: str, separator: str) -> list[Row]:
     # Not pandas.read_csv, which pads a short row in silence and forgets line numbers.
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
     try:
-        return [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+        return [(reader.line_num, list(map(_tidy, cells))) for cells in reader]
     except csv.Error as error:
         raise InputError(
             f"{source}, line {reader.line_num}: {error}; check the quotes and the separator."
@@ -286,6 +292,6 @@ def _workbook_rows(path: Path, worksheet: str | None) -> list[Row]:
             f"{option('worksheet')}."
         )
     return [
-        (number, [cell.strip() if isinstance(cell, str) else cell for cell in cells])
+        (number, [_tidy(cell) if isinstance(cell, str) else cell for cell in cells])
         for number, cells in enumerate(filled[chosen[0]].to_numpy().tolist(), start=1)
     ]

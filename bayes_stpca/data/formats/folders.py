@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from bayes_stpca._errors import InputError
-from bayes_stpca.data.formats.cells import WORKBOOKS, read_table
+from bayes_stpca.data.formats.cells import WORKBOOKS, Table, read_table
 from bayes_stpca.data.formats.instruments import instrument_reader
 from bayes_stpca.data.formats.options import Options, key, listing, option
 from bayes_stpca.data.formats.tables import annotations, find_roles, read_trace
@@ -74,6 +74,7 @@ def stack_files(files: Sequence[Path], options: Options, window: Ranges) -> xr.D
 def join_sheet(data: xr.DataArray, path: Path, options: Options) -> xr.DataArray:
     """Give each sample the cells of the sheet's row that names it or its file."""
     table = read_table(path, options).with_header()
+    _require_names(table)
     roles = find_roles(table, options)
     ids = [str(sample) for sample in data["sample"].values]
     wanted = {key(sample) for sample in ids}
@@ -102,6 +103,16 @@ def join_sheet(data: xr.DataArray, path: Path, options: Options) -> xr.DataArray
     if clashes := [name for name in found if name in data.dims]:
         raise InputError(f"{path.name}: rename the column {clashes[0]!r}, which names a dimension.")
     return data.assign_coords({name: ("sample", column) for name, column in found.items()})
+
+
+def _require_names(sheet: Table) -> None:
+    """Refuse a sheet whose first row is a heading over the names, which would hide the labels."""
+    for column, name in enumerate(sheet.names[1:], start=1):
+        if not name and (sheet.cells[:, column] != "").all():
+            raise InputError(
+                f"{sheet.source}, {sheet.column_place(column)}: the column has no name; give the "
+                "sheet one row of names, with a name above each column."
+            )
 
 
 def _read_sample(path: Path, options: Options) -> xr.DataArray:

@@ -118,7 +118,8 @@ def read_lonestar(path: Path) -> xr.DataArray:
         for is_numeric, block in groupby(lines, lambda x: to_number(x[1].split()[0]) is not None)
         if is_numeric
     ]
-    if len(blocks) < 2 or len({(len(b), len(b[0][1].split())) for b in blocks[-2:]}) > 1:
+    shapes = [(len(block), len(block[0][1].split())) for block in blocks[-2:]]
+    if len(shapes) < 2 or shapes[0] != shapes[1] or min(shapes[0]) < 2:
         raise _damaged(
             path, f"it ends at line {lines[-1][0]} without two Lonestar matrices of one shape"
         )

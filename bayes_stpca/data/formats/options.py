@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
+from unicodedata import normalize
 
 from bayes_stpca._errors import InputError, require_choice, require_count
 
@@ -57,8 +58,8 @@ def option(name: str) -> str:
 
 
 def key(name: object) -> str:
-    """A name without the letter case and spacing in which people's files differ."""
-    return "_".join(str(name).casefold().split())
+    """A name without the letter case, spacing and form of accents in which files differ."""
+    return "_".join(normalize("NFC", str(name)).casefold().split())
 
 
 def listing(names: Iterable[object], limit: int = 8) -> str:

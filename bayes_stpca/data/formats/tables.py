@@ -17,6 +17,7 @@ ANNOTATION_NAME = re.compile(
     r"(.*[_.-])?(id|label|class|group|batch|target|category|subject|patient|replicate)s?"
     r"|index|no\.?|#|unnamed:_0"
 )
+SUMMARY_ID = re.compile(r"((grand_)?totals?|sum|mean|average|median|sd|std|stdev):?")
 TIME_NAME = re.compile(r"t|time([_.-].*|stamp)?|seconds")
 NAME_AND_UNITS = re.compile(r"(.+?)\s*[(\[](.+)[)\]]")
 
@@ -80,7 +81,7 @@ def read_trace(path: Path, options: Options) -> xr.DataArray:
     name, attrs, locations = "time", {}, np.arange(len(table.cells), dtype=float)
     if axis is not None:
         name, attrs = _name_and_units(table.names[axis] or name)
-        locations = table.values([axis])[:, 0]
+        locations = _locations(table, axis)
     trace = xr.DataArray(
         table.values(sensors, gaps=True).T,
         dims=("sensor", name),
@@ -94,7 +95,9 @@ def find_roles(table: Table, options: Options) -> dict[str, int]:
     roles = {role: table.find(name, role) for role, name in options.roles.items()}
     for column, name in enumerate(map(key, table.names)):
         unnamed_index = column == 0 and name in ("", "unnamed:_0") and any(table.names)
-        role = "id" if ID_NAME.fullmatch(name) or unnamed_index else name
+        # Fractions below a blank corner are measurements that lack a header, not an index.
+        is_index = unnamed_index and not (np.modf(table.numbers[:, 0])[0] ** 2 > 0).any()
+        role = "id" if ID_NAME.fullmatch(name) or is_index else name
         if role in ROLES and column not in roles.values():
             roles.setdefault(role, column)
     return roles
@@ -136,7 +139,7 @@ def _wide(table: Table, options: Options) -> xr.DataArray:
 
     per_sample = annotations(table, roles, others)
     if "id" in roles:
-        _require_unique_ids(table, roles["id"])
+        _require_sample_ids(table, roles["id"])
         per_sample["sample"] = per_sample.pop("id")
     data = xr.DataArray(values, dims=("sample", "feature"))
     if any(table.names):
@@ -200,7 +203,17 @@ def _on_grid(values: np.ndarray, points: pd.DataFrame) -> xr.DataArray:
 def _coordinate(table: Table, column: int) -> np.ndarray:
     if table.is_text[:, column].all():
         return table.texts(column)
-    return table.values([column])[:, 0]
+    return _locations(table, column)
+
+
+def _locations(table: Table, column: int) -> np.ndarray:
+    locations = table.values([column], gaps=True)[:, 0]
+    if (missing := np.isnan(locations)).any():
+        raise InputError(
+            f"{table.place(int(missing.argmax()), column)}: the location is missing; fill it in or "
+            "delete the row."
+        )
+    return locations
 
 
 def _has_header(table: Table, options: Options) -> bool:
@@ -268,10 +281,12 @@ def _feature_columns(table: Table, free: list[int]) -> list[int]:
         if not has_no_numbers[column] and not ANNOTATION_NAME.fullmatch(key(table.names[column]))
     ]
     if 2 * len(located) > len(numeric):
-        if strays := sorted(set(numeric) & set(range(located[0], located[-1])) - set(located)):
+        between = range(located[0], located[-1])
+        unlocated = sorted(set(numeric) - set(located))
+        if strays := [c for c in unlocated if c in between or _has_lost_its_name(table, c)]:
             raise InputError(
                 f"{table.source}, {table.column_place(strays[0])}: the header is not a number, as "
-                f"those around it are; correct it, or choose features with {option('columns')}."
+                f"those beside it are; correct it, or choose features with {option('columns')}."
             )
         return located
 
@@ -293,6 +308,13 @@ def _feature_columns(table: Table, free: list[int]) -> list[int]:
     return numeric
 
 
+def _has_lost_its_name(table: Table, column: int) -> bool:
+    """Whether a column holds numbers below a header that is blank, NaN or a spreadsheet's error."""
+    name = table.names[column]
+    is_nameless = to_number(name) is not None or name.startswith("#")
+    return is_nameless and bool(np.isfinite(table.numbers[:, column]).any())
+
+
 def _feature_names(table: Table, columns: list[int]) -> np.ndarray:
     if len(_located(table, columns)) == len(columns):
         return np.array([to_number(table.names[column]) for column in columns])
@@ -306,7 +328,10 @@ def _trace_axis(table: Table, options: Options, sensors: list[int]) -> int | Non
     if options.axes:
         return table.find(options.axes[0], "axes")
     for column, name in enumerate(table.names):
-        if TIME_NAME.fullmatch(_name_and_units(name)[0]) and _is_ordered(table.numbers[:, column]):
+        name, numbers = _name_and_units(name)[0], table.numbers[:, column]
+        # A damaged column of times must not pass for a sensor, but T may be a temperature.
+        is_surely_time = name != "t" and not sensors and np.isfinite(numbers).any()
+        if TIME_NAME.fullmatch(name) and (is_surely_time or _is_ordered(numbers)):
             return column
     is_axis = len(table.names) > 1 and 0 not in sensors and _is_evenly_spaced(table.numbers[:, 0])
     return 0 if is_axis else None
@@ -327,8 +352,13 @@ def _require_features(table: Table, columns: list[int]) -> None:
         )
 
 
-def _require_unique_ids(table: Table, column: int) -> None:
+def _require_sample_ids(table: Table, column: int) -> None:
     ids = table.texts(column).tolist()
+    if SUMMARY_ID.fullmatch(key(ids[-1])):
+        raise InputError(
+            f"{table.place(len(ids) - 1, column)}: {ids[-1]!r} looks like a summary of the rows "
+            "above; delete the row, or rename it if it is a sample."
+        )
     if (repeated := pd.Index(ids).duplicated()).any():
         row = int(repeated.argmax())
         raise InputError(

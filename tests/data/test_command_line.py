@@ -1,0 +1,64 @@
+"""The options that every command takes, and the lines that it prints about its input."""
+
+import inspect
+
+import pytest
+import typer
+from typer.testing import CliRunner
+
+from bayes_stpca._errors import InputError
+from bayes_stpca.cli.reading import OPTIONS, with_reading_options
+from bayes_stpca.data.describe import describe
+from bayes_stpca.data.read import read
+from tests.data.helpers import write
+
+
+def run(*arguments):
+    app = typer.Typer()
+
+    @app.command()
+    @with_reading_options
+    def show(file: str, reading: dict) -> None:
+        print("\n".join(describe(read(file, **reading))))
+
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).output
+
+
+def test_every_option_of_read_is_offered():
+    assert set(OPTIONS) == set(inspect.signature(read).parameters) - {"source"}
+
+
+def test_a_prepared_folder_is_described(tmp_path):
+    for i, name in enumerate("abc"):
+        rows = "".join(f"{t},{i * t * t},7,1\n" for t in range(8))
+        write(tmp_path / "runs" / f"{name}.csv", "time (s),NO2,CO,RH\n" + rows)
+    sheet = write(tmp_path / "labels.csv", "file,state,age\na,ill,30\nb,ill,41\nc,well,52\n")
+    options = "--label state --columns NO2,CO --baseline time=:1 --crop time=2: --bin 2 --min-sd 0"
+    assert run(tmp_path / "runs", "--sample-sheet", sheet, *options.split()).splitlines() == [
+        "runs: 3 samples of 6 features",
+        "sensor: 2 levels (NO2, CO), read as categories",
+        "time: 3 points from 2.5 to 6.5 s, read as locations",
+        "masked: 3 features, left out of the fit",
+        "ids: a, b, c",
+        "label (not a feature): ill × 2, well × 1",
+        "age (not a feature): numbers from 30 to 52",
+        "prepared: baseline over time from the start to 1 subtracted; time cropped from 2 to the "
+        "end; time averaged in bins of 2; 3 features with an sd of at most 0 masked",
+    ]
+
+
+def test_a_plain_table_is_described(tmp_path):
+    path = write(tmp_path / "table.csv", "1,2,3,4\n5,1,9,2\n4,0,7,3\n")
+    assert run(path, "--bin", "feature=2").splitlines()[:3] == [
+        "table.csv: 2 samples of 2 features",
+        "feature: 2 points from 1.5 to 3.5, read as locations",
+        "labels: none",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("option", "value"), [("--crop", "0:60"), ("--baseline", "time=a:b"), ("--bin", "2.5")]
+)
+def test_a_malformed_option_gets_an_example(tmp_path, option, value):
+    with pytest.raises(InputError, match=f"{option} takes.*such as"):
+        run(tmp_path, option, value)

@@ -1,0 +1,111 @@
+"""Small files written here in the instruments' layouts, whole and damaged."""
+
+import json
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from bayes_stpca.data.read import read
+from tests.data.helpers import assert_refused, write
+
+CURRENT = np.arange(24).reshape(2, 3, 4) - 5.0
+
+
+def lines(matrix, separator="\t"):
+    return [separator.join(f"{value:g}" for value in row) for row in matrix]
+
+
+def lonestar(current=CURRENT):
+    """The layout that public reading code expects. The comments' wording is invented."""
+    header = ["// Export", "// Written at time 12:30:00 01/02/2024 GMT", "Temperature °C\t40"]
+    header += ["Setting\t1\t2", ""] * 29 + ["", "// Monitoring"]
+    monitoring = lines(np.full((current.shape[1], 16), 2.0))
+    matrices = ["", "// Positive", *lines(current[0]), "// Negative", *lines(current[1])]
+    return "\n".join(header + monitoring + matrices) + "\n"
+
+
+def ionvision(**changes):
+    scan = {
+        "DataValid": True,
+        "DataPoints": 12,
+        "IntensityTop": CURRENT[0].ravel().tolist(),
+        "IntensityBottom": CURRENT[1].ravel().tolist(),
+        "Usv": [200] * 4 + [300] * 4 + [400] * 4,
+        "Ucv": [-1, 0, 1, 2] * 3,
+    }
+    return json.dumps({"MeasurementData": scan | changes}, indent=1)
+
+
+def gcims():
+    header = (
+        "Chunks count = 6\nChunk sample count = 4\nChunk averages = 12\nTemp = 45 [°C]\n"
+        "Chunk sample rate = 150 [kHz]\nChunk trigger repetition = 30 [ms]\n\0"
+    )
+    return header.encode("cp1252") + CURRENT.astype("<i2").tobytes()
+
+
+def mccims():
+    header = ["#,data_type,IMS raw data", "#", "#,number_of_data_points_per_spectra,7"]
+    header += ["\\   , tR, 0, 0.5, 1.1, 1.5", "1/K0, tDcorr.\\SNr, 0, 1, 2, 3"]
+    body = np.column_stack([np.arange(6) / 10, np.arange(6), CURRENT.reshape(6, 4)])
+    return "\n".join(header + lines(body, ", ")) + "\n"
+
+
+FILES = {
+    "export_matrix_0001.txt": lonestar().encode(),
+    "scan.json": ionvision().encode(),
+    "run.mea": gcims(),
+    "breath_ims.csv": mccims().encode(),
+}
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_values_keep_their_order(tmp_path, name):
+    (tmp_path / name).write_bytes(FILES[name])
+    assert_array_equal(read(tmp_path / name).values.ravel(), CURRENT.ravel())
+
+
+@pytest.mark.parametrize("missing_bytes", [6, 25, 60])
+@pytest.mark.parametrize("name", FILES)
+def test_a_truncated_file_is_refused(tmp_path, name, missing_bytes):
+    (tmp_path / name).write_bytes(FILES[name][:-missing_bytes])
+    assert_refused(tmp_path / name, name, "truncated")
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_an_empty_file_is_refused(tmp_path, name):
+    assert_refused(write(tmp_path / name, ""), name)
+
+
+@pytest.mark.parametrize(
+    ("name", "mark", "line_end", "encoding"),
+    [("export_matrix_0002.txt", ".", "\n", "utf-8"), ("run.asc", ",", "\r\n", "cp1252")],
+)
+def test_lonestar_at_full_size(tmp_path, name, mark, line_end, encoding):
+    current = np.random.default_rng(0).normal(size=(2, 51, 512)).round(4)
+    text = lonestar(current)
+    assert text.splitlines()[116:219:52] == [*lines(current[0, :1]), *lines(current[1, :1])]
+    text = text.replace(".", mark).replace("\n", line_end)
+    data = read(write(tmp_path / name, text, encoding))
+    assert data.dims == ("sample", "polarity", "dispersion_field", "compensation_voltage")
+    assert_array_equal(data[0], current)
+    assert_allclose(data["dispersion_field"], np.arange(0, 101, 2))
+    assert_array_equal(data["compensation_voltage"][[0, -1]], [-6, 6])
+
+
+def test_numbers_in_a_lonestar_header_are_no_matrices(tmp_path):
+    path = write(tmp_path / "run.asc", "// Flow\n1\t2\n// Pressure\n3\t4\n")
+    assert_refused(path, "run.asc", "line 4", "truncated")
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [({"DataValid": False}, "DataValid"), ({"DataPoints": 16}, "12 points"), ({"Usv": []}, "Usv")],
+)
+def test_an_unusable_ionvision_scan_is_refused(tmp_path, change, cause):
+    assert_refused(write(tmp_path / "scan.json", ionvision(**change)), "scan.json", cause)
+
+
+def test_a_table_option_is_not_ignored(tmp_path):
+    assert_refused(write(tmp_path / "scan.json", ionvision()), "--columns", columns="1-2")
