@@ -1,0 +1,1 @@
+"""SpStPCA: the structured Gaussian prior on the loadings, times a Laplace prior."""

@@ -1,0 +1,217 @@
+"""SpStPCA's MAP estimate, and its path over the L1 scale b.
+
+EM crawls along the scale and rotation of W when d is large. So the M-step is kept, and EM's own
+bound, with W minimised out, is descended by L-BFGS in the scores' moments and the noise variance.
+It is smooth in these, and has the posterior's modes.
+"""
+
+from collections import deque
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import numpy as np
+import scipy.linalg
+
+from bayes_stpca._runtime import checkpoint
+from bayes_stpca.models.spstpca.lasso import Lasso, lasso_for
+from bayes_stpca.solvers.spectral import Spectral
+
+_TOLERANCE = 1e-6  # The distance left to the mode, roughly in posterior sds.
+_MAX_EVALUATIONS = 600
+_MEMORY = 30
+_MAX_TURN = 0.2  # Of a step, relative to the scores, so that it stays in the start's basin.
+_NOISE_RANGE = 28.0  # Of log σ² about the log of the data's mean square.
+
+
+class SparseProblem(NamedTuple):
+    """The posterior of W and σ² at a fixed K and b."""
+
+    rows: np.ndarray  # (n, d), with zero mean.
+    covariance: Spectral  # K itself, which may be singular.
+    l1_scale: float  # b, which may be infinite.
+    noise_prior: Callable[[np.ndarray], np.ndarray] | None  # Log density of σ²; None fixes σ².
+
+
+class SparseMode(NamedTuple):
+    """A local maximum of the posterior."""
+
+    loadings: np.ndarray  # (k, d), with exact zeros.
+    noise_variance: float
+    converged: bool
+
+
+def find_map(problem: SparseProblem, loadings: np.ndarray, noise_variance: float) -> SparseMode:
+    """The mode that descent reaches from this start. A column that starts at zero stays there."""
+    loadings = np.array(loadings, dtype=float)
+    lasso = lasso_for(problem.covariance, 1 / problem.l1_scale, loadings)
+    return descend(problem, lasso, loadings, noise_variance)
+
+
+def map_path(
+    problem: SparseProblem, l1_scales: Iterable[float], k: int, noise_variance: float
+) -> list[SparseMode]:
+    """The modes for falling b, each started from the last, and the first from StPCA's MAP."""
+    start = _ppca(problem.rows, k, noise_variance)
+    mode = find_map(problem._replace(l1_scale=np.inf), start, noise_variance)
+    loadings = np.linalg.eigh(mode.loadings @ mode.loadings.T)[1].T[::-1] @ mode.loadings
+    mode = mode._replace(loadings=loadings * np.where(loadings[:, :1] < 0, -1, 1))
+    path = []
+    for scale in l1_scales:
+        mode = find_map(problem._replace(l1_scale=scale), mode.loadings, mode.noise_variance)
+        path.append(mode)
+    return path
+
+
+def score_means(problem: SparseProblem, mode: SparseMode) -> np.ndarray:
+    """The (n, k) posterior means of the scores at the mode."""
+    w = mode.loadings
+    return np.linalg.solve(w @ w.T + mode.noise_variance * np.eye(len(w)), w @ problem.rows.T).T
+
+
+def _ppca(rows: np.ndarray, k: int, noise_variance: float) -> np.ndarray:
+    _, singular, axes = np.linalg.svd(rows, full_matrices=False)
+    variances = singular[:k] ** 2 / len(rows)
+    # A component below the noise starts small, because one that starts at zero cannot grow.
+    lengths = np.sqrt(np.maximum(variances - noise_variance, 0.01 * variances))
+    return np.pad(lengths[:, None] * axes[:k], ((0, k - len(lengths)), (0, 0)))
+
+
+class _Point(NamedTuple):
+    """The bound at one place. Steps and gradients are flat: in `moments`, `turn`, then log σ²."""
+
+    moments: np.ndarray  # (n + k, k): the scores' means, over a root of n times their covariance.
+    turn: np.ndarray  # (k, k) rotation of the moments, apart so that steps follow its curve.
+    log_noise: float
+    loadings: np.ndarray
+    value: float
+    gradient: np.ndarray
+    error: float  # Of the M-step.
+
+
+class _Bound:
+    """EM's bound on the negative log posterior, minimised over W."""
+
+    def __init__(self, problem: SparseProblem, lasso: Lasso, noise_variance: float) -> None:
+        self.problem, self.lasso = problem, lasso
+        self.total = float(np.vdot(problem.rows, problem.rows))
+        self.limits = (np.log(noise_variance),) * 2
+        if problem.noise_prior is not None:
+            self.limits = _support(problem.noise_prior, self.total / problem.rows.size)
+
+    def at(self, moments: np.ndarray, turn: np.ndarray, log_noise: float, slack: float) -> _Point:
+        """Evaluate, with the M-step solved to within `slack`."""
+        rows, prior, n = self.problem.rows, self.problem.noise_prior, len(self.problem.rows)
+        log_noise = float(np.clip(log_noise, *self.limits))
+        y, noise = moments @ turn, np.exp(log_noise)
+        a = y.T @ y
+        w, value, error = self.lasso.solve(a / noise, (y[:n] / noise).T @ rows, slack)
+        gram, projected = w @ w.T / noise, rows @ w.T / noise
+        value += 0.5 * (self.total / noise + rows.size * log_noise + np.trace(a))
+        value -= n * np.linalg.slogdet(y[n:])[1]
+        slope = y + y @ gram - np.vstack([projected, n * np.linalg.inv(y[n:]).T])
+        noise_slope = 0.0
+        if prior is not None:
+            misfit = self.total / noise - 2 * np.vdot(y[:n], projected) + np.vdot(a, gram)
+            near = np.clip(log_noise + np.array([-1e-4, 0, 1e-4]), *self.limits)
+            low, centre, high = prior(np.exp(near))
+            value -= centre
+            noise_slope = 0.5 * (rows.size - misfit) - (high - low) / (near[2] - near[0])
+            if log_noise == self.limits[int(noise_slope < 0)]:
+                noise_slope = 0.0
+        torque = y.T @ slope
+        gradient = np.r_[(slope @ turn.T).ravel(), (torque - torque.T).ravel() / 2, noise_slope]
+        return _Point(moments, turn, log_noise, w, value, gradient, error)
+
+    def moved(self, point: _Point, step: np.ndarray, slack: float) -> _Point:
+        """Evaluate one step away."""
+        shift, spin, noise = _parts(point, step)
+        turn = point.turn @ scipy.linalg.expm((spin - spin.T) / 2)
+        return self.at(point.moments + shift, turn, point.log_noise + noise, slack)
+
+    def precondition(self, point: _Point, gradient: np.ndarray) -> np.ndarray:
+        """A guess at the inverse Hessian: EM's step, plus steps in the scale and rotation of W."""
+        slope, torque, noise = _parts(point, gradient)
+        w, y, slope = point.loadings, point.moments @ point.turn, slope @ point.turn
+        precision = np.eye(len(w)) + w @ w.T / np.exp(point.log_noise)
+        squares, penalty = np.sum(y**2, 0), np.abs(w).sum(1) / self.problem.l1_scale
+        stretch = y.T @ slope
+        shift = np.linalg.solve(precision, slope.T).T
+        shift += y @ ((stretch + stretch.T) / (4 * np.add.outer(squares, squares)))
+        spin = 2 * torque / (np.add.outer(penalty, penalty) + 1e-3)
+        return np.r_[
+            (shift @ point.turn.T).ravel(), spin.ravel(), 2 * noise / self.problem.rows.size
+        ]
+
+
+def descend(
+    problem: SparseProblem, lasso: Lasso, loadings: np.ndarray, noise_variance: float
+) -> SparseMode:
+    """`find_map` with a given method for the M-step."""
+    bound, identity = _Bound(problem, lasso, noise_variance), np.eye(len(loadings))
+    precision = identity + loadings @ loadings.T / noise_variance
+    root = np.linalg.inv(np.linalg.cholesky(precision / len(problem.rows)))
+    means = score_means(problem, SparseMode(loadings, noise_variance, False))
+    slack = 1e-2
+    point = bound.at(np.vstack([means, root]), identity, np.log(noise_variance), slack)
+    history: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=_MEMORY)
+    step, converged = None, False
+    for _ in range(_MAX_EVALUATIONS):
+        checkpoint()
+        if step is None:
+            distance = np.sqrt(point.gradient @ bound.precondition(point, point.gradient))
+            converged = bool(max(distance, point.error) < _TOLERANCE)
+            if converged:
+                break
+            slack = min(slack, 0.03 * max(distance, _TOLERANCE))
+            step, tries = _direction(bound, point, history), 0
+        trial = bound.moved(point, step, slack)
+        before, after = point.gradient @ step, trial.gradient @ step
+        # Near the mode the values drown in rounding and in the M-step's error, but slopes do not.
+        blur = 1e-13 * bound.total / np.exp(point.log_noise) + point.error**2 + trial.error**2
+        rise = trial.value - point.value
+        if rise <= 1e-4 * before or (rise <= 100 * blur and after <= -0.9 * before):
+            if after - before > -1e-3 * before:
+                history.append((step, trial.gradient - point.gradient))
+            point, step = trial, None
+        elif (tries := tries + 1) < 4:
+            step = step * 0.3
+        else:  # The gradient misled: solve the M-step more closely, and start afresh.
+            slack = max(slack / 10, _TOLERANCE / 1000)
+            step = step * 0.1 if not history and tries < 8 else None
+            point = bound.at(point.moments, point.turn, point.log_noise, slack)
+            history.clear()
+    if problem.noise_prior is not None:
+        noise_variance = np.exp(point.log_noise)
+    return SparseMode(point.loadings, float(noise_variance), converged)
+
+
+def _direction(
+    bound: _Bound, point: _Point, history: deque[tuple[np.ndarray, np.ndarray]]
+) -> np.ndarray:
+    """L-BFGS's step, cut to a safe length."""
+    step, weights = -point.gradient, []
+    for move, change in reversed(history):
+        weights.append(move @ step / (move @ change))
+        step = step - weights[-1] * change
+    step = bound.precondition(point, step)
+    for (move, change), weight in zip(history, reversed(weights), strict=True):
+        step = step + (weight - change @ step / (move @ change)) * move
+    shift, spin, noise = _parts(point, step)
+    relative = np.linalg.norm(shift @ point.turn, axis=0) / np.linalg.norm(
+        point.moments @ point.turn, axis=0
+    )
+    return step / max(1, relative.max() / _MAX_TURN / 2, np.abs(spin).max() / _MAX_TURN, abs(noise))
+
+
+def _parts(point: _Point, flat: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+    size = point.moments.size
+    shift, spin = flat[:size].reshape(point.moments.shape), flat[size:-1].reshape(point.turn.shape)
+    return shift, spin, flat[-1]
+
+
+def _support(prior: Callable[[np.ndarray], np.ndarray], variance: float) -> tuple[float, float]:
+    """The limits of log σ² within which its prior is positive."""
+    grid = np.log(variance) + np.linspace(-_NOISE_RANGE, _NOISE_RANGE, 20_001)
+    with np.errstate(all="ignore"):
+        inside = grid[np.isfinite(prior(np.exp(grid)))]
+    return inside[0], inside[-1]
