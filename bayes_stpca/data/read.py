@@ -108,7 +108,9 @@ def read(
         encoding=encoding,
     )
     sheet = None if sample_sheet is None else Path(sample_sheet).expanduser()
-    layout = options if sheet is None else replace(options, **dict.fromkeys(ROLES))
+    # With a sheet, the roles name its columns and not the source's.
+    without_roles = replace(options, id=None, label=None, group=None, batch=None)
+    layout = options if sheet is None else without_roles
     try:
         data = _standardise(*_read_source(source, layout, sheet, raw_window(crop, baseline)))
         if sheet is not None:

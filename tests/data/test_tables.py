@@ -106,6 +106,22 @@ def test_samples_may_be_columns(table):
     assert data["time"].attrs == {"units": "s"}
 
 
+@pytest.mark.parametrize("ids", [["a", "b"], ["101", "102"]])
+def test_a_location_of_one_is_not_taken_for_the_first_row(table, ids):
+    path = table(f"ppm,{','.join(ids)}\nlabel,x,x\n1,1.5,2\n2,2.5,3\n3,1,1\n")
+    data = read(path, transpose=True)
+    assert_array_equal(data, [[1.5, 2.5, 1], [2, 3, 1]])
+    assert_array_equal(data["ppm"], [1, 2, 3])
+    assert_array_equal(data["sample"], ids)
+    assert_array_equal(data["label"], ["x", "x"])
+
+
+def test_a_top_row_of_labels_is_not_taken_for_ids(table):
+    data = read(table("label,x,x\n1,1.5,2\n2,2.5,3\n"), transpose=True)
+    assert_array_equal(data, [[1.5, 2.5], [2, 3]])
+    assert_array_equal(data["label"], ["x", "x"])
+
+
 def test_options_name_the_roles(table):
     path = table("code,sick,donor,day,x,y\n7,0,1,1,0.5,2.5\n9,1,1,2,1.5,0.5\n")
     data = read(path, id="Code", label="sick", group="donor", batch="day")
@@ -121,12 +137,22 @@ def test_a_numeric_column_named_as_an_annotation_is_no_feature(table, name):
     assert_array_equal(data[name.lower()], ["1", "2"])
 
 
-@pytest.mark.parametrize("numbers", [range(101, 107), [0, 1, 1, 0, 1, 0]])
+@pytest.mark.parametrize("numbers", [range(101, 107), [0, 1, 1, 0, 1, 0], [14, 11, 17, 12, 19, 15]])
 def test_whole_numbers_like_ids_or_classes_are_queried(table, numbers):
     path = table("code,x,y\n" + "".join(f"{n},{i}.5,0.{i}1\n" for i, n in enumerate(numbers)))
     assert_refused(path, "column 1 ('code')", "--id", "--label", "--columns")
     assert read(path, label="code").shape == (6, 2)
     assert read(path, columns="1-3").shape == (6, 3)
+
+
+def test_ids_and_classes_are_queried_among_whole_measurements(table):
+    def with_first(column):
+        rows = (f"{first},{i * 37 % 11},{i * 53 % 17}\n" for i, first in enumerate(column))
+        return table("code,x,y\n" + "".join(rows))
+
+    assert_refused(with_first([0, 1, 1, 0, 1, 0]), "column 1 ('code')", "--label")
+    assert_refused(with_first([3, 5, 9, 10, 14, 20]), "column 1 ('code')", "--id")
+    assert read(with_first([14, 11, 17, 12, 19, 15])).shape == (6, 3)
 
 
 def test_a_column_that_is_empty_throughout_is_masked(table):
@@ -173,6 +199,7 @@ def test_a_first_row_that_may_be_a_sample_must_be_declared(table):
         (PLAIN.replace("0.125", "inf"), ["line 3, column 4", "'inf'"]),
         (PLAIN.replace("\nc,", "\na,"), ["line 4", "'a'", "duplicate of line 2"]),
         (PLAIN.replace("thé", ""), ["line 3, column 2", "no label"]),
+        (PLAIN.replace("thé", "NA"), ["line 3, column 2", "no label"]),
         (PLAIN.replace("1.5,4", "1.5,1.5"), ["duplicate 1.5"]),
         (PLAIN.replace("1.5,4", "1.5x,4"), ["column 4", "header is not a number"]),
         (PLAIN.replace("0.5,1.5", "#REF!,1.5"), ["column 3", "header is not a number"]),

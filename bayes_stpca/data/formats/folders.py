@@ -60,7 +60,7 @@ def stack_files(files: Sequence[Path], options: Options, window: Ranges) -> xr.D
     data = reference.expand_dims(sample=_ids(files)).copy(data=values)
 
     if "sensor" in data.dims:
-        is_blank = data.isnull().all(data.dims[-1]).values
+        is_blank = data.isnull().all(data.dims[-1:]).values
         lost = is_blank & ~is_blank.all(axis=0)
         if lost.any():
             row = int(lost.any(axis=1).argmax())

@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from bayes_stpca._errors import InputError
-from bayes_stpca.data.formats.cells import Table, read_table, to_number
+from bayes_stpca.data.formats.cells import MISSING, Table, read_table, to_number
 from bayes_stpca.data.formats.options import ROLES, TABLE_SYNTAX, Options, key, option
 
 ID_NAME = re.compile(r"(sample[_.-]?)?id|sample([_.-]?(name|no\.?|number))?|file[_.-]?(name)?")
@@ -31,14 +31,8 @@ def read_samples(path: Path, options: Options) -> xr.DataArray:
     options.allow_only((*TABLE_SYNTAX, *ROLES, "columns", "transpose"), path.name, "a wide table")
     if options.transpose:
         table = table.transposed()
-        if table.is_text[1:, 0].all() and "id" not in options.roles and len(table.cells) > 1:
-            # The file's top row names the samples, and its corner the axis.
-            data = _wide(table.with_header(), replace(options, id="1"))
-            name, attrs = _name_and_units(str(table.cells[0, 0]))
-            if name and not ID_NAME.fullmatch(name) and name not in data.coords:
-                data = data.rename(feature=name)
-                data[name].attrs.update(attrs)
-            return data
+        if _first_column_names_samples(table, options):
+            return _below_axis_name(table.with_header(), options)
     return _wide(table.with_header() if _has_header(table, options) else table, options)
 
 
@@ -78,10 +72,8 @@ def read_trace(path: Path, options: Options) -> xr.DataArray:
     sensors = sensors or np.flatnonzero(~table.is_text.all(axis=0)).tolist()
     sensors = [column for column in sensors if column != axis]
     _require_features(table, sensors)
-    name, attrs, locations = "time", {}, np.arange(len(table.cells), dtype=float)
-    if axis is not None:
-        name, attrs = _name_and_units(table.names[axis] or name)
-        locations = _locations(table, axis)
+    name, attrs = _name_and_units("time" if axis is None else table.names[axis] or "time")
+    locations = np.arange(float(len(table.cells))) if axis is None else _locations(table, axis)
     trace = xr.DataArray(
         table.values(sensors, gaps=True).T,
         dims=("sensor", name),
@@ -108,7 +100,8 @@ def annotations(table: Table, roles: dict[str, int], others: list[int]) -> dict[
     found = {}
     for role, column in roles.items():
         found[role] = table.texts(column)
-        if (blank := np.flatnonzero(found[role] == "")).size:
+        absent = MISSING if role == "label" else {""}
+        if blank := [row for row, text in enumerate(found[role]) if text.casefold() in absent]:
             raise InputError(
                 f"{table.place(blank[0], column)}: the sample has no {role}; fill it in or drop "
                 "the sample."
@@ -145,6 +138,25 @@ def _wide(table: Table, options: Options) -> xr.DataArray:
     if any(table.names):
         data = data.assign_coords(feature=_feature_names(table, features))
     return data.assign_coords({name: ("sample", column) for name, column in per_sample.items()})
+
+
+def _first_column_names_samples(table: Table, options: Options) -> bool:
+    """Whether a transposed table's top row held ids, which no option or name has claimed."""
+    corner = key(table.cells[0, 0])
+    is_claimed = ANNOTATION_NAME.fullmatch(corner) or corner in map(key, options.roles.values())
+    if is_claimed or "id" in options.roles or len(table.cells) < 2:
+        return False
+    return bool(table.is_text[0, 0] or table.is_text[1:, 0].all())
+
+
+def _below_axis_name(table: Table, options: Options) -> xr.DataArray:
+    """A transposed table whose first column holds the ids, below the name of the axis."""
+    data = _wide(replace(table, names=["id", *table.names[1:]]), options)
+    name, attrs = _name_and_units(table.names[0])
+    if name and not ID_NAME.fullmatch(name) and name not in data.coords:
+        data = data.rename(feature=name)
+        data[name].attrs.update(attrs)
+    return data
 
 
 def _long(table: Table, options: Options) -> xr.DataArray:
@@ -290,22 +302,28 @@ def _feature_columns(table: Table, free: list[int]) -> list[int]:
             )
         return located
 
-    is_whole = (table.numbers == np.round(table.numbers)).all(axis=0)
-    whole = [column for column in numeric if is_whole[column]]
-    for column in whole:
-        values = table.numbers[:, column]
-        counts_rows = len(values) > 3 and (np.diff(values) == 1).all() and column == numeric[0]
-        levels = len(np.unique(values))
-        stands_out = 2 * len(whole) <= len(numeric) and (
-            2 <= levels <= min(10, len(values) / 2) or (levels > 4 and _is_ordered(values))
+    if suspects := _like_ids_or_classes(table.numbers[:, numeric]):
+        raise InputError(
+            f"{table.source}, {table.column_place(numeric[suspects[0]])}: these whole numbers look "
+            f"like ids or classes; name the column with {option('id')} or {option('label')}, or "
+            f"list the features with {option('columns')}."
         )
-        if counts_rows or stands_out:
-            raise InputError(
-                f"{table.source}, {table.column_place(column)}: these whole numbers look like ids "
-                f"or classes; name the column with {option('id')} or {option('label')}, or list "
-                f"the features with {option('columns')}."
-            )
     return numeric
+
+
+def _like_ids_or_classes(numbers: np.ndarray) -> list[int]:
+    """The columns of whole numbers that are unlike the measurements beside them."""
+    rows, columns = numbers.shape
+    whole = np.flatnonzero((numbers == np.round(numbers)).all(axis=0)).tolist()
+    levels = {column: len(np.unique(numbers[:, column])) for column in whole}
+    classes = [column for column in whole if 2 <= levels[column] <= min(10, rows / 2)]
+    ids = [column for column in whole if levels[column] == rows > 4]
+    counters = [0] if 0 in whole and rows > 3 and (np.diff(numbers[:, 0]) == 1).all() else []
+    if 2 * len(whole) <= columns:
+        return counters + classes + [c for c in ids if c == 0 or _is_ordered(numbers[:, c])]
+    # The measurements are whole numbers too, so that alone is no sign.
+    classes = classes if len(classes) <= min(2, columns / 3) else []
+    return counters + classes + [c for c in ids if c == 0 and (np.diff(numbers[:, 0]) > 0).all()]
 
 
 def _has_lost_its_name(table: Table, column: int) -> bool:
