@@ -33,7 +33,7 @@ def ionvision() -> xr.DataArray:
 
 
 def smellnet() -> xr.DataArray:
-    """Six e-nose recordings of each of 50 foods: six gas sensors over the first 512 s (11 MB).
+    """Six e-nose recordings of each of 50 foods: six gas sensors over the first 512 s (10 MB).
 
     By D. Feng, C. Li, W. Dai and P. P. Liang (doi:10.48550/arXiv.2506.00239), MIT licence.
     """
