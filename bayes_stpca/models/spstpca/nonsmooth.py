@@ -1,0 +1,195 @@
+"""The Laplace approximation at a mode with exact zeros: the thesis's proposal, 5.37 to 5.39.
+
+As in its equation 3.22, σ² and the columns of W are independent blocks. Within a column the
+non-zero loadings are Gaussian given the zeros. The zeros are independent, each with its two
+one-sided slopes and the curvature that is left once the non-zero loadings are integrated out.
+That curvature stays finite where K is singular, and makes a lone zero exact for a quadratic.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.special
+
+from bayes_stpca.models.spstpca.descent import SparseMode, SparseProblem
+from bayes_stpca.models.spstpca.pinned import TOLERANCE, Pinned
+
+_FLATTEST = 1e-6  # The least curvature at a zero, relative to 1/b², and of a block to its base.
+_MAX_DEPENDENCE = 10.0  # Nats. Separating the columns already costs more than this.
+_STEP = 1e-3  # Relative, for the curvature of the prior on σ².
+
+
+class _Zeros:
+    """Independent coordinates with the density exp(pull·z − rate·|z| − ½ curvature·z²)."""
+
+    def __init__(self, pull: np.ndarray, rate: float, curvature: np.ndarray) -> None:
+        self._root = np.sqrt(np.maximum(curvature, _FLATTEST * rate**2))
+        self._slopes = np.stack([rate - pull, rate + pull]).clip(0) / self._root  # Right, left.
+        self._tails = scipy.special.log_ndtr(-self._slopes)
+        masses = math.sqrt(math.pi / 2) * scipy.special.erfcx(self._slopes / math.sqrt(2))
+        self._right = masses[0] / masses.sum(0)
+        self.log_mass = float(np.log(masses.sum(0) / self._root).sum())
+        # E[curvature·z²], by parts: 1 where the curvature confines z, and 0 where the slopes do.
+        self.gaussian_share = 1 - np.sum(
+            self._slopes * (1 - self._slopes * masses), 0
+        ) / masses.sum(0)
+
+    def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        shape = (count, len(self._root))
+        right = rng.random(shape) < self._right
+        tail = np.where(right, *self._tails) - rng.standard_exponential(shape)
+        size = -scipy.special.ndtri_exp(tail) - np.where(right, *self._slopes)
+        return np.where(right, size, -size) / self._root
+
+
+class _Span:
+    """The likelihood in an orthonormal basis Q of the rows and the loadings, where it is small."""
+
+    def __init__(self, rows: np.ndarray, loadings: np.ndarray, noise: float) -> None:
+        (n, d), self.n, self.noise = rows.shape, len(rows), noise
+        q, coordinates = np.linalg.qr(np.vstack([rows, loadings]).T)
+        self.q, x, self.w = q.T.copy(), coordinates[:, :n], coordinates[:, n:].T
+        values, vectors = np.linalg.eigh(self.w.T @ self.w)
+        variances, rest = values.clip(0) + noise, d - len(values)
+        self.inverse = vectors / variances @ vectors.T
+        self.sandwich = (self.inverse @ x) @ (self.inverse @ x).T  # C⁻¹SC⁻¹
+        squares = np.sum((vectors.T @ x) ** 2, 1)
+        logdet = np.log(variances).sum() + rest * math.log(2 * math.pi * noise)
+        logdet += len(values) * math.log(2 * math.pi)
+        self.log_likelihood = -0.5 * (n * logdet + np.sum(squares / variances))
+        self.noise_curvature = np.sum(squares / variances**3) - 0.5 * n * (
+            np.sum(variances**-2.0) + rest / noise**2
+        )
+
+    def derivatives(self, column: int) -> tuple[np.ndarray, float, np.ndarray]:
+        """A column's gradient, and γ and D in its negative Hessian γI + QᵀDQ (equation 3.32)."""
+        w = self.w[column]
+        a, g = self.inverse @ w, self.sandwich @ w
+        weight = w @ g + self.n * (1 - w @ a)
+        hessian = weight * (self.inverse - np.eye(len(w)) / self.noise)
+        hessian += np.outer(g, a) + np.outer(a, g - self.n * a) + (w @ a - 1) * self.sandwich
+        return (g - self.n * a) @ self.q, weight / self.noise, hessian
+
+
+class _Column:
+    """One column's block. Its Hessian is K⁻¹ + γI, which `Pinned` serves, plus a low rank."""
+
+    def __init__(self, problem: SparseProblem, span: _Span, column: int, w: np.ndarray) -> None:
+        rate, self._q, self._mode = 1 / problem.l1_scale, span.q, w
+        gradient, gamma, low_rank = span.derivatives(column)
+        where = np.flatnonzero((w == 0) & (rate > 0))
+        self.pinned = pinned = Pinned(problem.covariance, gamma, where)
+
+        # At the mode (K⁻¹ + γI)w = force. This gives the slopes and the prior without K⁻¹.
+        force = gradient + gamma * w - rate * np.sign(w)
+        pull = pinned.solve(pinned.times(force[None])[:, where])[0]
+        force[where] -= pull
+        energy = force @ (w - 0.5 * pinned.times(force[None])[0]) - 0.5 * gamma * w @ w
+
+        # Woodbury's identity, in the coordinates that whiten Qw given the zeros.
+        smoothed = pinned.times(span.q)
+        self._lever = pinned.solve(smoothed[:, where])  # How the zeros move the mean of Qw.
+        smoothed -= pinned.spread(self._lever)
+        smoothed[:, where] = 0.0
+        self._smoothed = smoothed
+        variances, axes = np.linalg.eigh(smoothed @ span.q.T)
+        kept = variances * gamma > 1e-12
+        axes, sds = axes[:, kept], np.sqrt(variances[kept])
+        shifts, turn = np.linalg.eigh((axes * sds).T @ low_rank @ (axes * sds))
+        self.is_peak = bool(np.all(shifts > -1))
+        ratios = np.maximum(np.abs(1 + shifts), _FLATTEST**2)
+        coupled, whitener = low_rank @ (axes * sds) @ turn, (axes / sds) @ turn
+        self._mean_map = low_rank - coupled / ratios @ coupled.T
+        self._noise_map = whitener * (ratios**-0.5 - 1) @ whitener.T
+
+        curvature = pinned.curvature + np.sum(self._mean_map @ self._lever * self._lever, 0)
+        self.is_peak &= bool(np.all(curvature > -0.1 * rate**2))
+        self._zeros = _Zeros(pull, rate, curvature)
+        logdet = np.log1p(gamma * problem.covariance.eigenvalues.clip(0)).sum() + pinned.logdet
+        logdet += np.log(ratios).sum() + len(where) * math.log(2 * math.pi)
+        self.log_mass = self._zeros.log_mass - energy - rate * np.abs(w).sum() - 0.5 * logdet
+        # With no slopes, independence would lose Hadamard's gap. Slopes weaken every pair's link.
+        gap = 0.5 * (np.log(pinned.curvature).sum() + pinned.logdet)
+        self.dependence = gap * (self._zeros.gaussian_share.sum() / max(len(where), 1)) ** 2
+
+    def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        zeros = self._zeros.draw(rng, count)
+        draws, mean = self.pinned.draw(rng, zeros), zeros @ self._lever.T
+        weights = (draws @ self._q.T - mean) @ self._noise_map - mean @ self._mean_map
+        return self._mode + draws + weights @ self._smoothed
+
+
+@dataclass(frozen=True, eq=False)
+class NonSmooth:
+    """An approximate posterior about one mode."""
+
+    log_evidence: float  # With the prior N(w; 0, K)·exp(−‖w‖₁/b) left unnormalised.
+    problems: list[str]
+    _rows: np.ndarray
+    _columns: list[_Column]
+    _noise_variance: float
+    _noise_spread: float  # σ² is drawn log-normal with this relative sd, to keep it positive.
+
+    def draw(self, rng: np.random.Generator, count: int) -> tuple[np.ndarray, ...]:
+        """(count, k, d) loadings, (count,) noise variances and (count, n, k) scores."""
+        w = np.stack([column.draw(rng, count) for column in self._columns], 1)
+        noise = self._noise_variance * np.exp(self._noise_spread * rng.standard_normal(count))
+        (_, k, d), n, scale = w.shape, len(self._rows), noise[:, None, None]
+        whitener = np.linalg.inv(np.linalg.cholesky(np.eye(k) + w @ w.transpose(0, 2, 1) / scale))
+        projected = (w.reshape(-1, d) @ self._rows.T).reshape(count, k, n) / scale
+        white = whitener @ projected + rng.standard_normal(projected.shape)
+        return w, noise, white.transpose(0, 2, 1) @ whitener
+
+
+def laplace_at(problem: SparseProblem, mode: SparseMode) -> NonSmooth:
+    """The approximation at a result of `find_map`. Its evidence counts the mode's mirror images."""
+    loadings, noise = mode.loadings, mode.noise_variance
+    span = _Span(problem.rows, loadings, noise)
+    columns = [_Column(problem, span, i, w) for i, w in enumerate(loadings)]
+    used = int(loadings.any(1).sum())
+    log_evidence = span.log_likelihood + sum(column.log_mass for column in columns)
+    log_evidence += math.log(2**used * math.perm(len(loadings), used))
+    problems, spread = _problems(mode, columns), 0.0
+    if problem.noise_prior is not None:
+        with np.errstate(all="ignore"):
+            low, centre, high = problem.noise_prior(noise * (1 + np.array([-_STEP, 0, _STEP])))
+        curvature = span.noise_curvature * noise**2 - (low - 2 * centre + high) / _STEP**2
+        if 0 < curvature < math.inf:
+            spread = curvature**-0.5
+        else:
+            problems.append(
+                "The noise variance has no peak: it is at the edge of its prior, or the components "
+                "fit the data exactly. Widen its prior, fix it, or use fewer components."
+            )
+        width = spread or math.sqrt(2 / problem.rows.size)
+        log_evidence += centre + math.log(math.sqrt(2 * math.pi) * width * noise)
+    return NonSmooth(float(log_evidence), problems, problem.rows, columns, noise, spread)
+
+
+def _problems(mode: SparseMode, columns: list[_Column]) -> list[str]:
+    problems = []
+    if not mode.converged:
+        problems.append(
+            "The search for the mode did not converge, so the approximation may be misplaced: "
+            "use fewer components or a larger nugget, or use NUTS."
+        )
+    if flat := [str(i + 1) for i, column in enumerate(columns) if not column.is_peak]:
+        problems.append(
+            f"The log posterior curves upwards along component {', '.join(flat)}, so another mode "
+            "may be near and the approximation is poor: use NUTS."
+        )
+    if (dependence := sum(column.dependence for column in columns)) > _MAX_DEPENDENCE:
+        problems.append(
+            "The zero loadings are treated as independent, but the kernel ties them together, so "
+            f"their spread is too small and the log evidence too low (by roughly {dependence:.0f}): "
+            "use NUTS."
+        )
+    if any(column.pinned.error >= TOLERANCE for column in columns):
+        error = sum(column.pinned.error for column in columns)
+        problems.append(
+            "There are too many zero loadings to factorise exactly, and leaving out the links "
+            f"between distant ones moves the log evidence by about {error:.2g} or more: bin or crop "
+            "the data, or use NUTS."
+        )
+    return problems
