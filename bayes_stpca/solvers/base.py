@@ -59,6 +59,7 @@ class Solver(ABC):
     """A d x d correlation matrix R. A subclass supplies `shifted` and `draw`."""
 
     neglected: float = 0.0  # The trace of the part of R that an approximation leaves out.
+    lowest: float = 0.0  # R's smallest eigenvalue, if that is negative.
 
     @abstractmethod
     def shifted(self, tau: float) -> Shifted:

@@ -48,6 +48,7 @@ class Spectral(Solver):
 
     def __init__(self, eigenvalues: np.ndarray, basis: Basis) -> None:
         self.eigenvalues, self.basis = eigenvalues, basis
+        self.lowest = float(eigenvalues.min(initial=0))
 
     @classmethod
     def identity(cls, d: int) -> "Spectral":

@@ -1,0 +1,190 @@
+"""The fixed point of the thesis's alternation between the MAP and the kernel's hyper-parameters.
+
+There, the evidence at fixed (W, σ²) has no gradient in the hyper-parameters. That evidence needs
+K⁻¹, and climbs slowly because W pins K down. Each round here takes a Newton step on a stand-in with
+the same gradient: the marginal likelihood of each column's Gaussian pseudo-data.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from bayes_stpca._errors import InputError
+from bayes_stpca._runtime import parallel_map
+from bayes_stpca.models.newton import Batched, ascent, derivatives
+from bayes_stpca.models.stpca.em import Covariance, Estimate, Maximiser
+from bayes_stpca.models.stpca.hessian import BlockHessian
+from bayes_stpca.models.stpca.likelihood import Problem, variances
+from bayes_stpca.models.stpca.pilot import find_pilot
+from bayes_stpca.solvers.base import Solver
+from bayes_stpca.solvers.choice import solver_for
+
+MAX_ROUNDS = 60
+_TOLERANCE = 1e-7  # Nats that a further step may promise.
+_STEP = 5e-4  # Of the finite differences.
+_RADIUS = 1.5  # Of one step.
+_SHAPE_REACH, _VARIANCE_REACH = 7.0, 20.0  # How far a log may move from the pilot's value.
+
+
+class Tuned(NamedTuple):
+    """A kernel's hyper-parameters, and the MAP there."""
+
+    values: dict[str, float]
+    estimate: Estimate
+    hessian: BlockHessian
+    converged: bool
+
+
+def tune(problem: Problem, maximiser: Maximiser) -> Tuned:
+    """Alternate to the fixed point. A kernel that is fixed needs only its MAP."""
+    space = _Space(problem)
+    y, estimate, converged = space.start, None, not space.names
+    history: list[tuple[np.ndarray, np.ndarray]] = []
+    promised = np.inf
+    for _ in range(MAX_ROUNDS if space.names else 0):
+        covariance = space.covariance(y)
+        estimate = maximiser.fit(covariance, estimate, 1e-8)
+        objective = stand_in(BlockHessian(maximiser, estimate, covariance), space)
+        value, gradient, curvature = derivatives(objective, y, _STEP)
+        if not np.isfinite(curvature).all():
+            break
+        move, before = _bounded_ascent(gradient, curvature, y, space), promised
+        promised = gradient @ move
+        if converged := promised < _TOLERANCE:
+            break
+        share = 1.0 if promised < 0.01 else _line_search(objective, y, move, value)
+        if share < 1 or promised > 2 * before or np.abs(move).max() > _RADIUS / 2:
+            history = []
+        history = [*history[-len(y) :], (y, share * move)]
+        leap = np.clip(_anderson(history, curvature), space.low, space.high)
+        y = leap if space.is_valid(leap) else y + share * move * space.is_valid(y + share * move)
+    covariance = space.covariance(y)
+    estimate = maximiser.fit(covariance, estimate)
+    hessian = BlockHessian(maximiser, estimate, covariance)
+    return Tuned(space.values(y), estimate, hessian, bool(converged))
+
+
+def stand_in(hessian: BlockHessian, space: "_Space") -> Batched:
+    """The objective of one round, in which log|I + TD| is replaced by its tangent in T.
+
+    The tangent has no pole, as the evidence has wherever a block becomes singular.
+    """
+    gammas = np.array([block.gamma for block in hessian.blocks])
+    moments = np.array(
+        [np.outer(b.pseudo_data, b.pseudo_data) - b.woodbury() for b in hessian.blocks]
+    )
+    d = hessian.basis.shape[1]
+
+    def at_one_shape(points: np.ndarray) -> np.ndarray:
+        covariances = [space.covariance(y) for y in points]
+        if not all(covariance.is_valid for covariance in covariances):
+            return np.full(len(points), np.nan)
+        whites, taus = np.stack([covariance.factors(gammas) for covariance in covariances], 1)
+        logdets, forms = covariances[0].solver.forms(hessian.basis, taus.ravel())
+        squares = np.einsum("pjab,jab->pj", forms.reshape(-1, *moments.shape), moments)
+        return -(d * np.log(whites) + logdets.reshape(taus.shape) + squares / whites).sum(1) / 2
+
+    def objective(points: np.ndarray) -> np.ndarray:
+        group = np.unique(points[:, space.is_shape], axis=0, return_inverse=True)[1].ravel()
+        members = [group == i for i in range(group.max() + 1)]
+        values = np.empty(len(points))
+        found = parallel_map(at_one_shape, [points[member] for member in members])
+        for member, part in zip(members, found, strict=True):
+            values[member] = part
+        return values
+
+    return objective
+
+
+class _Space:
+    """The free hyper-parameters of the kernel, in coordinates where one is a large step.
+
+    The nugget's is log(nugget + offset). The objective is smooth in that down to a nugget of zero,
+    which is often the best, and which Newton's method would approach in its log by one each round.
+    """
+
+    def __init__(self, problem: Problem) -> None:
+        self._problem, parameters = problem, problem.parameters
+        self.names = [name for name in parameters.names if name != "noise_variance"]
+        self._index = parameters.index(self.names)
+        self._pilot = find_pilot(problem).x if self.names else parameters.centre
+        self.is_shape = np.isin(self._index, problem.shape)
+        self._last: tuple[bytes, Solver] | None = None
+        is_log = np.array([any(parameters.bounded[i]) for i in self._index], dtype=bool)
+        self._unit = np.where(is_log, 1.0, parameters.spread[self._index].clip(max=1e3))
+        reach = np.where(self.is_shape, _SHAPE_REACH, _VARIANCE_REACH)
+        self.start = self._pilot[self._index] / self._unit
+        self.low, self.high = self.start - reach, self.start + reach
+        if "nugget" in self.names:
+            i, values = self.names.index("nugget"), parameters.values(self._pilot)
+            self._offset = values["noise_variance"] / sum(problem.observations.rows.shape)  # ≤ 1/γ
+            lowest = parameters.values(self._pilot - _VARIANCE_REACH)["nugget"]
+            is_capped = parameters.bounded[self._index[i]][1]
+            highest = parameters.bounds[self._index[i], 1] if is_capped else np.inf
+            needed = -2 * values["signal_variance"] * self.covariance(self.start).solver.lowest
+            nuggets = np.array([lowest, min(max(values["nugget"], needed), highest), highest])
+            self.low[i], self.start[i], self.high[i] = np.log(nuggets + self._offset)
+            self._nugget_floor = lowest, self.low[i]
+        if not self.is_valid(self.start):
+            raise InputError(
+                "The kernel's covariance matrix is not positive semi-definite at these locations: "
+                "raise the nugget, or use another function."
+            )
+
+    _nugget_floor = 0.0, 0.0  # The least nugget, and its coordinate.
+
+    def values(self, y: np.ndarray) -> dict[str, float]:
+        x = self._pilot.copy()
+        x[self._index] = y * self._unit
+        values = self._problem.parameters.values(x)
+        if "nugget" in self.names:
+            least, low = self._nugget_floor
+            rise = np.expm1(y[self.names.index("nugget")] - low)
+            values["nugget"] = least + (least + self._offset) * rise
+        return {name: float(value) for name, value in values.items()}
+
+    def covariance(self, y: np.ndarray) -> Covariance:
+        problem, values = self._problem, self.values(y)
+        sites, key, last = problem.observations.sites, y[self.is_shape].tobytes(), self._last
+        if last is None or last[0] != key:
+            last = self._last = key, solver_for(problem.kernel._correlation(values, sites), sites)
+        v = variances(values, problem.nugget_ratio)
+        return Covariance(last[1], v.signal, v.nugget)
+
+    def is_valid(self, y: np.ndarray) -> bool:
+        return self.covariance(y).is_valid
+
+
+def _bounded_ascent(
+    gradient: np.ndarray, curvature: np.ndarray, y: np.ndarray, space: _Space
+) -> np.ndarray:
+    """Newton's step, with each coordinate that would leave its bounds held at them."""
+    move, free = np.zeros(len(y)), np.ones(len(y), dtype=bool)
+    while free.any():
+        slope = gradient[free] + curvature[np.ix_(free, ~free)] @ move[~free]
+        move[free] = ascent(slope, curvature[np.ix_(free, free)], _RADIUS)
+        outside = free & ((y + move < space.low) | (y + move > space.high))
+        if not outside.any():
+            break
+        move = np.clip(y + move, space.low, space.high) - y
+        free &= ~outside
+    return move
+
+
+def _line_search(objective: Callable, y: np.ndarray, move: np.ndarray, value: float) -> float:
+    for share in (1.0, 0.4, 0.1):
+        if objective((y + share * move)[None])[0] > value:
+            return share
+    return 0.02
+
+
+def _anderson(history: list[tuple[np.ndarray, np.ndarray]], curvature: np.ndarray) -> np.ndarray:
+    """The next point, from the mix of recent rounds whose moves most nearly cancel."""
+    points, moves = np.stack(history, 1)
+    plain = points[-1] + moves[-1]
+    values, axes = np.linalg.eigh(curvature)
+    metric = axes * np.sqrt(np.abs(values))
+    mix = np.linalg.lstsq((np.diff(moves, axis=0) @ metric).T, moves[-1] @ metric, rcond=1e-6)[0]
+    extra = -mix @ np.diff(points + moves, axis=0)
+    return plain + extra / max(1.0, np.abs(extra).max() / _RADIUS)
