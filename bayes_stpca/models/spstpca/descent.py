@@ -17,8 +17,12 @@ from bayes_stpca.models.spstpca.lasso import Lasso, lasso_for
 from bayes_stpca.solvers.spectral import Spectral
 
 _TOLERANCE = 1e-6  # The distance left to the mode, roughly in posterior sds.
-_MAX_EVALUATIONS = 600
-_MEMORY = 30
+_ENOUGH = 1e-2  # The distance that counts as converged if the search can get no closer.
+_MAX_EVALUATIONS = 2000
+_MAX_STEPS = 30_000  # Within all the M-steps together.
+_MAX_TRIALS = 25
+_MEMORY = 80
+_PATIENCE = 20
 _MAX_TURN = 0.2  # Of a step, relative to the scores, so that it stays in the start's basin.
 _NOISE_RANGE = 28.0  # Of log σ² about the log of the data's mean square.
 
@@ -92,7 +96,7 @@ class _Bound:
     """EM's bound on the negative log posterior, minimised over W."""
 
     def __init__(self, problem: SparseProblem, lasso: Lasso, noise_variance: float) -> None:
-        self.problem, self.lasso = problem, lasso
+        self.problem, self.lasso, self.evaluations = problem, lasso, 0
         self.total = float(np.vdot(problem.rows, problem.rows))
         self.limits = (np.log(noise_variance),) * 2
         if problem.noise_prior is not None:
@@ -100,6 +104,8 @@ class _Bound:
 
     def at(self, moments: np.ndarray, turn: np.ndarray, log_noise: float, slack: float) -> _Point:
         """Evaluate, with the M-step solved to within `slack`."""
+        checkpoint()
+        self.evaluations += 1
         rows, prior, n = self.problem.rows, self.problem.noise_prior, len(self.problem.rows)
         log_noise = float(np.clip(log_noise, *self.limits))
         y, noise = moments @ turn, np.exp(log_noise)
@@ -122,6 +128,17 @@ class _Bound:
         gradient = np.r_[(slope @ turn.T).ravel(), (torque - torque.T).ravel() / 2, noise_slope]
         return _Point(moments, turn, log_noise, w, value, gradient, error)
 
+    def after_e_step(self, w: np.ndarray, log_noise: float, slack: float) -> _Point:
+        """Evaluate at the scores' posterior given these loadings."""
+        identity, noise = np.eye(len(w)), np.exp(log_noise)
+        lower = np.linalg.cholesky((identity + w @ w.T / noise) / len(self.problem.rows))
+        means = score_means(self.problem, SparseMode(w, noise, False))
+        return self.at(np.vstack([means, np.linalg.inv(lower)]), identity, log_noise, slack)
+
+    def is_spent(self) -> bool:
+        """Whether the search has had all the work that it may."""
+        return self.evaluations > _MAX_EVALUATIONS or self.lasso.steps > _MAX_STEPS
+
     def moved(self, point: _Point, step: np.ndarray, slack: float) -> _Point:
         """Evaluate one step away."""
         shift, spin, noise = _parts(point, step)
@@ -137,7 +154,8 @@ class _Bound:
         stretch = y.T @ slope
         shift = np.linalg.solve(precision, slope.T).T
         shift += y @ ((stretch + stretch.T) / (4 * np.add.outer(squares, squares)))
-        spin = 2 * torque / (np.add.outer(penalty, penalty) + 1e-3)
+        stiffness = penalty + np.abs(stretch).sum(1) + 1e-3
+        spin = 2 * torque / np.add.outer(stiffness, stiffness) * np.outer(w.any(1), w.any(1))
         return np.r_[
             (shift @ point.turn.T).ravel(), spin.ravel(), 2 * noise / self.problem.rows.size
         ]
@@ -147,48 +165,39 @@ def descend(
     problem: SparseProblem, lasso: Lasso, loadings: np.ndarray, noise_variance: float
 ) -> SparseMode:
     """`find_map` with a given method for the M-step."""
-    bound, identity = _Bound(problem, lasso, noise_variance), np.eye(len(loadings))
-    precision = identity + loadings @ loadings.T / noise_variance
-    root = np.linalg.inv(np.linalg.cholesky(precision / len(problem.rows)))
-    means = score_means(problem, SparseMode(loadings, noise_variance, False))
-    slack = 1e-2
-    point = bound.at(np.vstack([means, root]), identity, np.log(noise_variance), slack)
+    bound, slack = _Bound(problem, lasso, noise_variance), 1e-2
+    point, live = bound.after_e_step(loadings, np.log(noise_variance), slack), loadings.any(1)
     history: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=_MEMORY)
-    step, converged = None, False
-    for _ in range(_MAX_EVALUATIONS):
-        checkpoint()
-        if step is None:
-            distance = np.sqrt(point.gradient @ bound.precondition(point, point.gradient))
-            converged = bool(max(distance, point.error) < _TOLERANCE)
-            if converged:
-                break
-            slack = min(slack, 0.03 * max(distance, _TOLERANCE))
-            step, tries = _direction(bound, point, history), 0
-        trial = bound.moved(point, step, slack)
-        before, after = point.gradient @ step, trial.gradient @ step
-        # Near the mode the values drown in rounding and in the M-step's error, but slopes do not.
-        blur = 1e-13 * bound.total / np.exp(point.log_noise) + point.error**2 + trial.error**2
-        rise = trial.value - point.value
-        if rise <= 1e-4 * before or (rise <= 100 * blur and after <= -0.9 * before):
-            if after - before > -1e-3 * before:
-                history.append((step, trial.gradient - point.gradient))
-            point, step = trial, None
-        elif (tries := tries + 1) < 4:
-            step = step * 0.3
-        else:  # The gradient misled: solve the M-step more closely, and start afresh.
-            slack = max(slack / 10, _TOLERANCE / 1000)
-            step = step * 0.1 if not history and tries < 8 else None
-            point = bound.at(point.moments, point.turn, point.log_noise, slack)
+    values: deque[float] = deque(maxlen=_PATIENCE)
+    while True:
+        if np.any(live & ~point.loadings.any(1)):  # A column has died, and the past misleads.
+            live &= point.loadings.any(1)
+            point = bound.after_e_step(point.loadings, point.log_noise, slack)
             history.clear()
+        distance = np.sqrt(point.gradient @ bound.precondition(point, point.gradient))
+        left = max(distance, point.error)
+        values.append(point.value)
+        stalled = len(values) == _PATIENCE and values[0] - values[-1] < 1e-8 and left < _ENOUGH
+        if left < _TOLERANCE or stalled or bound.is_spent():
+            break
+        slack = min(slack, 0.01 * max(distance, _TOLERANCE))
+        step, trial = _search(bound, point, _direction(bound, point, history), slack)
+        if trial is point:  # The gradient misled: solve the M-step more closely, and start afresh.
+            slack = max(slack / 10, _TOLERANCE / 1e4)
+            trial = bound.at(point.moments, point.turn, point.log_noise, slack)
+            history.clear()
+        elif (change := trial.gradient - point.gradient) @ step > -1e-3 * point.gradient @ step:
+            history.append((step, change))
+        point = trial
     if problem.noise_prior is not None:
         noise_variance = np.exp(point.log_noise)
-    return SparseMode(point.loadings, float(noise_variance), converged)
+    return SparseMode(point.loadings, float(noise_variance), bool(left < _ENOUGH))
 
 
 def _direction(
     bound: _Bound, point: _Point, history: deque[tuple[np.ndarray, np.ndarray]]
 ) -> np.ndarray:
-    """L-BFGS's step, cut to a safe length."""
+    """L-BFGS's step."""
     step, weights = -point.gradient, []
     for move, change in reversed(history):
         weights.append(move @ step / (move @ change))
@@ -196,11 +205,36 @@ def _direction(
     step = bound.precondition(point, step)
     for (move, change), weight in zip(history, reversed(weights), strict=True):
         step = step + (weight - change @ step / (move @ change)) * move
+    return step
+
+
+def _search(
+    bound: _Bound, point: _Point, step: np.ndarray, slack: float
+) -> tuple[np.ndarray, _Point]:
+    """A multiple of the step that meets the weak Wolfe conditions, and where it leads.
+
+    Bracketing matters at large b, where the bound is nearly kinked along rotations.
+    """
     shift, spin, noise = _parts(point, step)
-    relative = np.linalg.norm(shift @ point.turn, axis=0) / np.linalg.norm(
-        point.moments @ point.turn, axis=0
-    )
-    return step / max(1, relative.max() / _MAX_TURN / 2, np.abs(spin).max() / _MAX_TURN, abs(noise))
+    moved, size = (np.linalg.norm(y @ point.turn, axis=0) for y in (shift, point.moments))
+    longest = _MAX_TURN / max((moved / size).max() / 2, np.abs(spin).max(), abs(noise) / 5, 1e-12)
+    slope, rounding = point.gradient @ step, 1e-14 * bound.total / np.exp(point.log_noise)
+    low, high, length, best = 0.0, np.inf, min(1.0, longest), point
+    for _ in range(_MAX_TRIALS):
+        trial = bound.moved(point, length * step, slack)
+        rise, after = trial.value - point.value, trial.gradient @ step
+        # Near the mode the values drown in rounding and in the M-step's error, but slopes do not.
+        blur = rounding + 100 * (point.error**2 + trial.error**2)
+        if rise <= 1e-4 * length * slope - blur or (rise <= blur and after <= -0.9 * slope):
+            low, best = length, trial
+            if after >= 0.9 * slope or length == longest:
+                break
+        else:
+            high = length
+        if bound.is_spent():
+            break
+        length = min(4 * low, longest) if high == np.inf else low + (high - low) / (2 if low else 4)
+    return low * step, best
 
 
 def _parts(point: _Point, flat: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:

@@ -26,6 +26,8 @@ class Solution(NamedTuple):
 class Lasso(ABC):
     """Solves a sequence of M-steps, each from where the last one ended."""
 
+    steps = 0  # Taken so far.
+
     @abstractmethod
     def solve(self, a: np.ndarray, c: np.ndarray, tolerance: float) -> Solution:
         """The minimum for a (k, k) matrix A and a (k, d) matrix C."""
@@ -54,6 +56,7 @@ class CoordinateDescent(Lasso):
         q, linear, w = self._prior + np.kron(a, np.eye(c.shape[1])), c.ravel(), self._w
         for _ in range(_MAX_SWEEPS):
             checkpoint()
+            self.steps += 1
             w = self._settle(q, linear, sweep(q, linear, self._rate, w))
             slope = linear - q @ w
             excess = (np.abs(slope) - self._rate).clip(0) / np.sqrt(np.diag(q))
@@ -120,6 +123,7 @@ class DualAscent(Lasso):
         age = 0
         for _ in range(_MAX_STEPS):
             checkpoint()
+            self.steps += 1
             pull = c - ahead
             w = axes @ self._basis.restore(gain * self._basis.rotate(axes.T @ pull))
             free = ahead + step * w
