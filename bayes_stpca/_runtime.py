@@ -2,6 +2,7 @@
 
 import os
 import threading
+import zlib
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -89,9 +90,9 @@ def checkpoint() -> None:
         raise KeyboardInterrupt
 
 
-def generator(seed: int, *stream: int) -> np.random.Generator:
+def generator(seed: int, purpose: str, *indices: int) -> np.random.Generator:
     """The random stream that a user's seed gives to one purpose."""
-    entropy = [require_count("seed", seed, minimum=0), *stream]
+    entropy = [require_count("seed", seed, minimum=0), zlib.crc32(purpose.encode()), *indices]
     return np.random.Generator(np.random.SFC64(entropy))
 
 
@@ -119,6 +120,7 @@ class Progress:
             disable=not (enabled and live),
         )
         self._task = self._bar.add_task("", total=None)
+        self.prefix = ""  # Says which of several fits the stages belong to.
 
     def __enter__(self) -> "Progress":
         if not self._bar.disable:
@@ -131,6 +133,7 @@ class Progress:
 
     def stage(self, description: str, total: int | None = None) -> None:
         """Begin a stage of `total` steps, or of unknown length."""
+        description = self.prefix + description
         self._bar.remove_task(self._task)
         self._task = self._bar.add_task(description, total=total)
         if self._plain:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,9 +13,8 @@ from bayes_stpca._errors import InputError
 from bayes_stpca.data.read import from_frame
 
 # Names that results use for their own dimensions and variables.
-_RESERVED = frozenset(
-    "chain draw component rank dimension X scale scores loadings mean length nugget alpha".split()
-)
+_RESERVED = {"chain", "draw", "component", "rank", "dimension", "X", "scale", "scores", "loadings"}
+_RESERVED |= {"mean", "length", "nugget", "alpha"}
 
 
 class Grid(NamedTuple):
@@ -63,9 +63,9 @@ class Features:
     @classmethod
     def of(cls, data: xr.DataArray) -> "Features":
         """The features of a labelled array; those that are NaN in every sample are masked."""
-        active = data.notnull().any("sample", keep_attrs=False)
-        scalars = [name for name, coordinate in active.coords.items() if not coordinate.dims]
-        return cls(active.drop_vars(scalars))
+        active = data.notnull().any("sample")
+        active.attrs = {}
+        return cls(active.assign_coords({name: data[name].variable for name in active.coords}))
 
     @property
     def dims(self) -> tuple[str, ...]:
@@ -142,7 +142,7 @@ def labelled(data: Any, locations: Any = None) -> xr.DataArray:
         elif values.dtype.kind in "mM" and dim != "sample":
             seconds = (values - values.min()) / np.timedelta64(1, "s")
             array = array.assign_coords({dim: (dim, seconds, {"units": "s"})})
-    return array.rename({name: f"{name}_" for name in array.coords if name in _RESERVED})
+    return _savable(array)
 
 
 def check_cells(data: xr.DataArray, active: xr.DataArray) -> None:
@@ -158,6 +158,27 @@ def check_cells(data: xr.DataArray, active: xr.DataArray) -> None:
             f"The value at {place} is {value}: drop that sample, or mask the feature by making it "
             "NaN in every sample."
         )
+
+
+def _savable(array: xr.DataArray) -> xr.DataArray:
+    """The array with only such names, coordinates and attributes as a netCDF file keeps."""
+
+    def plain(attrs: dict[Any, Any]) -> dict[str, Any]:
+        is_number = {k: isinstance(v, Real) and not isinstance(v, bool) for k, v in attrs.items()}
+        return {str(k): v if is_number[k] else str(v) for k, v in attrs.items()}
+
+    def name(old: Any) -> str:
+        return f"{old}_" if old in _RESERVED else str(old).replace("/", "∕")
+
+    coords = {}
+    for key, coordinate in array.coords.items():
+        values = np.asarray(coordinate.values)
+        if values.dtype.kind not in "biufM":
+            values = np.reshape([str(item) for item in values.flat], values.shape)
+        if len(coordinate.dims) == 1:
+            coords[name(key)] = (tuple(map(name, coordinate.dims)), values, plain(coordinate.attrs))
+    dims = tuple(map(name, array.dims))
+    return xr.DataArray(array.values, coords, dims, name="X", attrs=plain(array.attrs))
 
 
 def _from_array(data: Any) -> xr.DataArray:

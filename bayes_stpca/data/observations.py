@@ -34,6 +34,13 @@ class Observations:
             raise InputError("The data are constant: every sample is the same, so nothing varies.")
         return cls(data, features, _divisors(data, features, scale), center)
 
+    def equals(self, other: "Observations") -> bool:
+        """Whether the two have the same numbers, mask and scaling, so that evidences compare."""
+        pairs = (self.data.values, other.data.values), (self.scale, other.scale)
+        return self.center == other.center and all(
+            np.array_equal(*p, equal_nan=True) for p in pairs
+        )
+
     @property
     def sites(self) -> Sites:
         """The locations of the features."""

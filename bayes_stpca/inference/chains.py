@@ -14,6 +14,7 @@ from numpyro.infer.util import ParamInfo
 from bayes_stpca._runtime import Progress, checkpoint, parallel_map, random_key
 from bayes_stpca.inference.geometry import Geometry
 from bayes_stpca.inference.mode import Mode
+from bayes_stpca.models.ascent import evaluate
 from bayes_stpca.models.target import Density, Target
 
 STATISTICS = ("lp", "energy", "acceptance_rate", "n_steps", "diverging", "step_size")
@@ -34,7 +35,7 @@ class _State(NamedTuple):
 class Segment(NamedTuple):
     """Consecutive draws of every chain."""
 
-    white: np.ndarray  # (chain, draw, D)
+    positions: np.ndarray  # (chain, draw, D): white in warm-up, and else the target's own.
     gradients: np.ndarray  # Of the potential; kept only in warm-up.
     statistics: np.ndarray  # (chain, draw, len(STATISTICS))
 
@@ -97,12 +98,15 @@ class Chains:
                 count = min(count, length - done, advance.keywords["capacity"])
                 began = time.perf_counter()
                 state, buffers = advance(density, geometry, state, count, accept)
-                for store, buffer in zip(segment, buffers, strict=True):
-                    if store.size:
-                        store[chain, done : done + count] = np.asarray(buffer)[:count]
+                y, gradients, statistics = (np.asarray(buffer)[:count] for buffer in buffers)
+                where = chain, slice(done, done + count)
+                segment.positions[where] = y if adapts else self.points(y)
+                segment.statistics[where] = statistics
+                if adapts:
+                    segment.gradients[where] = gradients
                 self._progress.advance(count)
                 done += count
-                # Short calls keep the bar moving and Ctrl-C prompt. The draws do not depend on them.
+                # Short calls keep the bar moving and Ctrl-C prompt, and change no draw.
                 count = max(1, int(count * 0.5 / (time.perf_counter() - began)))
             return jax.device_get(state._replace(key=None))
 
@@ -113,7 +117,9 @@ class Chains:
         return segment
 
     def _state(self, y: np.ndarray) -> _State:
-        value, gradient = self.geometry.evaluate(self.target.density, y)
+        x, log_slope = self.geometry.forward(y)
+        value, gradient = evaluate(self.target.density, x)
+        value, gradient = value + log_slope, self.geometry.pull_back(y, gradient)
         step, zero = np.float64(self._log_step), np.float64(0)
         averaging = (step, step, zero, np.int64(0), step)
         state = _State(random_key(self._rng), y, np.float64(-value), -gradient, averaging)

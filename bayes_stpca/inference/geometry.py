@@ -15,7 +15,8 @@ import scipy.interpolate
 import scipy.linalg
 import scipy.special
 
-from bayes_stpca.inference.mode import Mode, evaluate
+from bayes_stpca.inference.mode import Mode
+from bayes_stpca.models.ascent import evaluate
 from bayes_stpca.models.target import Density, Target
 
 _SHARPNESS = 2.5  # Of the warp's bend, per sd.
@@ -76,17 +77,14 @@ class Geometry(NamedTuple):
             [np.linalg.solve(self.inner, (z - self.shift).T).T, offsets[:, head:] / self.scale]
         )
 
-    def evaluate(self, density: Density, y: np.ndarray) -> tuple[float, np.ndarray]:
-        """The log density of one y, less `log_volume`, and its gradient."""
-        head, (x, log_slope) = len(self.shift), self.forward(y)
-        value, gradient = evaluate(density, x)
-        _, base, change, knee = self.bend
-        rise = scipy.special.expit(_SHARPNESS * (self.shift + self.inner @ y[:head] - knee))
+    def pull_back(self, y: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+        """The gradient of the log density of (..., D) y, from that of x."""
+        head, (_, base, change, knee) = len(self.shift), self.bend
+        rise = scipy.special.expit(_SHARPNESS * (self.shift + y[..., :head] @ self.inner.T - knee))
         slope = base + change * rise
-        by_z = (
-            gradient[:head] @ self.outer * slope + _SHARPNESS * change * rise * (1 - rise) / slope
-        )
-        return value + log_slope, np.concatenate([by_z @ self.inner, gradient[head:] * self.scale])
+        by_z = gradient[..., :head] @ self.outer * slope
+        by_z += _SHARPNESS * change * rise * (1 - rise) / slope
+        return np.concatenate([by_z @ self.inner, gradient[..., head:] * self.scale], -1)
 
     def refitted(
         self, y: np.ndarray, gradients: np.ndarray, *, to_cover: bool = False

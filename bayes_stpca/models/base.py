@@ -1,9 +1,9 @@
 """What the three models share: X = 1μᵀ + VWᵀ + noise, with standard normal scores V."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
 import numpy as np
@@ -24,28 +24,6 @@ MAX_SAMPLES = 20_000
 MAX_SMALLER_SIDE = 1500
 
 
-class Noise(NamedTuple):
-    """The covariance white·I + smooth·R of one draw's noise."""
-
-    white: float
-    smooth: float = 0.0
-    solver: Solver | None = None
-
-    def draw(self, rng: np.random.Generator, shape: tuple[int, int]) -> np.ndarray:
-        """Rows of noise."""
-        if self.solver is None:
-            return np.sqrt(self.white) * rng.standard_normal(shape)
-        return self.solver.draw_sum(rng, self.smooth, self.white, shape)
-
-    def precision(self, rows: np.ndarray) -> tuple[np.ndarray, float]:
-        """The rows times the inverse covariance, and the covariance's log determinant."""
-        logdet = rows.shape[1] * np.log(self.white)
-        if self.solver is None:
-            return rows / self.white, logdet
-        shifted = self.solver.shifted(self.smooth / self.white)
-        return shifted.solve(rows) / self.white, logdet + shifted.logdet
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class Model(Specification, ABC):
     """A prior on the loadings. A subclass gives its generative form and its `Target`."""
@@ -58,7 +36,7 @@ class Model(Specification, ABC):
 
     # Whether the prior is invariant to all rotations of the components, or only to signs and order.
     _rotates: ClassVar[bool] = True
-    _variants: ClassVar[tuple[str, ...]] = ("collapsed",)
+    _variants: ClassVar[tuple[str, ...]] = ("collapsed",)  # Of Laplace; the first is the default.
 
     def __post_init__(self) -> None:
         self._set("n_components", require_count("n_components", self.n_components, minimum=0))
@@ -128,6 +106,14 @@ class Model(Specification, ABC):
                 "use fewer, or drop duplicated samples."
             )
 
+    def _refuse_jeffreys(self) -> None:
+        if isinstance(self.noise_variance, str):
+            raise InputError(
+                "noise_variance='jeffreys' is improper, so there is no exact evidence and it serves "
+                "only the thesis's own approximations (variant='block'): give it a number or a "
+                "proper prior, or leave it to the default."
+            )
+
     def _set(self, name: str, value: Any) -> None:
         object.__setattr__(self, name, value)
 
@@ -140,6 +126,10 @@ class Model(Specification, ABC):
         """Those that the density depends on, by their flat names."""
         return {"noise_variance": self.noise_variance}
 
+    def _describe(self) -> list[str]:
+        """A line on each hyper-parameter."""
+        return [f"{name} {priors.describe(p)}" for name, p in self._hyperparameters().items()]
+
     def _with(self, values: Mapping[str, Any]) -> "Model":
         """This model with some flat hyper-parameters replaced by numbers or priors."""
         return self._replace(**{k: v for k, v in values.items() if k in self.__dataclass_fields__})
@@ -147,8 +137,14 @@ class Model(Specification, ABC):
     def _likelihood(self, signal: Any, values: Mapping[str, Any], sites: Sites) -> Any:
         return dist.Normal(signal, jnp.sqrt(values["noise_variance"])).to_event(2)
 
-    def _noise(self, values: Mapping[str, float], sites: Sites) -> Noise:
-        return Noise(values["noise_variance"])
+    def _noise_solver(self, values: Mapping[str, float], sites: Sites) -> Solver | None:
+        """The correlation of the noise's smooth part, if it has one."""
+        return None
+
+    @property
+    def _by_feature(self) -> tuple[str, ...]:
+        """The probabilities by feature that come with each draw."""
+        return ()
 
     @property
     def _has_white_noise(self) -> bool:
@@ -159,10 +155,18 @@ class Model(Specification, ABC):
         return None
 
     def _comparable(
-        self, rivals: Sequence["Model"], observations: Observations
-    ) -> tuple[list["Model"], str | None]:
-        """Unresolved `rivals` changed so that their evidence is fair beside this model's, and how."""
-        return list(rivals), None
+        self, models: Mapping[Any, "Model"], observations: Observations
+    ) -> tuple[dict[Any, "Model"], str]:
+        """Those unresolved `models` that must change to be compared fairly with this, and how."""
+        return {}, ""
+
+    def _cautions(self) -> list[str]:
+        """Sentences on settings that are allowed, but unwise."""
+        return []
+
+    def _coordinates(self, n: int, d: int) -> int:
+        """About how many numbers the sampler draws at a time."""
+        return min(n, d + self.n_components) * self.n_components
 
     @abstractmethod
     def _loadings(self, values: Mapping[str, Any], sites: Sites) -> Any:

@@ -51,8 +51,8 @@ def maximise(
         hessian, move = curvature, ascent(gradient, curvature, radius)
         if gradient @ move < tolerance:
             break
-        trials = ((x + share * move, share) for share in (1.0, 0.4, 0.1, 0.02))
-        for trial, share in trials:
+        for share in (1.0, 0.4, 0.1, 0.02):
+            trial = x + share * move
             reached = function(trial[None])[0]
             if reached > value:
                 break

@@ -13,7 +13,7 @@ import numpyro.distributions as dist
 
 from bayes_stpca._errors import InputError
 from bayes_stpca._runtime import random_key
-from bayes_stpca.models.specification import Unsaved, decode, encode
+from bayes_stpca.models.specification import Unsaved, decode, encode, source
 
 JEFFREYS = "jeffreys"
 Hyperparameter = float | dist.Distribution | None
@@ -57,6 +57,16 @@ def is_free(value: Any) -> bool:
 def is_improper(value: Any) -> bool:
     """Whether a hyper-parameter's prior cannot be normalised."""
     return isinstance(value, str | dist.ImproperUniform)
+
+
+def describe(value: Any) -> str:
+    """A fixed value or a prior, to follow the hyper-parameter's name."""
+    if not is_free(value):
+        return f"= {value:.4g}"
+    if type(value) is not dist.LogNormal:
+        return f"~ {source(encode(value))}"
+    low, high = np.exp(value.loc + 1.645 * value.scale * np.array([-1, 1]))
+    return f"~ LogNormal({value.loc:.3g}, {value.scale:.3g}), 90% between {low:.3g} and {high:.3g}"
 
 
 def draw(hyperparameters: Mapping[str, Any], rng: np.random.Generator) -> dict[str, float]:

@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 from collections.abc import Mapping
+from importlib import import_module
 from typing import Any, ClassVar
 
 import jax
@@ -87,6 +88,8 @@ def decode(description: Any, custom: Mapping[str, Any] | None = None) -> Any:
     if "mapping" in description:
         return arguments
     if "class" in description:
+        # A model's class is registered when it is imported, which the package does on first use.
+        getattr(import_module("bayes_stpca"), description["class"], None)
         return Specification._classes[description["class"]](**arguments)
     # Rebuilt in float64, and held as NumPy so that it stays so.
     with jax.enable_x64(True):

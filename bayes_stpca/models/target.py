@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from bayes_stpca.models.priors import Parameters
+from bayes_stpca.solvers.base import Solver
 
 TABLE_TOLERANCE = 0.01  # Nats. A fit whose density is further from the direct formula is flagged.
 _BATCH_NUMBERS = 2**20
@@ -27,6 +28,7 @@ class Draws(NamedTuple):
     scores: np.ndarray  # (B, n, k), of the rows.
     loadings: np.ndarray  # (B, k, d)
     by_feature: Mapping[str, np.ndarray] = {}  # Further (B, d) variables.
+    noise_solver: Solver | None = None  # R at the draws' shape, if their noise is smooth.
 
 
 class Job(NamedTuple):
@@ -64,6 +66,7 @@ class Target(ABC):
     head: int  # The leading coordinates, whose correlations matter.
     weak: int  # The components that are too weak, or too close to the next, to anchor.
     max_tree_depth: int = 10
+    needs_loadings: bool = False  # Whether `locate` reads them.
     log_density_error: float = 0.0  # The Monte Carlo error of any constant in the density.
     problems: tuple[str, ...] = ()  # Found by the pilot; any makes a fit unreliable.
 
@@ -76,10 +79,6 @@ class Target(ABC):
         """Check the density at (S, D) points against the direct formula."""
         return Review(0.0)
 
-    def refit(self, mode: np.ndarray) -> "Target | None":
-        """A target whose coordinates suit this mode better, if the difference matters."""
-        return None
-
     @abstractmethod
     def anchored(self) -> "Target":
         """The same posterior with every component anchored, so that it has one mode."""
@@ -89,12 +88,12 @@ class Target(ABC):
         """`point`, with plausible random values in its held coordinates."""
 
     @abstractmethod
-    def estimate(self, mode: np.ndarray) -> Draws:
-        """The point estimate that goes with the anchored mode."""
+    def centre(self, mode: np.ndarray) -> Draws:
+        """The conditional means at the anchored mode. Draws are aligned to their loadings."""
 
-    def reference(self, mode: np.ndarray, estimate: Draws) -> np.ndarray:
-        """The (k, d) loadings to which draws are aligned."""
-        return estimate.loadings[0]
+    def estimate(self, centre: Draws) -> Draws:
+        """The point estimate that a fit reports."""
+        return centre
 
     @abstractmethod
     def jobs(self, points: np.ndarray) -> list[Job]:
@@ -103,8 +102,6 @@ class Target(ABC):
     @abstractmethod
     def locate(self, draws: Draws, rng: np.random.Generator) -> np.ndarray:
         """Points that have the target's distribution if `draws` have the posterior's."""
-
-    needs_loadings: bool = False  # Whether `locate` reads them.
 
 
 def batches(count: int, numbers_each: int) -> Iterator[slice]:

@@ -91,7 +91,7 @@ def log_likelihood(
 def direct_forms(
     solver: Solver, rows: np.ndarray, directions: np.ndarray, at: np.ndarray, smooth: bool
 ) -> Forms:
-    """`Forms` at the values `at` of τ, straight from a solver. Only smooth noise needs the trace."""
+    """`Forms` at the values `at` of τ, from a solver. Only smooth noise needs the trace."""
     projected, k = directions.T @ rows, directions.shape[1]
     h, diagonal = solver.diagonal_forms(np.vstack([projected, rows]) if smooth else projected, at)
     return Forms(h, diagonal[:, k:].sum(1), diagonal[:, :k])

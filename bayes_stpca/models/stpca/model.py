@@ -15,12 +15,13 @@ from bayes_stpca._runtime import Progress
 from bayes_stpca.data.features import Sites
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.models import priors
-from bayes_stpca.models.base import Approximator, Model, Noise
+from bayes_stpca.models.base import Approximator, Model
 from bayes_stpca.models.kernels import Independent, Kernel, Matern
 from bayes_stpca.models.stpca.block import block_laplace
 from bayes_stpca.models.stpca.likelihood import Problem
 from bayes_stpca.models.stpca.target import collapsed_target
 from bayes_stpca.models.target import Target
+from bayes_stpca.solvers.base import Solver
 from bayes_stpca.solvers.choice import solver_for
 
 
@@ -139,11 +140,10 @@ class StPCA(KernelModel):
             rng, values["signal_variance"], self.kernel._nugget(values), shape
         ), {}
 
-    def _noise(self, values: Mapping[str, float], sites: Sites) -> Noise:
+    def _noise_solver(self, values: Mapping[str, float], sites: Sites) -> Solver | None:
         if not self.smooth_noise:
-            return super()._noise(values, sites)
-        solver = solver_for(self.kernel._correlation(values, sites), sites)
-        return Noise(values["noise_variance"], values["smooth_noise_variance"], solver)
+            return None
+        return solver_for(self.kernel._correlation(values, sites), sites)
 
     @property
     def _has_white_noise(self) -> bool:

@@ -150,7 +150,7 @@ class CollapsedTarget(ChartTarget):
             return Review(error)
         return Review(error, self._tabulated(Window(low, high, tuple(nodes.tolist())), points))
 
-    def estimate(self, mode: np.ndarray) -> Draws:
+    def centre(self, mode: np.ndarray) -> Draws:
         return next(self._complete(mode[None], None))
 
     def jobs(self, points: np.ndarray) -> list[Job]:
@@ -162,11 +162,14 @@ class CollapsedTarget(ChartTarget):
         return [Job(part, partial(self._complete, points[part])) for part in parts]
 
     def _complete(self, points: np.ndarray, rng: np.random.Generator | None) -> Iterator[Draws]:
-        smoother = self.problem.solver(points[:, self.problem.shape].mean(0)).smoother(self.rows)
+        solver = self.problem.solver(points[:, self.problem.shape].mean(0))
+        smoother, noise_solver = solver.smoother(self.rows), solver if self.problem.smooth else None
         for part in batches(len(points), self.problem.k * self.rows.shape[1]):
             scores = self.scores(points[part])
             loadings = self._loadings(points[part], scores, smoother, rng)
-            yield Draws(self.values(points[part]), self.to_rows(scores, rng), loadings)
+            yield Draws(
+                self.values(points[part]), self.to_rows(scores, rng), loadings, {}, noise_solver
+            )
 
     def _loadings(
         self, points: np.ndarray, scores: np.ndarray, smoother: Smoother, rng: Any

@@ -1,0 +1,253 @@
+"""Comparing models by their evidence."""
+
+import itertools
+import math
+import warnings
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.special
+import xarray as xr
+
+from bayes_stpca._errors import InputError, require_choice
+from bayes_stpca._runtime import Progress, generator, numerics
+from bayes_stpca.data.observations import Observations
+from bayes_stpca.diagnostics import held_out
+from bayes_stpca.diagnostics.sensitivity import WIDTHS, prior_sensitivity
+from bayes_stpca.inference import laplace, nuts
+from bayes_stpca.inference.evidence import estimate_evidence
+from bayes_stpca.models.base import Model, require_model
+from bayes_stpca.results.evidence import Evidence
+from bayes_stpca.results.fit import Fit
+
+_FAILURES = (ValueError, ArithmeticError, RuntimeError, MemoryError)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison:
+    """Models side by side.
+
+    Attributes
+    ----------
+    table
+        By key, in the order given: `log_evidence`, its `error`, `reliable`, `log_bayes_factor`
+        against the best, `probability` under equal prior odds, `method`, `problems` and `note`.
+        With folds also `held_out`, the summed log predictive density, `held_out_error`, the
+        standard error of its difference from the highest, and `held_out_reliable`.
+    best
+        The key with the highest evidence.
+    fits
+        By key; a model that failed has none.
+    sensitivity
+        The log Bayes factors under `narrower` and `wider` priors, and the `pareto_k` of the
+        reweighting that gave them.
+    notes
+        What a reader must know before believing `best`.
+    """
+
+    table: pd.DataFrame
+    best: Any
+    fits: dict[Any, Fit]
+    sensitivity: pd.DataFrame
+    notes: list[str]
+
+    @property
+    def reliable(self) -> bool:
+        """Whether the best model's fit and evidence passed their checks."""
+        return bool(self.table["reliable"].iloc[list(self.table.index).index(self.best)])
+
+    def __str__(self) -> str:
+        shown = self.table.drop(columns=["problems", "note"]).to_string(
+            float_format="{:.2f}".format
+        )
+        headline = f"Best: {self.best}{'' if self.reliable else ' (NOT RELIABLE)'}"
+        return "\n".join([shown, headline, *(f"Note: {note}" for note in self.notes)])
+
+    __repr__ = __str__
+
+
+def compare_models(
+    models: Mapping[Any, Model] | Sequence[Model],
+    data: Any,
+    *,
+    locations: Any = None,
+    method: str = "nuts",
+    folds: int | None = None,
+    chains: int = 4,
+    warmup: int | None = None,
+    draws: int | None = None,
+    target_accept: float | None = None,
+    seed: int = 0,
+    progress: bool = True,
+) -> Comparison:
+    """Fit several models to the same data, and rank them by their evidence.
+
+    Default priors depend on the data alone, so the models share them.
+
+    Parameters
+    ----------
+    models
+        By any keys. They must agree in `center` and `scale`.
+    method
+        "nuts" for the exact evidence, or "laplace" for a quick approximation.
+    folds
+        Also refit without each of this many folds, keeping each `group` in one.
+    chains, warmup, draws, target_accept
+        As for `nuts`.
+    """
+    require_choice("method", method, ("nuts", "laplace"))
+    settings = nuts.Settings.checked(chains, warmup, draws, target_accept, seed)
+    named = named_models(models)
+    with numerics(), Progress(progress) as bar:
+        observations = next(iter(named.values()))._observe(data, locations)
+        splits = None if folds is None else held_out.split(observations.data, folds, seed)
+        named, adjustments = _made_comparable(named, observations)
+        fitter = _Fitter(method, settings, bar)
+        fits, estimates = {}, {}
+        for key, model in named.items():
+            bar.prefix = f"{key}: "
+            try:
+                fits[key], estimates[key] = fitter.with_evidence(model, observations)
+            except _FAILURES as error:
+                estimates[key] = Evidence(math.nan, math.nan, "failed", (f"It failed: {error}",))
+        table = _table(estimates).assign(note=[adjustments.get(key, "") for key in named])
+        if splits:
+            table = table.assign(**fitter.held_out_columns(named, observations.data, splits))
+    best = list(named)[int(np.nanargmax(table["log_evidence"]))]
+    sensitivity = prior_sensitivity(fits, table, best)
+    notes = [*_doubts(named, estimates, best), *dict.fromkeys(adjustments.values())]
+    notes += [
+        f"With {width} priors, {sensitivity[width].idxmax()} has the highest evidence."
+        for width in WIDTHS
+        if sensitivity[width].max() > 0
+    ]
+    comparison = Comparison(table, best, fits, sensitivity, notes)
+    if not comparison.reliable:
+        warnings.warn(notes[0], stacklevel=2)
+    return comparison
+
+
+def named_models(models: Any) -> dict[Hashable, Model]:
+    """Models by key, whose evidences are densities of the same numbers."""
+    if not isinstance(models, Mapping | list | tuple) or not models:
+        raise InputError("models must be a mapping such as {k: StPCA(k) for k in range(5)}.")
+    items = models.items() if isinstance(models, Mapping) else enumerate(models)
+    named = {key: require_model(model) for key, model in items}
+    if len({(model.center, model.scale) for model in named.values()}) > 1:
+        raise InputError(
+            "The models differ in center or scale, so their evidences are densities of different "
+            "data and cannot be compared: give them the same."
+        )
+    return named
+
+
+@dataclass(frozen=True)
+class _Fitter:
+    method: str
+    settings: nuts.Settings
+    progress: Progress
+
+    def with_evidence(self, model: Model, observations: Observations) -> tuple[Fit, Evidence]:
+        model._check_fits(observations)
+        model, settled = model._resolve(observations), None
+        if self.method == "nuts":
+            nuts.require_feasible(model, observations, self.settings)
+            settled = nuts.prepare_target(model, observations, self.progress)
+        fit = self._fit(model, observations, settled)
+        rng = generator(self.settings.seed, "evidence")
+        return fit, estimate_evidence(fit, "auto", rng, self.progress, settled)
+
+    def held_out_columns(
+        self, models: dict[Any, Model], data: xr.DataArray, splits: list
+    ) -> dict[str, Any]:
+        densities, reliable = np.full((len(models), len(data)), np.nan), [False] * len(models)
+        for i, (key, model) in enumerate(models.items()):
+            self.progress.prefix = f"{key}, in folds: "
+            try:
+                densities[i], reliable[i] = held_out.held_out_density(
+                    lambda part, model=model: self._fit(*model._prepare(part)),  # type: ignore[misc]
+                    data,
+                    splits,
+                )
+            except _FAILURES as error:
+                warnings.warn(f"{key} has no held-out density. {error}", stacklevel=3)
+        totals = densities.sum(1)
+        differences = densities - densities[np.nan_to_num(totals, nan=-np.inf).argmax()]
+        errors = differences.std(1) * math.sqrt(len(data))
+        return {"held_out": totals, "held_out_error": errors, "held_out_reliable": reliable}
+
+    def _fit(self, model: Model, observations: Observations, settled: Any = None) -> Fit:
+        settings = self.settings
+        if self.method == "nuts":
+            return nuts.sample(model, observations, settings, self.progress, settled=settled)
+        draws, variant = settings.draws or laplace.DRAWS, model._variants[0]
+        return laplace.approximate(
+            model, observations, variant, draws, settings.seed, self.progress
+        )
+
+
+def _made_comparable(
+    models: dict[Any, Model], observations: Observations
+) -> tuple[dict[Any, Model], dict[Any, str]]:
+    """Let each model adjust its rivals, and note which were adjusted and how."""
+    notes: dict[Any, str] = {}
+    for key in list(models):
+        try:
+            changed, note = models[key]._comparable(models, observations)
+        except InputError:  # Its own fit will fail too, and say why.
+            continue
+        models = models | changed
+        notes |= dict.fromkeys(changed, note)
+    return models, notes
+
+
+def _table(estimates: dict[Any, Evidence]) -> pd.DataFrame:
+    values = np.array([estimate.log_evidence for estimate in estimates.values()])
+    if np.isnan(values).all():
+        key, first = next(iter(estimates.items()))
+        raise InputError(f"No model has an evidence. For {key}: {first.problems[-1]}")
+    factors = values - np.nanmax(values)
+    columns = {
+        "log_evidence": values,
+        "error": [estimate.error for estimate in estimates.values()],
+        "reliable": [estimate.reliable for estimate in estimates.values()],
+        "log_bayes_factor": factors,
+        "probability": np.exp(factors - scipy.special.logsumexp(factors[~np.isnan(factors)])),
+        "method": [estimate.method for estimate in estimates.values()],
+        "problems": [" ".join(estimate.problems) for estimate in estimates.values()],
+    }
+    return pd.DataFrame(columns, pd.Index(list(estimates), name="model", tupleize_cols=False))
+
+
+def _doubts(models: dict[Any, Model], estimates: dict[Any, Evidence], best: Any) -> list[str]:
+    """Reasons to doubt the winner; that it is unreliable comes first."""
+    top, notes = estimates[best], []
+    if not top.reliable:
+        notes.append(
+            f"{best} has the highest evidence, but is not reliable. {' '.join(top.problems)}"
+        )
+    others = {key: estimate for key, estimate in estimates.items() if key != best}
+    notes += [f"{key} is not reliable. {e.problems[0]}" for key, e in others.items() if e.problems]
+    tried = {
+        m.n_components for key, m in models.items() if not math.isnan(estimates[key].log_evidence)
+    }
+    if len(tried) > 1 and models[best].n_components == max(tried):
+        notes.append(
+            f"The best number of components, {max(tried)}, is the largest tried: try more, and "
+            "check_model, as noise that is not white also asks for ever more."
+        )
+    ranked = sorted(
+        (item for item in estimates.items() if not math.isnan(item[1].log_evidence)),
+        key=lambda item: -item[1].log_evidence,
+    )
+    notes += [
+        f"{first} and {second} differ by less than twice their error, so their order is not known."
+        for (first, a), (second, b) in itertools.pairwise(ranked)
+        if a.log_evidence - b.log_evidence <= 2 * math.hypot(a.error, b.error)
+    ]
+    if top.approximate:
+        notes.append("These evidences are Laplace approximations, whose bias has no error bar.")
+    return notes

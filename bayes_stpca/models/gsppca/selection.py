@@ -1,0 +1,67 @@
+"""The published gsPPCA algorithm, on labelled data."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayes_stpca._errors import InputError
+from bayes_stpca._runtime import numerics
+from bayes_stpca.models.gsppca.model import GsPPCA
+from bayes_stpca.models.gsppca.vem import select_variables
+
+
+@dataclass(frozen=True, eq=False)
+class VemSelection:
+    """The features that variational EM selects.
+
+    Attributes
+    ----------
+    selected
+        Boolean, on the data's feature dimensions. Masked features are False.
+    ranking
+        The unmasked features' flat positions, from the most relevant.
+    relevance
+        The relaxed inclusion weight that they are ranked by. It is no probability.
+    evidence_path
+        By `size`, the number of top-ranked features: the noiseless model's log evidence. It treats
+        the loadings as drawn anew for each sample, so it is a criterion and no Bayes factor.
+    """
+
+    selected: xr.DataArray
+    ranking: np.ndarray
+    relevance: xr.DataArray
+    evidence_path: pd.Series
+    noise_variance: float
+    converged: bool
+
+
+def vem(
+    model: GsPPCA, data: Any, *, locations: Any = None, noise: str = "bias_corrected"
+) -> VemSelection:
+    """Rank the features by variational EM, and cut the ranking where the evidence is highest.
+
+    It takes `n_components`, `center` and `scale` from the model, and none of its priors. `noise`
+    is the estimator of the noise variance: "bias_corrected", "maximum_likelihood" or "median".
+    """
+    if not isinstance(model, GsPPCA):
+        raise InputError(f"vem needs a model such as GsPPCA(3), not {type(model).__name__}.")
+    with numerics():
+        observations = model._observe(data, locations)
+        model._check_fits(observations)
+        found = select_variables(
+            observations.values - observations.offset, model.n_components, noise=noise
+        )
+    features = observations.features
+    return VemSelection(
+        selected=(features.expand(found.selected) == 1).rename("selected"),
+        ranking=np.flatnonzero(features.active.values)[found.ranking],
+        relevance=features.expand(found.u).rename("relevance"),
+        evidence_path=pd.Series(
+            found.log_evidence, pd.Index(found.sizes, name="size"), name="log_evidence"
+        ),
+        noise_variance=found.noise_variance,
+        converged=found.converged,
+    )

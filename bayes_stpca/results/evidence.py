@@ -1,0 +1,40 @@
+"""An estimate of a model's evidence."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """The log density of the data's contrasts under a model, with all that it has integrated out.
+
+    Attributes
+    ----------
+    log_evidence, error
+        In nats. `error` is the Monte Carlo standard error. A Laplace approximation has none (0),
+        which says nothing about its bias.
+    method
+        "bridge", "smc", "path", "exact", or "laplace (variant)".
+    problems
+        Why the estimate cannot be trusted, with the remedy.
+    """
+
+    log_evidence: float
+    error: float
+    method: str
+    problems: tuple[str, ...] = ()
+
+    @property
+    def approximate(self) -> bool:
+        """Whether this is a Laplace approximation, whose bias is unknown."""
+        return self.method.startswith("laplace")
+
+    @property
+    def reliable(self) -> bool:
+        """Whether the estimate and the fit behind it passed their checks."""
+        return not self.problems
+
+    def __str__(self) -> str:
+        error = ", approximate" if self.approximate else f" ± {self.error:.2f}"
+        verdict = "" if self.reliable else ": NOT RELIABLE"
+        headline = f"log evidence {self.log_evidence:.2f}{error}, by {self.method}{verdict}"
+        return "\n".join([headline, *(f"  - {problem}" for problem in self.problems)])

@@ -1,0 +1,275 @@
+"""A fitted model."""
+
+import json
+import math
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.special
+import xarray as xr
+
+from bayes_stpca._errors import InputError
+from bayes_stpca._runtime import generator, numerics
+from bayes_stpca.data.describe import describe
+from bayes_stpca.data.matching import match
+from bayes_stpca.data.observations import Observations
+from bayes_stpca.models.base import Model
+from bayes_stpca.models.specification import decode, encode
+from bayes_stpca.results import layout, statistics
+from bayes_stpca.results.prediction import Predictor
+from bayes_stpca.results.storage import read_tree, stamp, write_tree
+from bayes_stpca.results.verdict import Verdict, judge, table_problems
+
+_MAX_RETURNED_BYTES = 2**32
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit:
+    """Draws from a posterior or from an approximation of it, with their verdict.
+
+    Attributes
+    ----------
+    idata
+        An `xarray.DataTree` for ArviZ. It holds all that the fit knows.
+    model
+        The model, with its default priors resolved.
+    """
+
+    idata: xr.DataTree
+    model: Model
+
+    @property
+    def method(self) -> str:
+        """ "nuts", or "laplace (variant)"."""
+        return str(self.idata.attrs["method"])
+
+    @property
+    def reliable(self) -> bool:
+        """Whether the computation passed its checks. It says nothing of whether the model fits."""
+        return not self.problems
+
+    @property
+    def problems(self) -> list[str]:
+        """Each reason for distrust, as a sentence with its remedy."""
+        return self._problems(self._verdict())
+
+    @property
+    def diagnostics(self) -> dict[str, float]:
+        """The worst value of each figure that the verdict is based on."""
+        figures = self._verdict().figures | {"table_error": self.idata.attrs["table_error"]}
+        return {name: np.asarray(value).item() for name, value in figures.items()}
+
+    @property
+    def mode(self) -> xr.Dataset:
+        """The point estimate, aligned like the draws. Exact zeros are kept."""
+        return self.idata["mode"].to_dataset()
+
+    @property
+    def kernel(self) -> Any:
+        """The kernel fixed at its posterior medians (NUTS) or mode (Laplace); None for gsPPCA."""
+        group = self.idata["posterior"].to_dataset() if self._is_sampled else self.mode
+        values = layout.hyperparameter_values(self.model, group)
+        fixed = self.model._with({name: float(np.median(v)) for name, v in values.items()})
+        return getattr(fixed, "kernel", None)
+
+    def summary(self) -> pd.DataFrame:
+        """Means, sds and 90% intervals of the hyper-parameters and the components' variances."""
+        posterior = self.idata["posterior"].to_dataset()
+        allowed = {*layout.SAMPLE_DIMS, "dimension", "rank", "component"}
+        small = posterior[[name for name, v in posterior.items() if set(v.dims) <= allowed]]
+        if not small.data_vars:
+            return pd.DataFrame(columns=["mean", "sd"])
+        return statistics.summary(small, with_diagnostics=self._is_sampled)
+
+    def selected(self, *, fdr: float | None = None) -> xr.DataArray:
+        """Whether gsPPCA includes each feature.
+
+        By default, those with a probability over one half; else the most probable ones whose
+        expected share of false discoveries is at most `fdr`.
+        """
+        summary = self.idata["feature_summary"]
+        if "inclusion_probability" not in summary:
+            raise InputError("Only GsPPCA selects features.")
+        probability = summary["inclusion_probability"].fillna(0.0).rename("selected")
+        if fdr is None:
+            return probability > 0.5
+        if not 0 < fdr < 1:
+            raise InputError(f"fdr must be between 0 and 1, not {fdr!r}.")
+        flat = probability.values.ravel()
+        order = np.argsort(-flat, kind="stable")
+        is_chosen = np.empty(flat.size, dtype=bool)
+        is_chosen[order] = np.cumsum(1 - flat[order]) <= fdr * np.arange(1, flat.size + 1)
+        return probability.copy(data=(is_chosen & (flat > 0)).reshape(probability.shape))
+
+    def transform(self, new: Any, *, draws: bool = False, locations: Any = None) -> xr.DataArray:
+        """The scores of one new sample or many: posterior means, or draws."""
+        with numerics():
+            predictor, data, samples = self._predicting(new, locations)
+            scores = (
+                self._draw_scores(predictor, samples) if draws else predictor.mean_scores(samples)
+            )
+        array = xr.DataArray(scores, dims=("draws", "sample", "component")[not draws :])
+        array = array.assign_coords(component=np.arange(self.model.n_components))
+        return _labelled(array, predictor, data, "scores")
+
+    def denoise(self, new: Any, *, draws: bool = False, locations: Any = None) -> xr.DataArray:
+        """Samples without their noise, in the data's units: posterior means, or draws."""
+        with numerics():
+            predictor, data, samples = self._predicting(new, locations)
+            if not draws:
+                signal = predictor.mean_signal(samples)
+            elif 8 * predictor.count * data.size > _MAX_RETURNED_BYTES:
+                raise InputError(
+                    f"Draws of {len(data)} de-noised samples would take more than "
+                    f"{_MAX_RETURNED_BYTES / 2**30:.0f} GB: pass fewer samples at a time."
+                )
+            else:
+                signal = self._draw_scores(predictor, samples) @ predictor.loadings
+                signal += predictor.means[:, None]
+        signal *= self._observations.scale
+        array = self._observations.features.expand(signal, *("draws", "sample")[not draws :])
+        return _labelled(array, predictor, data, "signal")
+
+    def log_predictive(
+        self, new: Any, *, draws: bool = False, locations: Any = None
+    ) -> xr.DataArray:
+        """The log posterior predictive density of each sample, or its log density by draw."""
+        with numerics():
+            predictor, data, samples = self._predicting(new, locations)
+            density = predictor.log_density(samples, own_means=False)
+        if not draws:
+            density = scipy.special.logsumexp(density, axis=0) - math.log(predictor.count)
+        array = xr.DataArray(density, dims=("draws", "sample")[not draws :])
+        return _labelled(array, predictor, data, "log_predictive")
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a netCDF file that `load`, ArviZ and xarray open."""
+        write_tree(self.idata, path)
+
+    def __str__(self) -> str:
+        verdict, sizes = self._verdict(), self.idata["posterior"].sizes
+        problems = self._problems(verdict)
+        lines = [
+            f"{type(self.model).__name__} with {self.model.n_components} components, by "
+            f"{self.method}: {'NOT RELIABLE' if problems else 'reliable'}"
+        ]
+        if self._is_sampled:
+            lines.append(
+                "{chain} chains of {draw} draws; R-hat {r_hat:.3f}, bulk ESS {ess_bulk:.0f}, tail "
+                "ESS {ess_tail:.0f}, {divergences} divergences, BFMI {bfmi:.2f}, table error "
+                "{table_error:.1g} nat".format_map({**sizes, **verdict.figures, **self.idata.attrs})
+            )
+        else:
+            lines.append("An approximation: check_approximation measures it against NUTS.")
+        lines += [f"Problem: {problem}" for problem in problems]
+        lines += [f"Note: {note}" for note in self._notes(verdict)]
+        lines += ["Data:", *(f"  {line}" for line in describe(self._observations.data))]
+        return "\n".join([*lines, "Priors:", *(f"  {line}" for line in self.model._describe())])
+
+    __repr__ = __str__
+
+    @property
+    def _is_sampled(self) -> bool:
+        return self.method == "nuts"
+
+    @cached_property
+    def _observations(self) -> Observations:
+        return self.model._observe(self.idata["observed_data"]["X"])
+
+    def _verdict(self) -> Verdict:
+        return judge(self.model, self.idata) if self._is_sampled else Verdict({}, [], [], [])
+
+    def _problems(self, verdict: Verdict) -> list[str]:
+        attrs = self.idata.attrs
+        found = json.loads(attrs["problems"]) + table_problems(attrs["table_error"])
+        return verdict.faults + verdict.slow_mixing + found
+
+    def _notes(self, verdict: Verdict) -> list[str]:
+        notes = verdict.notes + self.model._cautions()
+        terms = self.idata["log_likelihood"]["X"].values.T
+        influential = sum(statistics.pareto_k(-term) > statistics.MAX_PARETO_K for term in terms)
+        if influential:
+            notes.append(
+                f"PSIS-LOO is ruled out: its Pareto k-hat is over {statistics.MAX_PARETO_K} for "
+                f"{influential} of {len(terms)} samples. Use compare_models(folds=) instead."
+            )
+        return notes
+
+    def _predictor(self, most: float = math.inf) -> Predictor:
+        return Predictor(self.model, self._observations, self.idata, most)
+
+    def _predicting(self, new: Any, locations: Any) -> tuple[Predictor, xr.DataArray, np.ndarray]:
+        observations = self._observations
+        data = match(new, observations, locations)
+        return (
+            self._predictor(),
+            data,
+            observations.features.flatten(data.values) / observations.scale,
+        )
+
+    def _draw_scores(self, predictor: Predictor, samples: np.ndarray) -> np.ndarray:
+        seed = json.loads(self.idata.attrs["settings"])["seed"]
+        return predictor.draw_scores(samples, generator(seed, "prediction"))
+
+
+def assemble(
+    model: Model, observations: Observations, groups: Mapping[str, xr.Dataset], **attrs: Any
+) -> Fit:
+    """A fit from its groups. Attributes that netCDF cannot hold become JSON."""
+    attrs = stamp() | {"model": encode(model)} | attrs
+    attrs = {k: json.dumps(v) if isinstance(v, dict | list) else v for k, v in attrs.items()}
+    fit = Fit(xr.DataTree.from_dict({"/": xr.Dataset(attrs=attrs), **groups}), model)
+    vars(fit)["_observations"] = observations
+    return fit
+
+
+def add_log_likelihood(fit: Fit) -> None:
+    """Add the group that ArviZ's `loo` needs: each sample's density, its scores integrated out."""
+    predictor, observations = fit._predictor(), fit._observations
+    density = predictor.log_density(observations.values, own_means=True)
+    array = _labelled(
+        xr.DataArray(density, dims=("draws", "sample")), predictor, observations.data, "X"
+    )
+    fit.idata["log_likelihood"] = xr.DataTree(array.transpose(..., "sample").to_dataset())
+
+
+def require_fit(fit: Any) -> Fit:
+    """Refuse what is not a fit."""
+    if not isinstance(fit, Fit):
+        raise InputError(f"A fit from nuts, laplace or load is needed, not {type(fit).__name__}.")
+    return fit
+
+
+def load(path: str | os.PathLike[str], *, custom: Mapping[str, Any] | None = None) -> Fit:
+    """Open a saved fit.
+
+    A file holds no code. Where a `Custom` kernel's function is needed, as for the evidence, give it
+    by its name: `custom={"my_kernel": my_kernel}`.
+    """
+    tree = read_tree(path)
+    try:
+        model = decode(json.loads(tree.attrs["model"]), custom)
+    except (KeyError, TypeError, json.JSONDecodeError) as error:
+        raise InputError(f"{path} has a damaged description of its model: refit.") from error
+    return Fit(tree, model)
+
+
+def _labelled(
+    array: xr.DataArray, predictor: Predictor, data: xr.DataArray, name: str
+) -> xr.DataArray:
+    """With the samples first and labelled, and any flat draws as chains again."""
+    if "draws" in array.dims:
+        coords = {
+            **array.coords,
+            **{dim: predictor.draws[dim].values for dim in layout.SAMPLE_DIMS},
+        }
+        values = array.values.reshape(*predictor.shape, *array.shape[1:])
+        array = xr.DataArray(values, coords, (*layout.SAMPLE_DIMS, *array.dims[1:]))
+    return (
+        array.assign_coords(layout.sample_coordinates(data)).transpose("sample", ...).rename(name)
+    )

@@ -1,0 +1,147 @@
+"""The groups of a fit's DataTree: building them, and reading plain arrays back."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bayes_stpca.data.features import Features
+from bayes_stpca.data.observations import Observations
+from bayes_stpca.models.base import Model
+from bayes_stpca.models.priors import is_free
+from bayes_stpca.results.collection import Collection
+
+SAMPLE_DIMS = ("chain", "draw")
+
+
+def groups(
+    model: Model, observations: Observations, draws: Collection, mode: Collection
+) -> dict[str, xr.Dataset]:
+    """Every group but `sample_stats` and `log_likelihood`."""
+    features = observations.features
+    small, large = _variables(model, observations, draws)
+    point = xr.merge(_variables(model, observations, mode), compat="override", join="exact")
+    found = {
+        "posterior": small.assign(large) if draws.stride == 1 else small,
+        "feature_summary": _feature_summary(model, features, draws),
+        "mode": point.isel(chain=0, draw=0, drop=True),
+        "observed_data": observations.data.to_dataset(),
+        "constant_data": features.expand(observations.scale).to_dataset(name="scale"),
+    }
+    return found if draws.stride == 1 else found | {"feature_draws": large}
+
+
+def by_draw(variables: Mapping[str, np.ndarray]) -> xr.Dataset:
+    """(chain, draw) arrays as a group."""
+    shape = next(iter(variables.values())).shape
+    coords = dict(zip(SAMPLE_DIMS, map(np.arange, shape), strict=True))
+    return xr.Dataset({name: (SAMPLE_DIMS, v) for name, v in variables.items()}, coords)
+
+
+def by_component(features: Features, rows: np.ndarray, *leading: str) -> xr.DataArray:
+    """(..., k, d) rows on the features' own dimensions, with the component last."""
+    array = features.expand(rows, *leading, "component").transpose(..., "component")
+    return array.assign_coords(component=np.arange(rows.shape[-2]))
+
+
+def stacked(values: Mapping[str, np.ndarray], dims: tuple[str, ...]) -> dict[str, xr.DataArray]:
+    """Flat hyper-parameters as variables, where a length by dimension is one of them."""
+    variables = {}
+    for base in dict.fromkeys(_split(name)[0] for name in values):
+        parts = {_split(name)[1]: v for name, v in values.items() if _split(name)[0] == base}
+        if "" in parts:
+            variables[base] = xr.DataArray(parts[""], dims=dims)
+        else:
+            coords = {"dimension": list(parts)}
+            variables[base] = xr.DataArray(
+                np.stack([*parts.values()], -1), coords, (*dims, "dimension")
+            )
+    return variables
+
+
+def sample_coordinates(data: xr.DataArray) -> dict[Any, xr.Variable]:
+    """The ids and labels that ride along with the samples."""
+    return {name: c.variable for name, c in data.coords.items() if c.dims == ("sample",)}
+
+
+def with_loadings(tree: xr.DataTree) -> xr.Dataset:
+    """The posterior at those draws whose variables by feature were kept."""
+    posterior = tree["posterior"].to_dataset()
+    if "feature_draws" not in tree.children:
+        return posterior
+    large = tree["feature_draws"].to_dataset()
+    return posterior.sel(chain=large["chain"], draw=large["draw"]).assign(large)
+
+
+def hyperparameter_values(model: Model, group: xr.Dataset) -> dict[str, np.ndarray]:
+    """Every hyper-parameter by its flat name, over whichever of (chain, draw) the group has."""
+    shape = [group.sizes[dim] for dim in SAMPLE_DIMS if dim in group.dims]
+    values = {}
+    for name, prior in model._hyperparameters().items():
+        base, dimension = _split(name)
+        if is_free(prior):
+            values[name] = (
+                group[base].sel(dimension=dimension) if dimension else group[base]
+            ).values
+        else:
+            values[name] = np.full(shape, prior)
+    return values
+
+
+def invariants(model: Model, group: xr.Dataset) -> dict[str, np.ndarray]:
+    """The free hyper-parameters and the components' variances, which no rotation changes."""
+    values = hyperparameter_values(model, group)
+    found = {name: values[name] for name, p in model._hyperparameters().items() if is_free(p)}
+    for rank in range(model.n_components):
+        found[f"component_variance[{rank}]"] = group["component_variance"].values[..., rank]
+    return found
+
+
+def flat_loadings(group: xr.Dataset, features: Features) -> np.ndarray:
+    """(..., k, d) loadings of the unmasked features."""
+    if "loadings" not in group:
+        means = features.flatten(group["mean"].values)
+        return np.zeros((*means.shape[:-1], 0, means.shape[-1]))
+    return features.flatten(group["loadings"].transpose(..., "component", *features.dims).values)
+
+
+def _variables(
+    model: Model, observations: Observations, draws: Collection
+) -> tuple[xr.Dataset, xr.Dataset]:
+    """Those without feature dimensions, and those with."""
+    features, k = observations.features, model.n_components
+    chains, length = draws.shape
+    coords: dict[str, Any] = {"chain": np.arange(chains), "draw": np.arange(length)}
+    free = {_split(name)[0] for name, prior in model._hyperparameters().items() if is_free(prior)}
+    small: dict[str, Any] = {
+        k: v for k, v in stacked(draws.values, SAMPLE_DIMS).items() if k in free
+    }
+    large = {name: features.expand(v, *SAMPLE_DIMS) for name, v in draws.by_feature.items()}
+    if k:
+        small["component_variance"] = ((*SAMPLE_DIMS, "rank"), draws.component_variance)
+        small["explained_variance"] = ((*SAMPLE_DIMS, "component"), draws.explained_variance)
+        small["scores"] = ((*SAMPLE_DIMS, "sample", "component"), draws.scores)
+        coords |= {"rank": np.arange(k), "component": np.arange(k)}
+        coords |= sample_coordinates(observations.data)
+        large = {"loadings": by_component(features, draws.loadings, *SAMPLE_DIMS)} | large
+    kept = {"chain": coords["chain"], "draw": coords["draw"][:: draws.stride]}
+    return xr.Dataset(small, coords), xr.Dataset(large, kept)
+
+
+def _feature_summary(model: Model, features: Features, draws: Collection) -> xr.Dataset:
+    found = {}
+    if model.n_components:
+        found = {k: by_component(features, v) for k, v in draws.loading_summaries().items()}
+    for name in model._by_feature:
+        means, errors = draws.chain_means(name)
+        found[name] = features.expand(means.mean(0))
+        found[f"{name}_by_chain"] = features.expand(means, "chain")
+        found[f"{name}_error_by_chain"] = features.expand(errors, "chain")
+    return xr.Dataset(found)
+
+
+def _split(name: str) -> tuple[str, str]:
+    """`length[time]` as its variable and its dimension."""
+    base, _, rest = name.partition("[")
+    return base, rest[:-1]

@@ -1,0 +1,51 @@
+"""Data sets and reference cases that several test modules share."""
+
+import json
+
+import numpy as np
+import numpyro.distributions as dist
+import xarray as xr
+
+import bayes_stpca as bs
+from bayes_stpca import kernels
+
+
+def exact_case(shared, name):
+    """A brute-force reference: its model, its data, and the file's content."""
+    case = json.loads((shared / "reference" / "exact" / f"{name}.json").read_text())
+    priors = {key: _prior(value) for key, value in case["priors"].items()}
+    data = xr.DataArray(case["X"], dims=("sample", "t"))
+    if case["model"] == "GsPPCA":
+        return bs.GsPPCA(case["n_components"], **priors), data, case
+    own = {key: priors.pop(key) for key in ("signal_variance", "length", "nugget")}
+    if case.get("smooth_noise"):
+        priors["smooth_noise"] = True
+    kernel = kernels.SquaredExponential(**own)
+    model = getattr(bs, case["model"])(case["n_components"], kernel, **priors)
+    return model, data.assign_coords(t=np.ravel(case["locations"])), case
+
+
+def thesis_benchmark(shared):
+    """The stored draw of the thesis's benchmark: its data and locations."""
+    stem = shared / "reference" / "stpca_benchmark"
+    return (np.loadtxt(f"{stem}_{part}.csv", delimiter=",") for part in ("X", "locations"))
+
+
+def traces(seed=0, n=12, d=30, strengths=(2.0, 1.2), noise=0.4):
+    """Smooth waves in white noise, with labels and a mean. One shape compiles once."""
+    rng, time = np.random.default_rng(seed), np.linspace(0, 10, d)
+    waves = np.reshape([np.sin((i + 1) * time / 2 + i) for i in range(len(strengths))], (-1, d))
+    values = rng.normal(size=(n, len(waves))) * strengths @ waves + noise * rng.normal(size=(n, d))
+    coords = {
+        "sample": [f"s{i}" for i in range(n)],
+        "label": ("sample", np.resize(["a", "b"], n)),
+        "time": ("time", time, {"units": "s"}),
+    }
+    return xr.DataArray(values + 3, coords, ("sample", "time"))
+
+
+def _prior(value):
+    if not isinstance(value, dict):
+        return value
+    ((name, arguments),) = value.items()
+    return getattr(dist, name)(*arguments)
