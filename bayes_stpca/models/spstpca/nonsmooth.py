@@ -131,7 +131,9 @@ class NonSmooth:
     _noise_variance: float
     _noise_spread: float  # σ² is drawn log-normal with this relative sd, to keep it positive.
 
-    def draw(self, rng: np.random.Generator, count: int) -> tuple[np.ndarray, ...]:
+    def draw(
+        self, rng: np.random.Generator, count: int
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """(count, k, d) loadings, (count,) noise variances and (count, n, k) scores."""
         w = np.stack([column.draw(rng, count) for column in self._columns], 1)
         noise = self._noise_variance * np.exp(self._noise_spread * rng.standard_normal(count))
@@ -182,14 +184,14 @@ def _problems(mode: SparseMode, columns: list[_Column]) -> list[str]:
     if (dependence := sum(column.dependence for column in columns)) > _MAX_DEPENDENCE:
         problems.append(
             "The zero loadings are treated as independent, but the kernel ties them together, so "
-            f"their spread is too small and the log evidence too low (by roughly {dependence:.0f}): "
-            "use NUTS."
+            f"their spread is too small and the log evidence too low (by roughly "
+            f"{dependence:.0f}): use NUTS."
         )
     if any(column.pinned.error >= TOLERANCE for column in columns):
         error = sum(column.pinned.error for column in columns)
         problems.append(
             "There are too many zero loadings to factorise exactly, and leaving out the links "
-            f"between distant ones moves the log evidence by about {error:.2g} or more: bin or crop "
-            "the data, or use NUTS."
+            f"between distant ones moves the log evidence by about {error:.2g} or more: bin or "
+            "crop the data, or use NUTS."
         )
     return problems

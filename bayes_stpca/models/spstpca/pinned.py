@@ -111,7 +111,7 @@ class Pinned:
         # Every basis is viewed as categories x short axes x the longest axis.
         axes = sorted(range(len(shape)), key=lambda i: (factors[i] is not None, shape[i]))
         *others, long = (factors[i] for i in axes if factors[i] is not None)
-        short = reduce(np.kron, others, np.ones((1, 1)))
+        short = reduce(np.kron, [np.ones((1, 1)), *others])
         gain = self._gain.reshape(shape).transpose(axes).reshape(-1, len(short), len(long))
         cells = np.unravel_index(self.where if order is None else order[1][self.where], shape)
         flat = np.ravel_multi_index([cells[i] for i in axes], [shape[i] for i in axes])
