@@ -58,7 +58,7 @@ class StateSpace(Solver):
         self._cross = (
             self._variances[:, None]
             if self._diagonal
-            else reduce(np.kron, factors, np.eye(grid.shape[0]))
+            else reduce(np.kron, [np.eye(grid.shape[0]), *factors])
         )
 
     def shifted(self, tau: float) -> Shifted:

@@ -15,6 +15,8 @@ from bayes_stpca.models.stpca.noise_prior import NoisePrior
 from bayes_stpca.models.stpca.tuning import Tuned, tune
 from bayes_stpca.models.target import Approximation, Draws, Job, batches, split
 
+_VANISHED = 1e-8  # A column's squared norm over σ².
+
 
 def block_laplace(
     problem_of: Callable[[Observations], Problem],
@@ -98,8 +100,10 @@ def _problems(tuned: Tuned, prior: NoisePrior) -> list[str]:
             "EM did not reach the MAP, as happens when the last component is about to vanish or "
             "ties with the next: change the number of components."
         )
-    blocks = enumerate(tuned.hessian.blocks, 1)
-    if indefinite := [str(j) for j, block in blocks if block.eigenvalues.min() <= 0]:
+    # Turning another column into one of zeros changes nothing, so that block is exactly singular.
+    vanished = np.sum(tuned.estimate.loadings**2, 1) < _VANISHED * tuned.estimate.noise
+    lowest = np.array([block.eigenvalues.min() for block in tuned.hessian.blocks])
+    if indefinite := [str(j + 1) for j in np.flatnonzero((lowest <= 0) | vanished & ~vanished[0])]:
         problems.append(
             f"The Hessian block of component {', '.join(indefinite)} is not positive definite, so "
             "the MAP is no strict maximum and has no Gaussian: use fewer components, or nuts."

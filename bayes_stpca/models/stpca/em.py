@@ -5,7 +5,7 @@ the best rescaling (parameter expansion), and pairs of steps are extrapolated (S
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from bayes_stpca.models.stpca.noise_prior import NoisePrior
 from bayes_stpca.solvers.base import Shifted, Solver
 
 _MAX_CYCLES = 1000
-_VANISHED = 1e-3  # A column's squared norm over σ².
+_FAINT = 1e-3  # A column's squared norm over σ².
 
 
 class Covariance(NamedTuple):
@@ -29,12 +29,12 @@ class Covariance(NamedTuple):
         """Whether the nugget makes up for any negative eigenvalue of R."""
         return self.signal * self.solver.lowest + max(self.nugget, 0.0) >= 0
 
-    def factors(self, gamma: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def factors(self, gamma: Any) -> tuple[np.ndarray, np.ndarray]:
         """c and τ, where I + γK = c(I + τR)."""
         white = 1 + gamma * self.nugget
         return white, gamma * self.signal / white
 
-    def shifted(self, gamma: np.ndarray) -> Shifted:
+    def shifted(self, gamma: float) -> Shifted:
         """Factorise I + γK, except that `logdet` leaves out d log c."""
         white, tau = self.factors(gamma)
         logdet, solve = self.solver.shifted(float(tau))
@@ -57,7 +57,7 @@ class Maximiser:
         self.n, self.d = rows.shape
         self.k, self.prior = k, prior
         # Only XᵀX matters, so at most d rows are kept.
-        self.rows = np.linalg.qr(rows, mode="r") if self.n > self.d else rows
+        self.rows = np.asarray(np.linalg.qr(rows, mode="r")) if self.n > self.d else rows
         self._total = float(np.sum(rows**2))
         self._start = self._ppca()
 
@@ -66,7 +66,7 @@ class Maximiser:
     ) -> Estimate:
         """The MAP, with orthogonal columns of falling norm. `start` may come from another K."""
         # A column of zeros would stay one, even where this K supports it.
-        if start is None or np.sum(start.loadings[-1] ** 2) < _VANISHED * start.noise:
+        if start is None or np.sum(start.loadings[-1] ** 2) < _FAINT * start.noise:
             start = self._start
         current, reach = self.step(start, covariance), 4.0
         for _ in range(_MAX_CYCLES):

@@ -90,7 +90,7 @@ class BlockHessian:
     def sampler(self, column: int) -> Callable[[np.random.Generator, int], np.ndarray]:
         """A function that gives (count, d) draws from N(0, H⁻¹)."""
         block, (solver, signal, nugget) = self.blocks[column], self.covariance
-        smoothed = self.basis - self.covariance.shifted(np.float64(block.gamma)).solve(self.basis)
+        smoothed = self.basis - self.covariance.shifted(block.gamma).solve(self.basis)
         stretch = block.stretch()
 
         def draw(rng: np.random.Generator, count: int) -> np.ndarray:

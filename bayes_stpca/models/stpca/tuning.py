@@ -5,7 +5,6 @@ K⁻¹, and climbs slowly because W pins K down. Each round here takes a Newton 
 the same gradient: the marginal likelihood of each column's Gaussian pseudo-data.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +23,7 @@ MAX_ROUNDS = 60
 _TOLERANCE = 1e-7  # Nats that a further step may promise.
 _STEP = 5e-4  # Of the finite differences.
 _RADIUS = 1.5  # Of one step.
+_STALE = 0.2  # The distance over which the curvature is taken to hold.
 _SHAPE_REACH, _VARIANCE_REACH = 7.0, 20.0  # How far a log may move from the pilot's value.
 
 
@@ -41,31 +41,37 @@ def tune(problem: Problem, maximiser: Maximiser) -> Tuned:
     space = _Space(problem)
     y, estimate, converged = space.start, None, not space.names
     history: list[tuple[np.ndarray, np.ndarray]] = []
-    promised = np.inf
+    promised, measured_at = np.inf, y + np.inf
     for _ in range(MAX_ROUNDS if space.names else 0):
         covariance = space.covariance(y)
         estimate = maximiser.fit(covariance, estimate, 1e-8)
-        objective = stand_in(BlockHessian(maximiser, estimate, covariance), space)
-        value, gradient, curvature = derivatives(objective, y, _STEP)
-        if not np.isfinite(curvature).all():
+        objective = _stand_in(BlockHessian(maximiser, estimate, covariance), space)
+        if np.abs(y - measured_at).max() > _STALE:
+            (_, gradient, curvature), measured_at = derivatives(objective, y, _STEP), y
+        else:
+            gradient = _gradient(objective, y)
+        if not np.isfinite(gradient.sum() + curvature.sum()):
             break
         move, before = _bounded_ascent(gradient, curvature, y, space), promised
         promised = gradient @ move
-        if converged := promised < _TOLERANCE:
+        if converged := abs(promised) < _TOLERANCE:
             break
-        share = 1.0 if promised < 0.01 else _line_search(objective, y, move, value)
+        share = _line_search(objective, y, move) if np.abs(move).max() > _STALE else 1.0
         if share < 1 or promised > 2 * before or np.abs(move).max() > _RADIUS / 2:
             history = []
         history = [*history[-len(y) :], (y, share * move)]
-        leap = np.clip(_anderson(history, curvature), space.low, space.high)
-        y = leap if space.is_valid(leap) else y + share * move * space.is_valid(y + share * move)
+        leap = _anderson(history, curvature)
+        if gradient @ (leap - y) <= 0:  # It aims at a point that repels the alternation.
+            leap, history = y + 2 * share * move, history[-1:]
+        trials = np.clip([leap, y + share * move, y], space.low, space.high)
+        y = next(filter(space.is_valid, trials))
     covariance = space.covariance(y)
     estimate = maximiser.fit(covariance, estimate)
     hessian = BlockHessian(maximiser, estimate, covariance)
     return Tuned(space.values(y), estimate, hessian, bool(converged))
 
 
-def stand_in(hessian: BlockHessian, space: "_Space") -> Batched:
+def _stand_in(hessian: BlockHessian, space: "_Space") -> Batched:
     """The objective of one round, in which log|I + TD| is replaced by its tangent in T.
 
     The tangent has no pole, as the evidence has wherever a block becomes singular.
@@ -109,39 +115,40 @@ class _Space:
         self.names = [name for name in parameters.names if name != "noise_variance"]
         self._index = parameters.index(self.names)
         self._pilot = find_pilot(problem).x if self.names else parameters.centre
-        self.is_shape = np.isin(self._index, problem.shape)
         self._last: tuple[bytes, Solver] | None = None
+        self.is_shape = np.isin(self._index, problem.shape)
         is_log = np.array([any(parameters.bounded[i]) for i in self._index], dtype=bool)
-        self._unit = np.where(is_log, 1.0, parameters.spread[self._index].clip(max=1e3))
+        self._unit = np.where(is_log, 1.0, parameters.spread[self._index])
         reach = np.where(self.is_shape, _SHAPE_REACH, _VARIANCE_REACH)
         self.start = self._pilot[self._index] / self._unit
         self.low, self.high = self.start - reach, self.start + reach
         if "nugget" in self.names:
-            i, values = self.names.index("nugget"), parameters.values(self._pilot)
-            self._offset = values["noise_variance"] / sum(problem.observations.rows.shape)  # ≤ 1/γ
-            lowest = parameters.values(self._pilot - _VARIANCE_REACH)["nugget"]
-            is_capped = parameters.bounded[self._index[i]][1]
-            highest = parameters.bounds[self._index[i], 1] if is_capped else np.inf
-            needed = -2 * values["signal_variance"] * self.covariance(self.start).solver.lowest
-            nuggets = np.array([lowest, min(max(values["nugget"], needed), highest), highest])
-            self.low[i], self.start[i], self.high[i] = np.log(nuggets + self._offset)
-            self._nugget_floor = lowest, self.low[i]
+            self._place_nugget(self.names.index("nugget"))
         if not self.is_valid(self.start):
             raise InputError(
                 "The kernel's covariance matrix is not positive semi-definite at these locations: "
                 "raise the nugget, or use another function."
             )
 
-    _nugget_floor = 0.0, 0.0  # The least nugget, and its coordinate.
+    def _place_nugget(self, i: int) -> None:
+        parameters, values = self._problem.parameters, self._problem.parameters.values(self._pilot)
+        low, high = parameters.bounds[self._index[i]]
+        high = high if parameters.bounded[self._index[i]][1] else np.inf
+        # At the fixed point γ ≤ (n + d)/σ², and only γ·nugget matters.
+        self._offset = values["noise_variance"] / sum(self._problem.observations.rows.shape)
+        self._least = low + 1e-10 * min(self._offset, high - low)
+        solver = self._problem.solver(self._pilot[self._problem.shape])
+        start = max(values["nugget"], self._least, -2 * values["signal_variance"] * solver.lowest)
+        nuggets = np.array([self._least, min(start, high), high])
+        self.low[i], self.start[i], self.high[i] = np.log(nuggets + self._offset)
 
     def values(self, y: np.ndarray) -> dict[str, float]:
         x = self._pilot.copy()
         x[self._index] = y * self._unit
         values = self._problem.parameters.values(x)
         if "nugget" in self.names:
-            least, low = self._nugget_floor
-            rise = np.expm1(y[self.names.index("nugget")] - low)
-            values["nugget"] = least + (least + self._offset) * rise
+            rise = np.expm1((y - self.low)[self.names.index("nugget")])
+            values["nugget"] = self._least + (self._least + self._offset) * rise
         return {name: float(value) for name, value in values.items()}
 
     def covariance(self, y: np.ndarray) -> Covariance:
@@ -172,7 +179,14 @@ def _bounded_ascent(
     return move
 
 
-def _line_search(objective: Callable, y: np.ndarray, move: np.ndarray, value: float) -> float:
+def _gradient(objective: Batched, y: np.ndarray) -> np.ndarray:
+    steps = _STEP * np.eye(len(y))
+    up, down = np.split(objective(y + np.vstack([steps, -steps])), 2)
+    return (up - down) / (2 * _STEP)
+
+
+def _line_search(objective: Batched, y: np.ndarray, move: np.ndarray) -> float:
+    value = objective(y[None])[0]
     for share in (1.0, 0.4, 0.1):
         if objective((y + share * move)[None])[0] > value:
             return share
