@@ -56,7 +56,8 @@ def run_study(
         The number of local processes, by default one a core. They are spawned, so a script must
         call this function under `if __name__ == "__main__":`.
     client
-        A Dask client or a scheduler's address, to use in place of local processes.
+        A Dask client or a scheduler's address, to use in place of local processes. While the
+        cluster has no workers, the study waits for one.
 
     Returns
     -------

@@ -70,9 +70,11 @@ def finished(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def client():
-    distributed = pytest.importorskip("distributed")
+    dask, distributed = pytest.importorskip("dask"), pytest.importorskip("distributed")
     options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
     with (
+        # Otherwise the cluster retires its only worker if that is restarting 15 s after a death.
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"}),
         distributed.LocalCluster(n_workers=1, **options) as cluster,
         distributed.Client(cluster, set_as_default=False) as client,
     ):
@@ -161,6 +163,7 @@ def test_a_cell_that_always_kills_its_worker_fails_alone(request, tmp_path, on_d
     assert result["noise"].count() == 5
 
 
+@pytest.mark.slow
 def test_failures_are_shown_and_tried_again_on_resuming(finished, tmp_path):
     (tmp_path / "raise").touch()
     with pytest.warns(RuntimeWarning, match="2 of 12 runs failed.*power=2.*no luck"):
