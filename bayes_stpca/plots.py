@@ -1,0 +1,23 @@
+"""The report's figures. Each function returns a matplotlib `Figure` that pyplot does not hold."""
+
+from bayes_stpca.report.comparisons import approximation, calibration, evidence
+from bayes_stpca.report.components import inclusion, loadings, sparsity
+from bayes_stpca.report.sampler import energy, prior_posterior, ranks
+from bayes_stpca.report.samples import data, denoised, prior_predictive, residuals, scores
+
+__all__ = [
+    "approximation",
+    "calibration",
+    "data",
+    "denoised",
+    "energy",
+    "evidence",
+    "inclusion",
+    "loadings",
+    "prior_posterior",
+    "prior_predictive",
+    "ranks",
+    "residuals",
+    "scores",
+    "sparsity",
+]

@@ -1,0 +1,1 @@
+"""The figures, the three verdicts and the HTML report."""

@@ -1,0 +1,128 @@
+"""Figures that set methods or models side by side."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import scipy.stats
+from matplotlib.figure import Figure
+
+from bayes_stpca._errors import InputError
+from bayes_stpca.diagnostics.comparison import Comparison
+from bayes_stpca.report import sheet
+from bayes_stpca.report.components import interval
+from bayes_stpca.report.sheet import COLOURS, GREY, Sheet
+from bayes_stpca.results import layout
+from bayes_stpca.results.fit import Fit, require_fit
+
+if TYPE_CHECKING:
+    from bayes_stpca.diagnostics.calibration import Calibration
+
+_MAX_ROWS = 10  # Of intervals in a panel.
+_MAX_POINTS = 1500
+_BAND = 0.99
+
+
+def approximation(exact: Fit, approximations: Mapping[Any, Fit] | Fit) -> Figure:
+    """Each approximation against the exact fit: its intervals, and the sd of its loadings."""
+    fits = named_fits(approximations)
+    if not fits or not all(
+        fit._observations.equals(require_fit(exact)._observations) for fit in fits.values()
+    ):
+        raise InputError("This needs at least one approximation, fitted to the same data.")
+    truth = {name: draws for name, draws in _invariants(exact).items() if draws.std() > 0}
+    names, k = list(truth)[:_MAX_ROWS], exact.model.n_components
+    if not (names or k):
+        raise InputError("The model has neither components nor free hyper-parameters.")
+    page = Sheet(len(fits) * (bool(names) + bool(k)), columns=2)
+    for key, fit in fits.items():
+        if names:
+            axes = page.panel(f"{key}: 90% intervals", "exact sds from the exact mean", left=1.65)
+            for side, found in enumerate((truth, _invariants(fit))):
+                for row, name in enumerate(names):
+                    if name in found:
+                        draws = (found[name] - truth[name].mean()) / truth[name].std()
+                        y = row + 0.3 * side - 0.15
+                        axes.plot(interval(draws), [y, y], color=COLOURS[side], lw=1.8)
+                        axes.plot(draws.mean(), y, sheet.marker(side), color=COLOURS[side], ms=4)
+            sheet.name_ticks(axes.yaxis, names, _MAX_ROWS, 22)
+            axes.invert_yaxis()
+            sides = enumerate(("exact", "approximate"))
+            page.key([axes], {n: sheet.swatch(COLOURS[i], sheet.marker(i)) for i, n in sides})
+        if k:
+            axes = page.panel(f"{key}: sd of each feature's loadings", "exact", "approximate")
+            x, y = _spread(exact), _spread(fit)
+            stride, top = -(-len(x) // _MAX_POINTS), 1.05 * max(x.max(), y.max()) or 1.0
+            axes.plot(x[::stride], y[::stride], ".", color=COLOURS[1], ms=4, alpha=0.6, mew=0)
+            axes.plot([0, top], [0, top], color=GREY, lw=0.8, zorder=0)
+            axes.set(xlim=(0, top), ylim=(0, top))
+    return page.figure
+
+
+def evidence(comparison: Comparison) -> Figure:
+    """Log Bayes factors against the best model, and any held-out densities, with two errors."""
+    if not isinstance(comparison, Comparison):
+        raise InputError("This needs the result of compare_models.")
+    table = comparison.table
+    columns = [("Log evidence", "log_evidence", "error", "reliable")]
+    if "held_out" in table:
+        columns.append(("Held-out log density", "held_out", "held_out_error", "held_out_reliable"))
+    is_k = all(key == fit.model.n_components for key, fit in comparison.fits.items())
+    page, names = Sheet(len(columns)), [str(key) for key in table.index]
+    for title, *parts in columns:
+        values, errors, trusted = (table[part].to_numpy(float) for part in parts)
+        values, label = values - table[parts[0]].max(), "less the highest (nats)"
+        if is_k:
+            axes, places = page.panel(title, "number of components", label), table.index.to_numpy()
+            axes.plot(np.sort(places), values[np.argsort(places)], color=GREY, lw=0.8)
+            axes.locator_params(axis="x", integer=True, nbins=10)
+        else:
+            axes, places = page.panel(title, label, left=1.65), np.arange(len(table))
+            sheet.name_ticks(axes.yaxis, names, 16, 22)
+            axes.set_ylim(len(table) - 0.5, -0.5)
+        entries = {}
+        for name, rows, look in (("reliable", trusted > 0, 0), ("not reliable", trusted == 0, 5)):
+            if rows.any():
+                x, y = (places[rows], values[rows]) if is_k else (values[rows], places[rows])
+                bars: dict[str, Any] = {"yerr" if is_k else "xerr": 2 * errors[rows]}
+                axes.errorbar(x, y, fmt=sheet.marker(look), color=COLOURS[look], ms=5, **bars)
+                entries[name] = sheet.swatch(COLOURS[look], sheet.marker(look))
+        page.key([axes], entries)
+    return page.figure
+
+
+def calibration(result: "Calibration") -> Figure:
+    """The ECDF of the truth's ranks less the uniform one, in a pointwise 99% band."""
+    if not hasattr(result, "ranks"):
+        raise InputError("This needs the result of calibrate.")
+    page = Sheet(result.ranks.shape[1])
+    uniform = np.arange(result.draws + 2) / (result.draws + 1)
+    for name, column in result.ranks.items():
+        ranks, passed = column.dropna().to_numpy(int), bool(result.table["passed"].get(name, True))
+        count = max(len(ranks), 1)
+        ecdf = np.r_[0, np.bincount(ranks, minlength=result.draws + 1).cumsum()] / count
+        low, high = np.array(scipy.stats.binom.interval(_BAND, count, uniform)) / count - uniform
+        title = f"{name}: {'passed' if passed else 'FAILED'}"
+        axes = page.panel(title, "fractional rank of the truth", "ECDF less uniform")
+        axes.fill_between(uniform, low, high, color=GREY, alpha=0.25, lw=0)
+        axes.plot(uniform, ecdf - uniform, color=COLOURS[0 if passed else 5], lw=1.3)
+    return page.figure
+
+
+def named_fits(approximations: Any) -> dict[Any, Fit]:
+    """Fits by name; a lone one is named by its method."""
+    if isinstance(approximations, Mapping):
+        return {key: require_fit(fit) for key, fit in approximations.items()}
+    return {require_fit(approximations).method: approximations}
+
+
+def _invariants(fit: Fit) -> dict[str, np.ndarray]:
+    """As logarithms, as `check_approximation` compares them."""
+    found = layout.invariants(fit.model, fit.idata["posterior"].to_dataset())
+    return {name: np.log(draws.ravel().clip(1e-300)) for name, draws in found.items()}
+
+
+def _spread(fit: Fit) -> np.ndarray:
+    """(d,) sds, pooled over the components so that their alignment does not matter."""
+    sds = fit.idata["feature_summary"]["loadings_sd"]
+    return fit._observations.features.flatten(np.sqrt((sds**2).mean("component").values))

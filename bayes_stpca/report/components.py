@@ -1,0 +1,116 @@
+"""Figures of the loadings."""
+
+import math
+from typing import Any
+
+import numpy as np
+import scipy.special
+from matplotlib.figure import Figure
+
+from bayes_stpca._errors import InputError, require_count
+from bayes_stpca.report.canvas import Canvas, Scale
+from bayes_stpca.report.sheet import GREY
+from bayes_stpca.results import layout
+from bayes_stpca.results.fit import Fit, require_fit
+from bayes_stpca.results.statistics import INTERVAL
+
+_ENDS = np.array([1 - INTERVAL, 1 + INTERVAL]) / 2
+_MOST_DRAWS, _FEW_DRAWS = 400, 100
+
+
+def loadings(fit: Fit, *, components: Any = None) -> Figure:
+    """Mean loadings: traces with 90% bands, or images beside their sd. By default all of them."""
+    shown, canvas = chosen_components(fit, components), Canvas(fit._observations.features)
+    means, sds = (_summary(fit, f"loadings_{name}") for name in ("mean", "sd"))
+    shares = fit.idata["posterior"]["explained_variance"].mean(layout.SAMPLE_DIMS).values
+    units, draws = _units(fit), kept_draws(fit)[2] if canvas.is_line else None
+    page = canvas.sheet(len(shown)) if canvas.is_line else canvas.sheet(2 * len(shown), columns=2)
+    for i in shown:
+        title, label = f"Component {i} ({shares[i]:.1%})", f"loading ({units})"
+        if draws is None:
+            canvas.show(page, means[i], title, label, scale=Scale.of(means[i], signed=True))
+            canvas.show(page, sds[i], f"Sd of component {i}", f"sd ({units})")
+            continue
+        # Where few draws were kept, the sd of all of them says more than their quantiles.
+        normal = means[i] + scipy.special.ndtri(_ENDS)[:, None] * sds[i]
+        band = interval(draws[:, i]) if len(draws) >= _FEW_DRAWS else normal
+        (axes,) = canvas.show(page, means[i], title, label, band=band)
+        axes.axhline(0, color=GREY, lw=0.6, zorder=0)
+    canvas.key(page)
+    return page.figure
+
+
+def sparsity(fit: Fit, *, components: Any = None) -> Figure:
+    """The mode's loadings without their exact zeros, and the probability that each is positive."""
+    shown, features = chosen_components(fit, components), fit._observations.features
+    canvas, mode = Canvas(features), layout.flat_loadings(fit.mode, features)
+    page, positive = canvas.sheet(2 * len(shown), columns=2), _summary(fit, "sign_probability")
+    for i in shown:
+        title = f"Mode of component {i}, {np.mean(mode[i] == 0):.0%} zero"
+        values = mode[i] if canvas.is_line else np.where(mode[i] == 0, np.nan, mode[i])
+        scale = Scale.of(values, signed=True)
+        canvas.show(page, values, title, f"loading ({_units(fit)})", scale=scale)
+        scale = Scale(0, 1, diverging=True)
+        for axes in canvas.show(
+            page, positive[i], f"Sign of component {i}", "P(loading > 0)", scale=scale
+        ):
+            if canvas.is_line:
+                axes.set_ylim(-0.04, 1.04)
+    canvas.key(page)
+    return page.figure
+
+
+def inclusion(fit: Fit) -> Figure:
+    """GsPPCA's probability that each feature is included."""
+    selected = int(require_fit(fit).selected().sum())
+    canvas = Canvas(fit._observations.features)
+    page, values = canvas.sheet(1), _summary(fit, "inclusion_probability")
+    title = f"{selected:,} of {len(values):,} features selected"
+    scale = Scale(0, 1, diverging=False)
+    for axes in canvas.show(page, values, title, "inclusion probability", scale=scale):
+        if canvas.is_line:
+            axes.axhline(0.5, color=GREY, lw=0.8, ls="--")
+            axes.set_ylim(-0.04, 1.04)
+    canvas.key(page)
+    return page.figure
+
+
+def chosen_components(fit: Fit, components: Any) -> list[int]:
+    """The numbers that a user asked for; all for None."""
+    k = require_fit(fit).model.n_components
+    if not k:
+        raise InputError("A model with no components has no loadings or scores.")
+    asked = range(k) if components is None else np.ravel(components).tolist()
+    chosen = [require_count("components", i, minimum=0) for i in asked]
+    if not chosen or max(chosen) >= k:
+        raise InputError(f"components must be numbers from 0 to {k - 1}, not {components!r}.")
+    return chosen
+
+
+def interval(draws: np.ndarray) -> np.ndarray:
+    """The two ends of the interval along the first axis."""
+    return np.quantile(draws, _ENDS, axis=0)
+
+
+def kept_draws(fit: Fit) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Enough (B, d) means, (B, N, k) scores and (B, k, d) loadings for a figure."""
+    kept, observations = layout.with_loadings(fit.idata), fit._observations
+    stride = math.ceil(kept.sizes["chain"] * kept.sizes["draw"] / _MOST_DRAWS)
+    kept, k = kept.isel(draw=slice(None, None, stride)), fit.model.n_components
+    count, (n, d) = kept.sizes["chain"] * kept.sizes["draw"], observations.values.shape
+    return (
+        observations.features.flatten(kept["mean"].values).reshape(count, d),
+        kept["scores"].values.reshape(count, n, k) if k else np.zeros((count, n, 0)),
+        layout.flat_loadings(kept, observations.features).reshape(count, k, d),
+    )
+
+
+def _summary(fit: Fit, name: str) -> np.ndarray:
+    features = fit._observations.features
+    return features.flatten(
+        fit.idata["feature_summary"][name].transpose(..., *features.dims).values
+    )
+
+
+def _units(fit: Fit) -> str:
+    return "scaled" if fit.model.scale else fit._observations.data.attrs.get("units", "data units")

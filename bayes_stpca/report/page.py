@@ -1,0 +1,195 @@
+"""The report: one HTML file that needs nothing else."""
+
+import json
+import math
+import os
+from collections.abc import Callable, Mapping
+from importlib.resources import files
+from numbers import Real
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import jinja2
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from bayes_stpca._errors import InputError
+from bayes_stpca._files import atomic
+from bayes_stpca.data.describe import describe
+from bayes_stpca.diagnostics.approximation import check_approximation
+from bayes_stpca.diagnostics.comparison import Comparison
+from bayes_stpca.diagnostics.model_checks import check_model
+from bayes_stpca.inference.evidence import evidence as evidence_of
+from bayes_stpca.report import comparisons, components, sampler, samples, tiles
+from bayes_stpca.report.canvas import Canvas
+from bayes_stpca.report.reproduction import script
+from bayes_stpca.report.verdicts import verdicts
+from bayes_stpca.results import layout
+from bayes_stpca.results.evidence import Evidence
+from bayes_stpca.results.fit import Fit, require_fit
+
+if TYPE_CHECKING:
+    from bayes_stpca.diagnostics.calibration import Calibration
+
+_MAX_LOADING_PANELS = 24
+_MAX_COMPONENTS = 12
+_MAX_COLOURINGS = 3
+_MAX_LEVELS = 200  # Of one label, that are listed.
+
+
+def write_report(
+    fit: Fit,
+    path: str | os.PathLike[str],
+    *,
+    approximations: Mapping[Any, Fit] | Fit | None = None,
+    comparison: Comparison | None = None,
+    calibration: "Calibration | None" = None,
+    checks: pd.DataFrame | None = None,
+    evidence: Evidence | None = None,
+) -> Path:
+    """Write a self-contained HTML report on a fit, and return its path.
+
+    What cannot be computed for this fit is left out, and the page says why.
+
+    Parameters
+    ----------
+    approximations
+        Laplace fits by name, to measure against `fit`, which must then be by `nuts`.
+    comparison, calibration
+        From `compare_models` and `calibrate`.
+    checks, evidence
+        From `check_model` and `evidence`, if they are at hand. Else the checks are computed, and
+        the evidence is where there are approximations.
+    """
+    require_fit(fit)
+    target = Path(path).expanduser()
+    if not target.parent.is_dir() or target.is_dir():
+        raise InputError(f"{target} cannot be written: give a file in a folder that exists.")
+    fits = {} if approximations is None else comparisons.named_fits(approximations)
+    given = {}
+    if comparison is not None:
+        given["evidence"] = tiles.cut(comparisons.evidence(comparison))
+    if calibration is not None:
+        given["calibration"] = tiles.cut(comparisons.calibration(calibration))
+    skipped: dict[str, str] = {}
+
+    def attempt(name: str, compute: Callable[[], Any]) -> Any:
+        try:
+            return compute()
+        except InputError as error:
+            skipped[name] = str(error)
+            return None
+
+    if evidence is None and (fits or fit.method != "nuts"):
+        evidence = attempt("log evidence", lambda: evidence_of(fit, progress=False))
+    table = None
+    if fits:
+        standard = evidence or Evidence(math.nan, math.nan, "failed", (skipped["log evidence"],))
+        table = check_approximation(fit, fits, evidence=standard)
+    if checks is None:
+        checks = attempt("checks", lambda: check_model(fit))
+    count = _components_shown(fit)
+    drawn = given | {
+        name: attempt(name, lambda draw=draw: tiles.cut(draw())) or []  # type: ignore[misc]
+        for name, draw in _figures(fit, fits, range(count)).items()
+    }
+    tiles.shrink([tile for figure in drawn.values() for tile in figure])
+
+    html = _template().render(
+        _facts(fit),
+        verdicts=verdicts(fit, checks, table),
+        figures=drawn,
+        skipped=skipped,
+        shown=count,
+        checks=checks,
+        approximation=table,
+        evidence=evidence,
+        comparison=comparison,
+        calibration=calibration,
+        script=script(fit, fits),
+    )
+    try:
+        with atomic(target) as temporary:
+            temporary.write_text(html, encoding="utf-8", errors="replace")
+    except OSError as error:
+        raise InputError(f"{target} cannot be written ({error.strerror or error}).") from error
+    return target
+
+
+def _components_shown(fit: Fit) -> int:
+    canvas = Canvas(fit._observations.features)
+    each = 1 if canvas.is_line else 2 * len(canvas.levels)
+    return min(fit.model.n_components, _MAX_COMPONENTS, _MAX_LOADING_PANELS // each)
+
+
+def _figures(fit: Fit, fits: Mapping[Any, Fit], shown: range) -> dict[str, Callable[[], Figure]]:
+    """How to draw those that apply to this fit, by the names that the template knows."""
+    found: dict[str, Callable[..., Figure]] = {
+        "data": lambda: samples.data(fit),
+        "prior_predictive": lambda: samples.prior_predictive(fit),
+        "prior_posterior": lambda: sampler.prior_posterior(fit),
+        "denoised": lambda: samples.denoised(fit),
+        "residuals": lambda: samples.residuals(fit),
+    }
+    if shown:
+        found["loadings"] = lambda: components.loadings(fit, components=shown)
+        some = range(min(fit.model.n_components, _MAX_COMPONENTS))
+        colourings: list[Any] = samples.labellings(fit)[:_MAX_COLOURINGS]
+        for i, by in enumerate(colourings or [None]):
+            found[f"scores {i}"] = lambda by=by: samples.scores(fit, by=by, components=some)
+        if not fit.model._rotates:
+            found["sparsity"] = lambda: components.sparsity(fit, components=shown)
+    if "inclusion_probability" in fit.idata["feature_summary"]:
+        found["inclusion"] = lambda: components.inclusion(fit)
+    if fit.method == "nuts":
+        found |= {"ranks": lambda: sampler.ranks(fit), "energy": lambda: sampler.energy(fit)}
+    if fits:
+        found["approximation"] = lambda: comparisons.approximation(fit, fits)
+    return found
+
+
+def _facts(fit: Fit) -> dict[str, Any]:
+    """What the page says of the fit itself."""
+    data, attrs = fit._observations.data, fit.idata.attrs
+    labels = {
+        name: pd.Series(coordinate.values).astype(str).value_counts(sort=False)
+        for name, coordinate in layout.sample_coordinates(data).items()
+        if name != "sample" and coordinate.dtype.kind != "f"
+    }
+    return {
+        "fit": fit,
+        "name": type(fit.model).__name__,
+        "source": str(data.attrs.get("source", "")),
+        "description": describe(data),
+        "labels": labels,
+        "most_levels": _MAX_LEVELS,
+        "canvas": Canvas(fit._observations.features),
+        "priors": fit.model._describe(),
+        "notes": fit._notes(fit._verdict()),
+        "summary": fit.summary(),
+        "sizes": fit.idata["posterior"].sizes,
+        "seconds": attrs.get("seconds"),
+        "settings": json.loads(attrs["settings"]),
+        "versions": json.loads(attrs["versions"]),
+    }
+
+
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters["cell"] = _cell
+    return environment.from_string((files(__package__) / "page.html.j2").read_text("utf-8"))
+
+
+def _cell(value: Any) -> str:
+    """A table's entry. Large numbers keep a decimal, as evidences differ in their last digits."""
+    if isinstance(value, bool | np.bool_):
+        return "yes" if value else "NO"
+    if isinstance(value, int | np.integer) or not isinstance(value, Real):
+        return str(value)
+    number = float(value)
+    if math.isnan(number):
+        return "–"
+    return f"{number:,.1f}" if 100 <= abs(number) < 1e9 else f"{number:.4g}"

@@ -1,0 +1,59 @@
+"""The code that repeats a fit."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpyro.distributions as dist
+
+from bayes_stpca.models.specification import encode
+from bayes_stpca.results.fit import Fit
+
+
+def script(fit: Fit, approximations: Mapping[Any, Fit]) -> str:
+    """A program that refits from the data in a saved fit, with every prior spelt out."""
+    fits = [fit, *approximations.values()]
+    imports = {line for each in fits for line in _imports(encode(each.model))}
+    lines = [
+        "import bayes_stpca as bs",
+        *sorted(imports),
+        "",
+        "# A saved fit holds the data as they were read and prepared.",
+        'data = bs.load("fit.nc").idata["observed_data"]["X"]',
+        f"model = {_expression(fit)}",
+        f"fit = {_call(fit, 'model')}",
+    ]
+    if approximations:
+        lines.append("approximations = {")
+        for name, other in approximations.items():
+            model = "model" if other.model == fit.model else _expression(other)
+            lines.append(f"    {str(name)!r}: {_call(other, model)},")
+        lines.append("}")
+    given = ", approximations=approximations" if approximations else ""
+    return "\n".join([*lines, f'bs.write_report(fit, "report.html"{given})'])
+
+
+def _expression(fit: Fit) -> str:
+    return "bs." + re.sub(r", (?=\w+=[A-Z{])", ",\n    ", repr(fit.model))
+
+
+def _call(fit: Fit, model: str) -> str:
+    settings = json.loads(fit.idata.attrs["settings"])
+    options = "".join(f", {name}={value!r}" for name, value in settings.items())
+    return f"bs.{fit.method.split()[0]}({model}, data{options})"
+
+
+def _imports(description: Any, is_model: bool = True) -> Iterator[str]:
+    if isinstance(description, dict):
+        if "arguments" in description and (name := description.get("numpyro")):
+            module = "distributions" if hasattr(dist, name) else "distributions.transforms"
+            yield f"from numpyro.{module} import {name}"
+        elif "arguments" in description and "class" in description and not is_model:
+            yield f"from bayes_stpca.kernels import {description['class']}"
+        elif isinstance(description.get("unsaved"), str):
+            yield f"# Define {description['unsaved']} here: it is your own code."
+        description = list(description.values())
+    if isinstance(description, list):
+        for item in description:
+            yield from _imports(item, is_model=False)

@@ -1,0 +1,200 @@
+"""Figures of the samples: as read, as the priors imagine them, de-noised, and as scores."""
+
+import math
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from matplotlib.figure import Figure
+
+from bayes_stpca._errors import InputError, require_count
+from bayes_stpca._runtime import generator, numerics
+from bayes_stpca.inference.simulation import from_prior
+from bayes_stpca.report import sheet
+from bayes_stpca.report.canvas import Canvas, Scale
+from bayes_stpca.report.components import chosen_components, interval, kept_draws
+from bayes_stpca.report.sheet import COLOURS, GREY, Sheet
+from bayes_stpca.results import layout
+from bayes_stpca.results.fit import Fit, require_fit
+
+_MAX_TRACES = 60
+_MAX_DATA_IMAGES = 6
+_PRIOR_SETS, _PRIOR_SAMPLES = 2, 6
+
+
+def data(fit: Fit) -> Figure:
+    """The data as read: up to 60 traces coloured by label, or the mean image of each label."""
+    observations = require_fit(fit)._observations
+    canvas, label = Canvas(observations.features), _value_label(fit)
+    values = observations.features.flatten(observations.data.values)
+    by = next(iter(labellings(fit)), None)
+    names, codes = _classes(observations.data, by)
+    if len(names) > len(COLOURS):
+        names, codes = _classes(observations.data, None)
+    if not canvas.is_line:
+        if len(names) * len(canvas.levels) > _MAX_DATA_IMAGES:
+            names, codes = _classes(observations.data, None)
+        means = [values[codes == i].mean(0) for i in range(len(names))]
+        page, scale = canvas.sheet(len(names) + 1), Scale.of(means)
+        for name, mean in zip(names, means, strict=True):
+            canvas.show(page, mean, f"Mean of {name or 'the samples'}", label, scale=scale)
+        canvas.show(page, values.std(0, ddof=1), "Sd of the samples", label)
+        return page.figure
+    entries = {name: sheet.swatch(COLOURS[i]) for i, name in enumerate(names) if name}
+    page = Sheet(len(canvas.levels) + sheet.key_cells([*entries]), wide=canvas.is_wide)
+    # Evenly through the classes, so that each has its share.
+    count = min(len(values), _MAX_TRACES)
+    some = np.argsort(codes, kind="stable")[np.linspace(0, len(values) - 1, count).astype(int)]
+    rows = canvas.arrange(values[some])
+    for level in range(len(canvas.levels)):
+        axes = canvas.panel(page, canvas.titled(f"{count} of {len(values)} samples", level), label)
+        for i in range(len(names)):
+            canvas.lines(axes, rows[codes[some] == i, level], COLOURS[i], alpha=0.5, lw=0.6)
+    page.key(page.figure.axes, entries, by or "")
+    return page.figure
+
+
+def prior_predictive(fit: Fit, *, seed: int = 0) -> Figure:
+    """Samples less their mean, beside two data sets drawn from the priors, where most varies."""
+    observations, rng = require_fit(fit)._observations, generator(seed, "prior predictive")
+    canvas, features = Canvas(observations.features), observations.features
+    centred = (observations.values - observations.offset) * observations.scale
+    sets = {"Data less their mean" if fit.model.center else "Data": rng.permutation(centred)}
+    with numerics():
+        for i in range(_PRIOR_SETS):
+            drawn = from_prior(fit.model, observations, _PRIOR_SAMPLES, rng)["X"]
+            sets[f"Prior draw {i}"] = features.flatten(drawn.values)
+    spread = canvas.arrange(centred.var(0)).reshape(len(canvas.levels), -1)
+    level, label = int(np.nansum(spread, 1).argmax()), _value_label(fit)
+    page = Sheet(len(sets), wide=canvas.is_wide)
+    for i, (title, rows) in enumerate(sets.items()):
+        if canvas.is_line:
+            axes = canvas.panel(page, canvas.titled(title, level), label)
+            shown = canvas.arrange(rows[:_PRIOR_SAMPLES])[:, level]
+            canvas.lines(axes, shown, COLOURS[bool(i)], alpha=0.7, lw=0.7)
+        else:
+            canvas.image(page, rows[0], level, title, label, Scale.of(rows[0], signed=True))
+    return page.figure
+
+
+def denoised(fit: Fit, *, samples: Any = None) -> Figure:
+    """Training samples, their de-noised signal and their residuals.
+
+    `samples` are positions; by default those with the median and the largest residuals.
+    """
+    observations = require_fit(fit)._observations
+    canvas, label, ids = Canvas(observations.features), _value_label(fit), observations.data.sample
+    means, scores, loadings = kept_draws(fit)
+    residuals = _residuals(fit)
+    order = np.argsort((residuals**2).sum(1))
+    chosen = {order[len(order) // 2]: "Typical", order[-1]: "Worst"}
+    if samples is not None:
+        chosen = {require_count("samples", i, 0): "Sample" for i in np.ravel(samples).tolist()}
+        if not chosen or max(chosen) >= len(order):
+            raise InputError(f"samples must be positions from 0 to {len(order) - 1}.")
+    page = canvas.sheet(3 * len(chosen))
+    for i, role in chosen.items():
+        name = f"{role}: {sheet.short(str(ids.values[i]), 20)}"
+        measured, rest = (v[i] * observations.scale for v in (observations.values, residuals))
+        signal = (means + np.einsum("bk,bkd->bd", scores[:, i], loadings)) * observations.scale
+        scale, band = Scale.of(measured), interval(signal) if canvas.is_line else None
+        (first, *_) = canvas.show(page, measured, f"{name}, as read", label, scale=scale)
+        (second, *_) = canvas.show(
+            page, measured - rest, f"{name}, de-noised", label, band=band, scale=scale
+        )
+        canvas.show(page, rest, f"{name}, residual", label, scale=Scale.of(rest, signed=True))
+        if canvas.is_line:
+            ends = (*first.get_ylim(), *second.get_ylim())
+            for axes in (first, second):
+                axes.set_ylim(min(ends), max(ends))
+    canvas.key(page)
+    return page.figure
+
+
+def residuals(fit: Fit) -> Figure:
+    """The residuals' root mean square at each feature, which the model takes to be even."""
+    canvas = Canvas(require_fit(fit)._observations.features)
+    page, label = canvas.sheet(1), "scaled units" if fit.model.scale else _value_label(fit)
+    spread = np.sqrt((_residuals(fit) ** 2).mean(0))
+    for axes in canvas.show(page, spread, "Root mean square residual", label):
+        if canvas.is_line:
+            axes.set_ylim(bottom=0)
+    canvas.key(page)
+    return page.figure
+
+
+def scores(fit: Fit, *, by: str | None = None, components: Any = None) -> Figure:
+    """Mean scores with 90% intervals, coloured `by` a coordinate of the samples (the label)."""
+    shown, array = chosen_components(fit, components), fit._observations.data
+    by = next(iter(labellings(fit)), None) if by is None else by
+    if by is not None and by not in (known := layout.sample_coordinates(array)):
+        raise InputError(f"by must be one of {', '.join(map(repr, known))}, not {by!r}.")
+    draws = fit.idata["posterior"]["scores"].values
+    draws = draws.reshape(-1, *draws.shape[2:])
+    # The last column is the sample's position, against which a lone component is drawn.
+    position = np.arange(len(array))
+    centre = np.column_stack([draws.mean(0), position])
+    low, high = (np.column_stack([end, position]) for end in interval(draws))
+    pairs = [
+        (shown[min(i, len(shown) - 2)], shown[min(i + 1, len(shown) - 1)])
+        for i in range(0, len(shown), 2)
+    ]
+    pairs = pairs if len(shown) > 1 else [(-1, shown[0])]
+    is_number = by is not None and _is_continuous(array[by])
+    names, codes = _classes(array, None if is_number else by)
+    entries = {n: sheet.swatch(sheet.colour(i), sheet.marker(i)) for i, n in enumerate(names) if n}
+    page, size = Sheet(len(pairs) + sheet.key_cells([*entries])), np.clip(1500 / len(array), 9, 30)
+    panels = []
+    for x, y in pairs:
+        labels = (f"score on component {i}" if i >= 0 else "sample, in order" for i in (x, y))
+        panels.append(
+            axes := page.panel(f"Scores by {by}" if by else "Scores", *labels, bar=is_number)
+        )
+        axes.hlines(centre[:, y], low[:, x], high[:, x], color=GREY, lw=0.6, alpha=0.5, zorder=1)
+        axes.vlines(centre[:, x], low[:, y], high[:, y], color=GREY, lw=0.6, alpha=0.5, zorder=1)
+        if is_number:
+            dots = axes.scatter(centre[:, x], centre[:, y], size, array[by].values, cmap="viridis")
+            sheet.colour_bar(axes, dots, sheet.with_units(by, array[by]))
+            continue
+        for i in range(len(names)):
+            points = centre[codes == i][:, [x, y]].T
+            axes.plot(*points, sheet.marker(i), color=sheet.colour(i), ms=math.sqrt(size), mew=0)
+    page.key(panels, entries, by or "")
+    return page.figure
+
+
+def labellings(fit: Fit) -> list[str]:
+    """The samples' coordinates that are worth a colour: label, batch, group, then any others."""
+    array = fit._observations.data
+    first = {"label": 0, "batch": 1, "group": 2}
+    found = [
+        str(name)
+        for name in layout.sample_coordinates(array)
+        if name != "sample"
+        and (count := len(_classes(array, name)[0])) > 1
+        and (count < len(array) or name == "label" or _is_continuous(array[name]))
+    ]
+    return sorted(found, key=lambda name: first.get(name, len(first)))
+
+
+def _is_continuous(coordinate: xr.DataArray) -> bool:
+    return coordinate.dtype.kind == "f" and len(np.unique(coordinate)) > len(COLOURS)
+
+
+def _classes(array: xr.DataArray, by: str | None) -> tuple[list[str], np.ndarray]:
+    """The names of the classes and each sample's; one without a name if `by` is None."""
+    if by is None:
+        return [""], np.zeros(len(array), dtype=int)
+    levels, codes = np.unique(array[by].values, return_inverse=True)
+    return [str(level) or "blank" for level in levels], codes
+
+
+def _residuals(fit: Fit) -> np.ndarray:
+    """(N, d) scaled data less their posterior mean signal."""
+    means, scores, loadings = kept_draws(fit)
+    signal = means.mean(0) + np.tensordot(scores, loadings, ((0, 2), (0, 1))) / len(means)
+    return fit._observations.values - signal
+
+
+def _value_label(fit: Fit) -> str:
+    return f"value ({fit._observations.data.attrs.get('units', 'data units')})"

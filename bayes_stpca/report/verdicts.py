@@ -1,0 +1,99 @@
+"""The three answers that open a report, in plain words."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from bayes_stpca.results.fit import Fit
+
+
+class Answer(NamedTuple):
+    """One verdict. `passed` is None where nothing was checked; `details` say why."""
+
+    question: str
+    passed: bool | None
+    sentence: str
+    details: tuple[str, ...] = ()
+
+
+class Verdicts(NamedTuple):
+    """Whether the computation, the model and its approximations can be trusted."""
+
+    sampler: Answer
+    model: Answer
+    approximation: Answer
+
+
+def verdicts(
+    fit: Fit, checks: pd.DataFrame | None, approximation: pd.DataFrame | None = None
+) -> Verdicts:
+    """Judge a fit, given the tables from `check_model` and `check_approximation`, or None."""
+    problems = tuple(fit.problems)
+    return Verdicts(
+        Answer("Did the sampler work?", *_sampler(fit, problems)),
+        Answer("Does the model fit?", *_model(checks, not problems)),
+        Answer("Is Laplace good enough?", *_approximation(fit, approximation, not problems)),
+    )
+
+
+_Finding = tuple[bool | None, str, tuple[str, ...]]
+
+
+def _sampler(fit: Fit, problems: tuple[str, ...]) -> _Finding:
+    if fit.method != "nuts":
+        if problems:
+            return False, "No sampler ran, and this Laplace fit failed its own checks.", problems
+        return None, "No sampler ran: this is a Laplace fit, and it passed its own checks.", ()
+    if problems:
+        return False, "No. Do not rely on these results yet.", problems
+    figures = fit.diagnostics
+    sentence = (
+        f"Yes. R-hat is at most {figures['r_hat']:.3f}, the effective sample size is at least "
+        f"{min(figures['ess_bulk'], figures['ess_tail']):,.0f}, and "
+        f"{figures['divergences'] or 'none'} of the draws diverged."
+    )
+    return True, sentence, ()
+
+
+def _model(checks: pd.DataFrame | None, is_reliable: bool) -> _Finding:
+    if checks is None or checks.empty:
+        return None, "Not checked.", ()
+    failed = checks[~checks["passed"].astype(bool)]
+    doubt = () if is_reliable else ("These checks rest on a fit that is not reliable.",)
+    if failed.empty:
+        return True, f"Yes. It passes all {len(checks)} posterior predictive checks.", doubt
+    sentence = (
+        f"No. It fails {len(failed)} of {len(checks)} posterior predictive checks, so its "
+        "intervals may be too narrow."
+    )
+    return False, sentence, (*dict.fromkeys(filter(None, failed["advice"])), *doubt)
+
+
+def _approximation(fit: Fit, table: pd.DataFrame | None, is_reliable: bool) -> _Finding:
+    if table is None:
+        if fit.method == "nuts":
+            return None, "Not checked: no approximation was given.", ()
+        return None, "Not checked: that takes a fit by nuts to compare with.", ()
+    good, bad, details = [], [], []
+    for name, rows in table.groupby(level="approximation", sort=False):
+        missed = rows.index.get_level_values("quantity")[~rows["adequate"].astype(bool)]
+        (bad if len(missed) else good).append(name)
+        if len(missed):
+            details.append(f"{name} is off for {_listed(missed)}.")
+        if pd.notna(error := rows["evidence_error"].iloc[0]):
+            doubt = "" if rows["exact_reliable"].iloc[0] else ", which is itself not reliable"
+            details.append(f"The log evidence of {name} is {error:+.1f} from the exact one{doubt}.")
+    if not is_reliable:
+        return None, "Not known: the exact fit is not a reliable standard.", tuple(details)
+    if not bad:
+        return True, f"Yes. The exact posterior is matched by {_listed(good)}.", tuple(details)
+    if good:
+        sentence = f"In part. The exact posterior is matched by {_listed(good)}, not by "
+        return False, f"{sentence}{_listed(bad)}.", tuple(details)
+    return False, "No. Use the exact fit for the quantities that it misses.", tuple(details)
+
+
+def _listed(items: Iterable[Any]) -> str:
+    *others, last = map(str, items)
+    return f"{', '.join(others)} and {last}" if others else last
