@@ -42,6 +42,16 @@ class Sites:
     def __len__(self) -> int:
         return len(self.category)
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sites) and self._content == other._content
+
+    def __hash__(self) -> int:
+        return hash(self._content)
+
+    @cached_property
+    def _content(self) -> tuple[Any, ...]:
+        return self.points.tobytes(), self.names, self.category.tobytes(), self.scattered
+
     @cached_property
     def grid(self) -> Grid | None:
         """The enclosing grid; None if sites coincide or leave nearly all of it empty."""

@@ -60,7 +60,7 @@ def estimate_evidence(
     points = _locate(fit, target, rng)
     geometry = Geometry.at_mode(target, mode)
     for _ in range(4):
-        table_error, better = target.review(points.reshape(-1, points.shape[-1]))
+        table_error, better, _ = target.review(points.reshape(-1, points.shape[-1]))
         if better is None or table_error < TABLE_TOLERANCE:
             break
         target = better

@@ -48,7 +48,7 @@ def settle(target: Target, reach: float) -> Settled:
     mode = find_mode(target)
     for _ in range(_MAX_REBUILDS):
         points = mode.displaced(reach * rng.standard_normal((100, len(mode.free))))
-        error, better = target.review(np.array([target.scatter(point, rng) for point in points]))
+        error, better, _ = target.review(np.array([target.scatter(point, rng) for point in points]))
         if better is None:
             break
         target, mode = better, find_mode(better, mode)

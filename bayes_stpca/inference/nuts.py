@@ -124,7 +124,7 @@ def sample(
             groups | {"sample_stats": layout.by_draw(run.statistics())},
             method="nuts",
             settings={k: v for k, v in settings._asdict().items() if v is not None},
-            problems=list(target.problems),
+            problems=[*target.problems, *run.problems],
             table_error=run.table_error,
         )
         can_extend = settings.draws is None and run.length < _MAX_EXTENSION * length
@@ -200,7 +200,7 @@ class _Run:
         }
 
     def _review(self) -> None:
-        self.table_error, better = self.chains.target.review(self.flat_points)
+        self.table_error, better, self.problems = self.chains.target.review(self.flat_points)
         diverges = self._statistics[..., STATISTICS.index("diverging")].mean() > MAX_DIVERGENT_SHARE
         if better and not self.table_error < TABLE_TOLERANCE and self._tables < _MAX_TABLES:
             self.chains.target, self._tables = better, self._tables + 1

@@ -14,14 +14,14 @@ triangular root.
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import scipy.optimize
 import scipy.special
 
 from bayes_stpca.models.priors import Parameters
-from bayes_stpca.models.target import Draws, Target
+from bayes_stpca.models.target import Draws
 
 _ANCHOR_GAP = 25.0  # Twice the log density that swapping a component for the next must cost.
 _DENSE_SIZE = 200  # Up to this many coordinates, all correlations are worth their cost.
@@ -72,7 +72,7 @@ class Chart(NamedTuple):
         is_anchor, in_l, in_root = row < c, (row == column) & (row < c), row - r == column
         is_used = ~(is_anchor & (column > row)) & (row - r <= column)
         power = in_l * (n + k - 2 * column - 1.0) + in_root * (n - r - column)
-        constant = _log_frames(k, c) + (_log_frames(n - r, k) if r < n else 0.0)
+        constant = log_frames(k, c) + (log_frames(n - r, k) if r < n else 0.0)
         constant -= 0.5 * math.log(2 * math.pi) * (n * k + (~is_used).sum() + (k == 0))
         return cls(in_l | in_root, is_used, is_anchor, power, np.float64(constant))
 
@@ -100,15 +100,15 @@ class Chart(NamedTuple):
         return self.constant + terms.sum() - 0.5 * (x[self.power.size :] ** 2).sum()
 
 
-def _log_frames(n: int, k: int) -> float:
+def log_frames(n: int, k: int) -> float:
     """The log volume of the orthonormal n x k frames."""
     j = np.arange(n - k + 1, n + 1)
     return float(np.sum(math.log(2) + j / 2 * math.log(math.pi) - scipy.special.gammaln(j / 2)))
 
 
 @dataclass(frozen=True, eq=False)
-class ChartTarget(Target):
-    """A target on the hyper-parameters and then Z."""
+class ChartedScores:
+    """Points that hold the hyper-parameters and then Z: the better part of a `Target`."""
 
     parameters: Parameters
     guess: np.ndarray  # The pilot's hyper-parameter coordinates.
@@ -121,16 +121,16 @@ class ChartTarget(Target):
         return Chart.of(*self.frame.basis.shape, len(self.frame.norms), self.anchors)
 
     @property
-    def weak(self) -> int:  # type: ignore[override]
+    def weak(self) -> int:
         return len(self.frame.norms) - self.frame.anchors
 
     @property
-    def head(self) -> int:  # type: ignore[override]
+    def head(self) -> int:
         size = len(self.parameters) + self.chart.size
         return size if size <= _DENSE_SIZE else len(self.parameters) + len(self.frame.norms) ** 2
 
     @cached_property
-    def start(self) -> np.ndarray:  # type: ignore[override]
+    def start(self) -> np.ndarray:
         (n, r), k, c = self.frame.basis.shape, len(self.frame.norms), self.anchors
         z, i, roots = np.zeros(self.chart.power.shape), np.arange(k), np.sqrt(self.frame.norms)
         outside = (n - r) / (n - r + self.frame.strengths[i, i].clip(r))
@@ -141,13 +141,13 @@ class ChartTarget(Target):
         return self._join(self.guess, z, 0.0)
 
     @cached_property
-    def held(self) -> np.ndarray:  # type: ignore[override]
+    def held(self) -> np.ndarray:
         row, column = np.indices(self.chart.power.shape)
         in_c = (row >= self.anchors) & (column >= self.anchors) & (row < self.frame.basis.shape[1])
         return self._join(np.zeros(len(self.guess)), in_c, 0.0).astype(bool)
 
     @cached_property
-    def scale(self) -> np.ndarray:  # type: ignore[override]
+    def scale(self) -> np.ndarray:
         (n, r), c, strengths = self.frame.basis.shape, self.anchors, self.frame.strengths
         z = np.full(self.chart.power.shape, 0.5 / math.sqrt(n))
         z[:r] = (np.abs(np.diag(strengths)[:, None] - strengths).T + n) ** -0.5
@@ -157,7 +157,7 @@ class ChartTarget(Target):
             z[c:r, c:] = np.sqrt((self.frame.norms[c:] @ shares) / len(shares))[:, None]
         return self._join(np.full(len(self.guess), 0.05), np.where(self.chart.is_used, z, 1.0), 1.0)
 
-    def anchored(self) -> Target:
+    def anchored(self) -> Self:
         return replace(self, anchors=len(self.frame.norms))
 
     def scatter(self, point: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -60,6 +60,15 @@ class Kernel(Specification):
     def _nugget(self, values: Values) -> Any:
         return 0.0
 
+    @property
+    def _ratio(self) -> float:
+        """The nugget over the signal variance, where that ratio is fixed."""
+        return 0.0
+
+    def _scaled_to(self, signal_variance: Hyperparameter) -> "Kernel":
+        """This kernel with another signal variance, and the nugget in the same ratio to it."""
+        return self._replace(signal_variance=signal_variance)
+
     def _with(self, values: Values) -> "Kernel":
         """This kernel with some flat hyper-parameters replaced."""
         return self._replace(**{k: v for k, v in values.items() if k in self._hyperparameters()})
@@ -82,6 +91,20 @@ class _Correlated(Kernel):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._check("nugget", closed=True)
+        if self._nugget_ratio is not None and isinstance(self.signal_variance, float):
+            object.__setattr__(self, "nugget", self._nugget_ratio * self.signal_variance)
+            object.__setattr__(self, "_nugget_ratio", None)
+
+    @property
+    def _ratio(self) -> float:
+        if self._nugget_ratio is None:
+            return self.nugget / self.signal_variance  # type: ignore[operator]
+        return self._nugget_ratio
+
+    def _scaled_to(self, signal_variance: Hyperparameter) -> Kernel:
+        return self._replace(
+            signal_variance=signal_variance, nugget=None, _nugget_ratio=self._ratio
+        )
 
     def _resolve(self, sites: Sites, variance: float) -> Kernel:
         kernel = super()._resolve(sites, variance)

@@ -59,6 +59,16 @@ def is_improper(value: Any) -> bool:
     return isinstance(value, str | dist.ImproperUniform)
 
 
+def log_moments(value: Any) -> tuple[float, float]:
+    """About the median and the sd of the log of a positive hyper-parameter."""
+    if not is_free(value):
+        return math.log(value), 0.0
+    parameters = Parameters.of({"value": value})
+    ends = parameters.centre + parameters.spread.clip(max=10) * np.array([[-1], [0], [1]])
+    low, centre, high = np.log(parameters.values(ends)["value"])
+    return float(centre), float(high - low) / 2
+
+
 def describe(value: Any) -> str:
     """A fixed value or a prior, to follow the hyper-parameter's name."""
     if not is_free(value):
@@ -169,6 +179,20 @@ class Parameters:
                 value, slope = jax.jvp(lambda y, i=i: self._constrain(i, y, jnp), (x[i],), (1.0,))
                 total += prior.log_prob(value) + jnp.log(slope)
         return total
+
+    def log_density(self, name: str, values: np.ndarray) -> np.ndarray:
+        """One free hyper-parameter's prior density of positive values, not of their coordinates."""
+        i, logs = self.names.index(name), np.log(values)
+        if name not in self.others:
+            z = (logs - self.centre[i]) / self.spread[i]
+            return -0.5 * z**2 - logs - np.log(self.spread[i] * math.sqrt(2 * math.pi))
+        if self.others[name] is None:
+            return -logs
+        low, high = _bounds(self.others[name])
+        inside = (values > low) & (values < high)
+        return np.where(
+            inside, np.asarray(self.others[name].log_prob(values.clip(low, high))), -np.inf
+        )
 
     def rough_log_prior(self, x: np.ndarray) -> np.ndarray:
         """A Gaussian stand-in for `log_prior` on (..., h) NumPy arrays, for finding starts."""

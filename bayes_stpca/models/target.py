@@ -43,6 +43,7 @@ class Review(NamedTuple):
 
     error: float  # Nats against the direct formula; infinite if points are at a table's edge.
     better: "Target | None" = None  # The same coordinates with tables that should serve them.
+    problems: tuple[str, ...] = ()
 
 
 class Approximation(NamedTuple):

@@ -45,6 +45,14 @@ def spectral_for(correlation: Correlation | None, sites: Sites) -> Spectral:
     """R's full eigendecomposition."""
     if correlation is None:
         return Spectral.identity(len(sites))
+    require_spectral(correlation, sites)
+    if sites.grid and _is_kronecker(correlation, sites):
+        return Spectral.kronecker(correlation, sites.grid)
+    return Spectral.dense(np.asarray(correlation.matrix(sites)))
+
+
+def require_spectral(correlation: Correlation | None, sites: Sites) -> None:
+    """Refuse an eigendecomposition that is past the limit."""
     side = _spectral_side(correlation, sites)
     if side > MAX_SIDE:
         raise InputError(
@@ -52,9 +60,6 @@ def spectral_for(correlation: Correlation | None, sites: Sites) -> Spectral:
             f"{MAX_SIDE:,}: bin or crop the data, or use StPCA with a grid kernel (Matern, with "
             "one length for each dimension)."
         )
-    if sites.grid and _is_kronecker(correlation, sites):
-        return Spectral.kronecker(correlation, sites.grid)
-    return Spectral.dense(np.asarray(correlation.matrix(sites)))
 
 
 def _is_kronecker(correlation: Correlation, sites: Sites) -> bool:

@@ -142,7 +142,7 @@ def tabulate(
 
 def _compress(values: np.ndarray, least: int) -> tuple[np.ndarray, np.ndarray]:
     """values ≈ loads @ basis, with the rank rounded up to a size that is often reused."""
-    triangle = np.linalg.qr(values.T, mode="r")
+    triangle = np.asarray(np.linalg.qr(values.T, mode="r"))
     left, singular, _ = np.linalg.svd(triangle.T, full_matrices=False)
     needed = int((singular * np.abs(left).max(0) > _RANK_TOLERANCE).sum())
     rank = min(max(least, -(-needed // 4) * 4, 1), values.shape[1])

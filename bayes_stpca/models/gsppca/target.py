@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.special
 
-from bayes_stpca.models.chart import Chart, ChartTarget
+from bayes_stpca.models.chart import Chart, ChartedScores
 from bayes_stpca.models.gsppca.pilot import find_pilot, mixture
 from bayes_stpca.models.priors import Parameters
 from bayes_stpca.models.target import Draws, Job, Target, batches, split
@@ -67,7 +67,7 @@ def mixture_target(rows: np.ndarray, k: int, parameters: Parameters) -> Target:
 
 
 @dataclass(frozen=True, eq=False)
-class MixtureTarget(ChartTarget):
+class MixtureTarget(ChartedScores, Target):
     """The posterior of the scores and the hyper-parameters."""
 
     rows: np.ndarray  # The data in the chart's basis.

@@ -11,7 +11,7 @@ import numpy as np
 
 from bayes_stpca._errors import InputError
 from bayes_stpca._runtime import Progress, parallel_map
-from bayes_stpca.models.chart import Chart, ChartTarget
+from bayes_stpca.models.chart import Chart, ChartedScores
 from bayes_stpca.models.priors import Parameters
 from bayes_stpca.models.stpca.likelihood import (
     Problem,
@@ -83,7 +83,7 @@ def collapsed_target(problem: Problem, progress: Progress) -> Target:
 
 
 @dataclass(frozen=True, eq=False)
-class CollapsedTarget(ChartTarget):
+class CollapsedTarget(ChartedScores, Target):
     """The posterior with the loadings integrated out."""
 
     problem: Problem

@@ -1,0 +1,136 @@
+"""The prior's normaliser Z(t) = E exp(−t‖z‖₁), where z ~ N(0, K₀).
+
+Its slope d log Z / d log t is −t·E‖z‖₁ under the prior. The variational Gaussian gives that within
+a few per cent. HMC measures the rest at some nodes, and a Gaussian process joins the nodes up and
+says how well the result is known.
+"""
+
+import math
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import scipy.integrate
+import scipy.interpolate
+
+from bayes_stpca._runtime import generator, parallel_map, random_key
+from bayes_stpca.models.spstpca.prior import MEAN_ABSOLUTE, Column, wander
+
+_GRID = np.linspace(-32.0, 16.0, 1537)  # Of log t. Below it Z is 1.
+_SPACING = 0.8  # Of the nodes.
+_NEGLIGIBLE = 0.03  # Below this t·d, the variational slope is as good as exact.
+_PROCESS_SD, _PROCESS_LENGTH = 0.05, 2.0  # Of the relative correction to the slope.
+_BATCHES = 8
+
+
+class Curve(NamedTuple):
+    """log Z and the log of the variational γ, with their slopes, on a fine grid of log t."""
+
+    values: Any  # (grid, 2)
+    slopes: Any
+
+    def at(self, log_t: Any, xp: Any = np) -> tuple[Any, Any]:
+        """Cubic Hermite interpolation, continued straight beyond the grid."""
+        step, inside = _GRID[1] - _GRID[0], xp.clip(log_t, _GRID[0], _GRID[-1])
+        i = xp.minimum((inside - _GRID[0]) // step, len(_GRID) - 2).astype(int)
+        u = ((inside - _GRID[0]) / step - i)[..., None]
+        values, slopes = xp.asarray(self.values), xp.asarray(self.slopes)
+        rise, left, right = values[i + 1] - values[i], step * slopes[i], step * slopes[i + 1]
+        found = values[i] + u * (rise + (1 - u) * ((1 - u) * (left - rise) - u * (right - rise)))
+        found += (log_t - inside)[..., None] * slopes[i]
+        return found[..., 0], found[..., 1]
+
+
+@dataclass(frozen=True, eq=False)
+class Normaliser:
+    """What is known of Z for one K₀."""
+
+    column: Column
+    nodes: tuple[float, ...] = ()  # Of log t.
+    # The measured slope and its standard error by node; shared, so that none is measured twice.
+    _measured: dict[float, tuple[float, float]] = field(default_factory=dict)
+
+    def covers(self, log_t: float) -> bool:
+        """Whether the nodes reach this far."""
+        return log_t <= max((*self.nodes, self._lowest))
+
+    def reaching(self, log_t: float) -> "Normaliser":
+        """With evenly spaced nodes up to this log t."""
+        steps = range(
+            math.floor(self._lowest / _SPACING), math.ceil(min(log_t, _GRID[-1]) / _SPACING) + 1
+        )
+        return self.including([_SPACING * step for step in steps])
+
+    def including(self, nodes: list[float]) -> "Normaliser":
+        """With further nodes."""
+        new = [node for node in nodes if node not in self._measured]
+        # The first alone, so that the threads do not each compile.
+        found = [*map(self._measure, new[:1]), *parallel_map(self._measure, new[1:])]
+        self._measured.update(zip(new, found, strict=True))
+        better = replace(self, nodes=tuple(sorted({*self.nodes, *nodes})))
+        vars(better)["_variational"] = self._variational
+        return better
+
+    @cached_property
+    def curve(self) -> Curve:
+        """The best estimate."""
+        log_gamma, base = self._variational
+        weights, _, ratios = self._regression
+        slope = base * (1 + weights @ ratios)
+        log_z = scipy.integrate.cumulative_simpson(slope, x=_GRID, initial=0)
+        slopes = slope, np.gradient(log_gamma, _GRID)
+        return Curve(np.column_stack([log_z, log_gamma]), np.column_stack(slopes))
+
+    def error(self, high: float, low: float = -math.inf) -> float:
+        """The standard error of log Z(t) between two values of log t."""
+        low = max(low, self._lowest)
+        if high <= low:
+            return 0.0
+        at = low + (high - low) * (np.arange(200) + 0.5) / 200
+        lever = np.interp(at, _GRID, self._variational[1]) * (high - low) / len(at)
+        known = lever @ _covariance(at, np.array(self.nodes))
+        variance = lever @ _covariance(at, at) @ lever - known @ np.linalg.solve(
+            self._regression[1], known
+        )
+        return math.sqrt(max(variance, 0))
+
+    @property
+    def _lowest(self) -> float:
+        return math.log(_NEGLIGIBLE / len(self.column.eigenvalues))
+
+    @cached_property
+    def _variational(self) -> tuple[np.ndarray, np.ndarray]:
+        """log γ and the slope on the grid. Given γ, both t and the slope have closed forms."""
+        log_gamma = np.linspace(_GRID[0] - 2, 2 * _GRID[-1] + 2, 400)
+        log_variance = np.log([self.column.variance(gamma) for gamma in np.exp(log_gamma)])
+        log_t = log_gamma + log_variance / 2 - math.log(MEAN_ABSOLUTE)
+        spline = scipy.interpolate.CubicSpline(log_t, np.column_stack([log_gamma, log_variance]))
+        found = spline(_GRID)
+        return found[:, 0], -len(self.column.eigenvalues) * np.exp(found.sum(1))
+
+    @cached_property
+    def _regression(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The nodes' weights on the grid, their covariance, and their relative corrections."""
+        nodes = np.array(self.nodes)
+        slopes, errors = np.reshape([self._measured[node] for node in self.nodes], (-1, 2)).T
+        base = scipy.interpolate.CubicSpline(_GRID, self._variational[1])(nodes)
+        covariance = _covariance(nodes, nodes) + np.diag((errors / base) ** 2 + 1e-12)
+        weights = np.linalg.solve(covariance, _covariance(nodes, _GRID)).T
+        return weights, covariance, slopes / base - 1
+
+    def _measure(self, log_t: float) -> tuple[float, float]:
+        d = len(self.column.eigenvalues)
+        chains, moves = max(min(4000 // d, 64), 1), 128 if d <= 4000 else 64
+        key = random_key(generator(0, "normaliser", round(1000 * (log_t - _GRID[0]))))
+        found = wander(self.column, np.exp(log_t), key, chains, moves)[1:]
+        penalties, controls = (a[moves // 4 :].ravel() for a in jax.device_get(found))
+        moments = np.cov(penalties, controls)
+        estimates = penalties - controls * moments[0, 1] / max(moments[1, 1], 1e-300)
+        means = estimates.reshape(_BATCHES, -1).mean(1)
+        return -means.mean(), means.std(ddof=1) / math.sqrt(_BATCHES)
+
+
+def _covariance(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return _PROCESS_SD**2 * np.exp(-0.5 * ((a[:, None] - b) / _PROCESS_LENGTH) ** 2)

@@ -1,0 +1,66 @@
+"""SpStPCA's MAP along a path over the L1 scale."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bayes_stpca._errors import InputError
+from bayes_stpca._runtime import numerics
+from bayes_stpca.models import priors
+from bayes_stpca.models.spstpca import estimate, shape
+from bayes_stpca.models.spstpca.descent import map_path
+from bayes_stpca.models.spstpca.model import SpStPCA
+
+
+def sparsity_path(
+    model: SpStPCA, data: Any, *, locations: Any = None, l1_scales: Sequence[float] | None = None
+) -> xr.Dataset:
+    """The MAP for each of several b, from the largest down, each started from the last.
+
+    The signal variance is held, at StPCA's mode unless the kernel fixes it: if it were free, it
+    would grow as b shrinks and undo the sparsity. The model's own `l1_scale` is not used. By
+    default twelve scales run from nearly no zeros to nearly all.
+
+    Returns
+    -------
+    By `l1_scale`: the `loadings`, `noise_variance`, the number of `zeros`, the `features_kept` in
+    any component, the `effective_components` that are not all zero, and whether it `converged`.
+    """
+    if not isinstance(model, SpStPCA) or not model.n_components:
+        raise InputError("sparsity_path needs a SpStPCA model with at least one component.")
+    given = None if l1_scales is None else [priors.checked("l1_scales", b) for b in l1_scales]
+    if given is not None and (not given or any(map(priors.is_free, given))):
+        raise InputError("l1_scales must be one or more positive numbers.")
+    with numerics():
+        resolved: Any
+        resolved, observations = model._prepare(data, locations)
+        rows, k, signal = observations.rows, model.n_components, resolved.kernel.signal_variance
+        if priors.is_free(signal):
+            signal = shape.dense_mode(resolved._dense(), observations)["signal_variance"]
+        parameters = priors.Parameters.of({"noise_variance": resolved.noise_variance})
+        noise = estimate.first_noise(observations, parameters, k)
+        size = math.sqrt(observations.spectrum[:k].mean() / rows.size)  # Of a typical loading.
+        scales = np.unique(
+            given or np.geomspace(3 * size, min(noise / len(rows) / size, size / 10), 12)
+        )[::-1]
+        column = resolved._normaliser(observations.sites).column
+        values = {"signal_variance": signal, "l1_scale": scales[0]}
+        modes = map_path(estimate.problem_at(rows, column, parameters, values), scales, k, noise)
+    loadings = np.array([mode.loadings for mode in modes])
+    labelled = observations.features.expand(loadings, "l1_scale", "component")
+    variables = {
+        "noise_variance": [mode.noise_variance for mode in modes],
+        "zeros": (loadings == 0).sum((1, 2)),
+        "features_kept": loadings.any(1).sum(1),
+        "effective_components": loadings.any(2).sum(1),
+        "converged": [mode.converged for mode in modes],
+    }
+    return xr.Dataset(
+        {"loadings": labelled.transpose(..., "component")}
+        | {k: ("l1_scale", v) for k, v in variables.items()},
+        {"l1_scale": scales, "component": np.arange(k)},
+        {"signal_variance": signal},
+    )

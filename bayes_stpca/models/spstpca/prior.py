@@ -1,0 +1,136 @@
+"""The prior of one column of loadings, in units of √a: N(z; 0, K₀)·exp(−t‖z‖₁) / Z(t).
+
+It is log-concave, and close to the Gaussian N(0, (K₀⁻¹ + γI)⁻¹) that variational inference finds.
+HMC in that Gaussian's white coordinates therefore forgets its start within a few moves.
+"""
+
+import math
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+
+from bayes_stpca._errors import InputError
+from bayes_stpca.solvers.spectral import Basis, Spectral
+
+MEAN_ABSOLUTE = math.sqrt(2 / math.pi)  # Of a standard normal.
+_FORGETTING_MOVES = 60
+
+
+class Column(NamedTuple):
+    """K₀ in its eigenbasis."""
+
+    eigenvalues: Any
+    basis: Basis
+
+    @classmethod
+    def of(cls, correlation: Spectral, nugget_ratio: float) -> "Column":
+        """K₀ = R + nugget_ratio·I."""
+        values = correlation.eigenvalues + nugget_ratio
+        if values.min() < 0:
+            raise InputError("The kernel gives no valid covariance matrix at these locations.")
+        return cls(values.clip(1e-15 * values.max()), correlation.basis)
+
+    def variance(self, gamma: Any) -> Any:
+        """The mean variance of a feature under the precision K₀⁻¹ + γI."""
+        return (self.eigenvalues / (1 + self.eigenvalues * gamma)).mean(-1)
+
+    def precision(self, t: Any) -> Any:
+        """The variational γ, by an iteration that at least halves its error each time."""
+        gamma = t
+        for _ in range(12):
+            gamma = t * MEAN_ABSOLUTE / self.variance(gamma) ** 0.5
+        return gamma
+
+
+def smoothed_l1(w: jax.Array, width: jax.Array) -> jax.Array:
+    """‖w‖₁ by row, but with the gradient of a curve that is rounded within `width` of zero.
+
+    Leapfrog steps stumble on a kink. Any force keeps HMC exact, as long as the energy is true.
+    """
+    fixed = jax.lax.stop_gradient(w)
+    slope = jnp.clip(fixed / jax.lax.stop_gradient(width), -1, 1)
+    return jnp.sum(jnp.abs(fixed) + slope * (w - fixed), axis=-1)
+
+
+@partial(jax.jit, static_argnames=("chains", "moves"))
+def wander(
+    column: Column, t: jax.Array, key: jax.Array, chains: int, moves: int
+) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """Run HMC. Returns the last (chains, d) draws, and by move t‖z‖₁ and a control of mean zero.
+
+    The step size adapts in the first quarter of the moves.
+    """
+    (values, basis), gamma = column, column.precision(t)
+    d, prior_share = len(values), 1 / (1 + values * gamma)
+    roots, sd = jnp.sqrt(values * prior_share), jnp.sqrt(column.variance(gamma))
+    leaps = min(max(int(4 * d**0.25), 6), 32)
+
+    def move(carry: tuple, inputs: tuple) -> tuple[tuple, tuple]:
+        (y, z, step), (key, adapts) = carry, inputs
+        keys = jax.random.split(key, 3)
+        size = step * jax.random.uniform(keys[0], (chains, 1), minval=0.6, maxval=1.2)
+
+        def force(y: jax.Array, z: jax.Array) -> jax.Array:
+            return -prior_share * y - t * roots * basis.rotate(
+                jnp.clip(z / (0.5 * step * sd), -1, 1)
+            )
+
+        def energy(y: jax.Array, z: jax.Array, p: jax.Array) -> jax.Array:
+            return (prior_share * y**2 + p**2).sum(1) / 2 + t * jnp.abs(z).sum(1)
+
+        def leap(_: int, state: tuple) -> tuple:
+            middle = state[0] + size / 2 * state[1]
+            p = state[1] + size * force(middle, basis.restore(roots * middle))
+            return middle + size / 2 * p, p
+
+        p = jax.random.normal(keys[1], y.shape)
+        end, end_p = jax.lax.fori_loop(0, leaps, leap, (y, p))
+        end_z = basis.restore(roots * end)
+        chance = jnp.exp(jnp.minimum(energy(y, z, p) - energy(end, end_z, end_p), 0))
+        accepted = (jax.random.uniform(keys[2], (chains,)) < chance)[:, None]
+        y, z = jnp.where(accepted, end, y), jnp.where(accepted, end_z, z)
+        step = jnp.minimum(step * jnp.exp(adapts * (chance.mean() - 0.75)), 1.9 / leaps)
+        # Stein's identity, for the field that stretches the directions which the L1 term holds.
+        slope = prior_share * y + t * roots * basis.rotate(jnp.sign(z))
+        control = ((1 - prior_share) * (y * slope - 1)).sum(1)
+        return (y, z, step), (t * jnp.abs(z).sum(1), control)
+
+    start, key = jax.random.split(key)
+    y = jax.random.normal(start, (chains, d))
+    inputs = jax.random.split(key, moves), 0.7 * (np.arange(moves) < moves // 4)
+    carry = y, basis.restore(roots * y), jnp.asarray(1.0 / leaps, y.dtype)
+    (_, z, _), (penalties, controls) = jax.lax.scan(move, carry, inputs)
+    return z, penalties, controls
+
+
+def draw_columns(column: Column, t: Any, key: jax.Array, count: int) -> jax.Array:
+    """(count, d) independent draws of z."""
+    return wander(column, t, key, count, _FORGETTING_MOVES)[0]
+
+
+class SparseNormal(dist.Distribution):
+    """A vector with the density N(w; 0, aK₀)·exp(−‖w‖₁/b), normalised."""
+
+    support = dist.constraints.real_vector
+    pytree_data_fields = ("column", "curve", "signal_variance", "l1_scale")
+
+    def __init__(self, column: Column, curve: Any, signal_variance: Any, l1_scale: Any) -> None:
+        self.column, self.curve = column, curve
+        self.signal_variance, self.l1_scale = signal_variance, l1_scale
+        super().__init__(event_shape=(len(column.eigenvalues),))
+
+    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> jax.Array:
+        sd = jnp.sqrt(self.signal_variance)
+        z = draw_columns(self.column, sd / self.l1_scale, key, math.prod(sample_shape))
+        return sd * z.reshape(*sample_shape, *self.event_shape)
+
+    def log_prob(self, value: Any, intermediates: Any = None) -> jax.Array:
+        sds = jnp.sqrt(self.signal_variance * self.column.eigenvalues)
+        coefficients = self.column.basis.rotate(jnp.reshape(value, (-1, len(sds))))
+        normal = dist.Normal(0, sds).log_prob(coefficients).sum(-1).reshape(value.shape[:-1])
+        log_z = self.curve.at(jnp.log(self.signal_variance) / 2 - jnp.log(self.l1_scale), jnp)[0]
+        return normal - jnp.abs(value).sum(-1) / self.l1_scale - log_z

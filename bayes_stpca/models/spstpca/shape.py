@@ -1,0 +1,103 @@
+"""Fixing K₀, the kernel's shape and nugget ratio, on which SpStPCA's normaliser depends."""
+
+import math
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+from bayes_stpca._errors import InputError
+from bayes_stpca.data.features import Sites
+from bayes_stpca.data.observations import Observations
+from bayes_stpca.models import priors
+from bayes_stpca.models.base import Model
+from bayes_stpca.models.kernels import Kernel
+from bayes_stpca.models.spstpca.normaliser import Normaliser
+from bayes_stpca.models.spstpca.prior import Column
+from bayes_stpca.models.stpca.model import KernelModel, StPCA
+from bayes_stpca.models.stpca.pilot import find_pilot
+from bayes_stpca.solvers.choice import require_spectral, spectral_for
+
+
+def dense_mode(dense: StPCA, observations: Observations) -> dict[str, float]:
+    """StPCA's hyper-parameters at their mode."""
+    model: Any = dense._resolve(observations)
+    model._check_fits(observations)
+    problem = model._problem(observations)
+    return {k: float(v) for k, v in problem.parameters.values(find_pilot(problem).x).items()}
+
+
+def fixed(dense: StPCA, observations: Observations) -> Kernel:
+    """The resolved kernel, with the shape and nugget that it leaves free taken from the data."""
+    kernel, sites = _resolved(dense, observations), observations.sites
+    require_spectral(kernel._correlation(dict.fromkeys(kernel._shape(), 1.0), sites), sites)
+    is_open = any(
+        priors.is_free(v) for k, v in kernel._hyperparameters().items() if k != "signal_variance"
+    )
+    if not is_open:
+        return _filled(kernel, {}, 0.0)
+    values = dense_mode(dense, observations)
+    return _filled(kernel, values, kernel._nugget(values) / values["signal_variance"])
+
+
+def shared(
+    dense: StPCA, models: Mapping[Any, Model], observations: Observations
+) -> dict[Any, Model]:
+    """The models with the same kind of kernel, all at the shape that suits the largest of them."""
+    kind = _kind(_resolved(dense, observations))
+    family = {
+        key: model
+        for key, model in models.items()
+        if isinstance(model, KernelModel) and _can_fit(model, observations)
+        if _kind(_resolved(model, observations)) == kind
+    }
+    most = max((model.n_components for model in family.values()), default=dense.n_components)
+    source = fixed(dense._replace(n_components=most), observations)
+    return {
+        key: model._replace(
+            kernel=_filled(_resolved(model, observations), source._shape(), source._ratio)
+        )
+        for key, model in family.items()
+    }
+
+
+def normaliser(kernel: Kernel, sites: Sites) -> Normaliser:
+    """For a kernel with a fixed shape. The last few are kept, as replicates share them."""
+    # Two custom functions may have one name, and so describe themselves alike.
+    return _normaliser(kernel._scaled_to(1.0), getattr(kernel, "function", None), sites)
+
+
+@lru_cache(maxsize=2)
+def _normaliser(kernel: Kernel, _: Any, sites: Sites) -> Normaliser:
+    correlation = spectral_for(kernel._correlation(kernel._shape(), sites), sites)
+    return Normaliser(Column.of(correlation, kernel._ratio))
+
+
+def _resolved(model: KernelModel, observations: Observations) -> Kernel:
+    return model.kernel._resolve(observations.sites, observations.variance)
+
+
+def _filled(kernel: Kernel, values: Mapping[str, float], ratio: float) -> Kernel:
+    """With whatever of the shape and the nugget is free set to these."""
+    kernel = kernel._with({k: values[k] for k, v in kernel._shape().items() if priors.is_free(v)})
+    nugget = kernel._hyperparameters().get("nugget")
+    if nugget is None:
+        return kernel
+    if not priors.is_free(nugget):
+        if not priors.is_free(kernel.signal_variance):
+            return kernel
+        ratio = nugget / math.exp(priors.log_moments(kernel.signal_variance)[0])
+    return kernel._replace(nugget=None, _nugget_ratio=ratio)
+
+
+def _kind(kernel: Kernel) -> Kernel:
+    blank = kernel._with({"signal_variance": 1.0})
+    return blank._with(dict.fromkeys(blank._hyperparameters(), 1.0))
+
+
+def _can_fit(model: KernelModel, observations: Observations) -> bool:
+    try:
+        model._check_fits(observations)
+        _resolved(model, observations)
+    except InputError:
+        return False
+    return model.n_components > 0
