@@ -1,13 +1,32 @@
-"""Simulated data with a known set of relevant variables, and the score for recovering it."""
+"""The papers' simulated data, with the truth behind them."""
 
 import numpy as np
+import xarray as xr
 from numpy.typing import ArrayLike
 
 from bayes_stpca._errors import InputError, require_choice, require_count
+from bayes_stpca.inference.simulation import simulate
 from bayes_stpca.models.gsppca.vem import principal_axes
+from bayes_stpca.models.kernels import SquaredExponential
+from bayes_stpca.models.stpca.model import StPCA
 
 N_FEATURES, N_RELEVANT, N_COMPONENTS = 200, 20, 10
 _BLOCKS, _CORRELATION, _NOISE_VARIANCE = 4, 0.3, 1 / 3
+
+THESIS_COMPONENTS, THESIS_NOISE = 4, 1.8
+THESIS_KERNEL = SquaredExponential(signal_variance=2.0, length=0.2, nugget=1e-6)
+
+
+def thesis_recipe(n: int, seed: int, *, noise_variance: float = THESIS_NOISE) -> xr.Dataset:
+    """Draw n images of 21 x 21 pixels as in section 4.1 of Skinner's thesis, with `simulate`.
+
+    `X` carries its pixels as locations in the unit square, so a kernel has one radial length.
+    """
+    side = np.linspace(0, 1, 21)
+    pixels = np.stack(np.meshgrid(side, side, indexing="ij"), axis=-1).reshape(-1, 2)
+    model = StPCA(THESIS_COMPONENTS, THESIS_KERNEL, noise_variance=noise_variance)
+    blank = np.zeros((require_count("n", n), len(pixels)))
+    return simulate(model, like=blank, locations=pixels, seed=seed)
 
 
 def sparse_recipe(n: int, noise: str, seed: int) -> tuple[np.ndarray, np.ndarray]:

@@ -7,7 +7,7 @@ from scipy import stats
 from sklearn.metrics import f1_score
 
 from bayes_stpca._errors import InputError
-from bayes_stpca.studies.recipes import f_score, sparse_recipe
+from bayes_stpca.studies.recipes import f_score, sparse_recipe, thesis_recipe
 
 
 @pytest.mark.parametrize(("noise", "excess_kurtosis"), [("gaussian", 0), ("laplace", 3)])
@@ -37,3 +37,13 @@ def test_bad_input_is_refused():
         sparse_recipe(40, "cauchy", 0)
     with pytest.raises(InputError, match="boolean masks"):
         f_score([0, 2], [True, False])
+
+
+def test_the_thesis_recipe_has_the_stated_kernel_and_noise():
+    sets = [thesis_recipe(15, seed, noise_variance=0.5) for seed in range(40)]
+    assert sets[0]["X"].shape == (15, 441)
+    assert_allclose(np.var([s["X"] - s["signal"] for s in sets]), 0.5, rtol=0.02)
+    images = np.stack([s["loadings"].values.reshape(21, 21, 4) for s in sets])
+    assert_allclose(np.mean(images**2), 2, rtol=0.1)
+    one_length_apart = np.mean(images[:, 4:] * images[:, :-4]) / np.mean(images**2)
+    assert_allclose(one_length_apart, np.exp(-0.5), atol=0.05)
