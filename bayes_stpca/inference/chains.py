@@ -13,7 +13,6 @@ from numpyro.infer.util import ParamInfo
 
 from bayes_stpca._runtime import Progress, checkpoint, parallel_map, random_key
 from bayes_stpca.inference.geometry import Geometry
-from bayes_stpca.inference.mode import Mode
 from bayes_stpca.models.ascent import evaluate
 from bayes_stpca.models.target import Density, Target
 
@@ -44,14 +43,19 @@ class Chains:
     """Chains that share their geometry and step size, and run on all cores."""
 
     def __init__(
-        self, target: Target, mode: Mode, count: int, rng: np.random.Generator, progress: Progress
+        self,
+        target: Target,
+        geometry: Geometry,
+        count: int,
+        rng: np.random.Generator,
+        progress: Progress,
     ) -> None:
-        self.target, self.geometry = target, Geometry.at_mode(target, mode)
+        self.target, self.geometry = target, geometry
         self._rng, self._progress = rng, progress
         # From further out, chains stick. White starts follow the warp, and so avoid cliffs.
-        starts = self.geometry.forward(rng.uniform(-2, 2, (count, len(mode.point))))[0]
+        starts = self.geometry.forward(rng.uniform(-2, 2, (count, len(target.start))))[0]
         self._points = np.array([target.scatter(start, rng) for start in starts])
-        self._log_step = float(np.log(0.8 * len(mode.point) ** -0.25))
+        self._log_step = float(np.log(0.8 * len(target.start) ** -0.25))
 
     def warm_up(self, iterations: int, target_accept: float) -> None:
         """Adapt the geometry and the step size on the pooled chains, checking the table."""

@@ -8,8 +8,7 @@ import scipy.special
 from bayes_stpca._errors import require_choice
 from bayes_stpca._runtime import Progress, generator, numerics
 from bayes_stpca.inference.bridge import MIN_OVERLAP, Evaluated, cross_bridge
-from bayes_stpca.inference.geometry import Geometry
-from bayes_stpca.inference.mode import Settled
+from bayes_stpca.inference.geometry import Geometry, Settled
 from bayes_stpca.inference.nuts import prepare_target
 from bayes_stpca.inference.smc import temper
 from bayes_stpca.models import priors
@@ -55,10 +54,9 @@ def estimate_evidence(
         )
     for name, prior in fit.model._hyperparameters().items():
         priors.require_proper(name, prior, "The evidence is not defined")
-    target, mode, _ = settled or prepare_target(fit.model, fit._observations, progress)
+    target, _, geometry, _ = settled or prepare_target(fit.model, fit._observations, progress)
     progress.stage("Estimating the evidence")
     points = _locate(fit, target, rng)
-    geometry = Geometry.at_mode(target, mode)
     for _ in range(4):
         table_error, better, _ = target.review(points.reshape(-1, points.shape[-1]))
         if better is None or table_error < TABLE_TOLERANCE:
@@ -101,9 +99,9 @@ def _integrate(
             return Evidence(log_evidence, error, "bridge")
         if method == "bridge":
             problem = (
-                f"The proposal overlaps the posterior by only {overlap:.2g} ({needed:g} is needed), "
-                f"with {draws.values.size} draws in {points.shape[-1]} dimensions: take more draws, "
-                "or use method='smc'."
+                f"The proposal overlaps the posterior by only {overlap:.2g} ({needed:g} is "
+                f"needed), with {draws.values.size} draws in {points.shape[-1]} dimensions: take "
+                "more draws, or use method='smc'."
             )
             return Evidence(log_evidence, error, "bridge", (problem,))
     log_evidence, error, finished = temper(density, draws.proposal(geometry), rng, progress)

@@ -2,9 +2,10 @@
 
     head:  x = centre + outer · warp(shift + inner · y)        tail:  x = centre + scale · y
 
-`outer` comes from the curvature at the mode. The warp takes the skew out of the hyper-parameters:
-a nugget's posterior is its wide prior cut off by a cliff, on which NUTS would diverge. `shift`,
-`inner` and the tail are then fitted to draws.
+`outer` comes from the curvature at the mode. The warp takes the skew out of the hyper-parameters.
+A log nugget's posterior is its wide prior cut off by an exponential cliff, on which NUTS would
+diverge; a warp that turns from linear to logarithmic makes the cliff a parabola. `shift`, `inner`
+and the tail are then fitted to draws.
 """
 
 from typing import Any, NamedTuple
@@ -15,12 +16,14 @@ import scipy.interpolate
 import scipy.linalg
 import scipy.special
 
-from bayes_stpca.inference.mode import Mode
+from bayes_stpca.inference.mode import Mode, find_mode
 from bayes_stpca.models.ascent import evaluate
 from bayes_stpca.models.target import Density, Target
 
-_SHARPNESS = 2.5  # Of the warp's bend, per sd.
-_MAX_SLOPE_RATIO = 15.0
+# The warps that are tried, from a straight line to a sharp cliff on either side.
+_RATES = np.outer([-1, 1], np.geomspace(0.2, 6, 12)).ravel()
+_KNEES = np.linspace(-9, 4, 27)
+_MAX_REBUILDS = 8
 
 
 class Geometry(NamedTuple):
@@ -28,7 +31,7 @@ class Geometry(NamedTuple):
 
     centre: Any  # (D,)
     outer: Any  # (H, H), lower triangular.
-    bend: Any  # (4, H): each warp is offset + slope·z + change·softplus(z − knee).
+    bend: Any  # (4, h): each hyper-parameter's warp is offset + size·log softplus(rate·z + knee).
     shift: Any  # (H,)
     inner: Any  # (H, H)
     scale: Any  # (D − H,)
@@ -43,18 +46,18 @@ class Geometry(NamedTuple):
         rows = mode.root[in_head]
         covariance[np.ix_(mode.free[in_head], mode.free[in_head])] = rows @ rows.T
         outer = np.linalg.cholesky(covariance)
-        bend = np.tile([[0.0], [1.0], [0.0], [0.0]], head)
-        for i in range(len(target.parameters)):
-            axis = np.pad(outer[:, i], (0, len(sd) - head))
-            bend[:, i] = _fit_bend(target.surrogate, mode.point, axis)
+        axes = np.pad(outer[:, : len(target.parameters)].T, ((0, 0), (0, len(sd) - head)))
+        bend = np.reshape([_fit_bend(target.surrogate, mode.point, a) for a in axes], (-1, 4)).T
         centre = np.where(target.held, 0.0, mode.point)
         return cls(centre, outer, bend, np.zeros(head), np.eye(head), sd[head:])
 
     def forward(self, y: Any, xp: Any = np) -> tuple[Any, Any]:
         """x for (..., D) y, and the part of the log Jacobian that varies."""
-        head = len(self.shift)
-        warped, slope = self._warp(self.shift + y[..., :head] @ self.inner.T, xp)
-        offsets = xp.concatenate([warped @ self.outer.T, y[..., head:] * self.scale], -1)
+        head, h = len(self.shift), self.bend.shape[1]
+        z = self.shift + y[..., :head] @ self.inner.T
+        warped, slope = self._warp(z[..., :h], xp)
+        offsets = xp.concatenate([warped, z[..., h:]], -1) @ self.outer.T
+        offsets = xp.concatenate([offsets, y[..., head:] * self.scale], -1)
         return self.centre + offsets, xp.log(slope).sum(-1)
 
     @property
@@ -66,24 +69,22 @@ class Geometry(NamedTuple):
     def inverse(self, x: np.ndarray) -> np.ndarray:
         """y for (S, D) x."""
         head, offsets = len(self.shift), x - self.centre
-        wanted = scipy.linalg.solve_triangular(self.outer, offsets[:, :head].T, lower=True).T
-        z = wanted.copy()
-        for _ in range(50):  # Each warp is convex or concave, so Newton's method converges.
-            warped, slope = self._warp(z, np)
-            z += (wanted - warped) / slope
-            if np.abs(wanted - warped).max() < 1e-12:
-                break
+        z = scipy.linalg.solve_triangular(self.outer, offsets[:, :head].T, lower=True).T
+        offset, size, rate, knee = self.bend
+        softplus = np.exp(((z[:, : len(rate)] - offset) / size).clip(-700, 700))
+        z[:, : len(rate)] = (softplus + np.log(-np.expm1(-softplus)) - knee) / rate
         return np.hstack(
             [np.linalg.solve(self.inner, (z - self.shift).T).T, offsets[:, head:] / self.scale]
         )
 
     def pull_back(self, y: np.ndarray, gradient: np.ndarray) -> np.ndarray:
         """The gradient of the log density of (..., D) y, from that of x."""
-        head, (_, base, change, knee) = len(self.shift), self.bend
-        rise = scipy.special.expit(_SHARPNESS * (self.shift + y[..., :head] @ self.inner.T - knee))
-        slope = base + change * rise
-        by_z = gradient[..., :head] @ self.outer * slope
-        by_z += _SHARPNESS * change * rise * (1 - rise) / slope
+        head, (_, size, rate, knee) = len(self.shift), self.bend
+        inside = rate * (self.shift + y[..., :head] @ self.inner.T)[..., : len(rate)] + knee
+        ratio = _log_softplus(inside)[1]
+        by_z = gradient[..., :head] @ self.outer
+        by_z[..., : len(rate)] *= size * rate * ratio
+        by_z[..., : len(rate)] += rate * (scipy.special.expit(-inside) - ratio)
         return np.concatenate([by_z @ self.inner, gradient[..., head:] * self.scale], -1)
 
     def refitted(
@@ -124,11 +125,16 @@ class Geometry(NamedTuple):
         )
 
     def _warp(self, z: Any, xp: Any) -> tuple[Any, Any]:
-        offset, slope, change, knee = self.bend
-        softplus = xp.logaddexp(0, _SHARPNESS * (z - knee))
-        return offset + slope * z + change / _SHARPNESS * softplus, slope - change * xp.expm1(
-            -softplus
-        )
+        offset, size, rate, knee = self.bend
+        value, slope = _log_softplus(rate * z + knee, xp)
+        return offset + size * value, size * rate * slope
+
+
+def _log_softplus(x: Any, xp: Any = np) -> tuple[Any, Any]:
+    """The function and its derivative."""
+    safe = xp.maximum(x, -40)  # Below this it is x itself.
+    softplus = xp.logaddexp(0, safe)
+    return xp.log(softplus) + (x - safe), -xp.expm1(-softplus) / softplus
 
 
 def _power(matrix: np.ndarray, exponent: float) -> np.ndarray:
@@ -137,7 +143,7 @@ def _power(matrix: np.ndarray, exponent: float) -> np.ndarray:
 
 
 def _fit_bend(density: Density, point: np.ndarray, axis: np.ndarray) -> np.ndarray:
-    """The two-slope warp that best maps normal quantiles to the density's along a line."""
+    """The warp that best maps normal quantiles to the density's along a line."""
     steps = np.sinh(np.linspace(-2.8, 2.8, 29))
     values = np.array([evaluate(density, point + step * axis)[0] for step in steps])
     fine = np.linspace(steps[0], steps[-1], 2000)
@@ -147,12 +153,33 @@ def _fit_bend(density: Density, point: np.ndarray, axis: np.ndarray) -> np.ndarr
     mass = scipy.integrate.cumulative_trapezoid(weights, initial=0)
     z = np.linspace(-3.3, 3.3, 34)
     quantiles = np.interp(scipy.special.ndtr(z), mass / mass[-1], fine)
-    fits = []
-    for knee in np.linspace(-1.5, 1.5, 7):
-        right = np.logaddexp(0, _SHARPNESS * (z - knee)) / _SHARPNESS
-        design = np.column_stack([z - right, right])
-        slopes = np.linalg.lstsq(design - design.mean(0), quantiles - quantiles.mean())[0]
-        slopes = slopes.clip(slopes.max() / _MAX_SLOPE_RATIO)
-        residuals = quantiles - design @ slopes
-        fits.append((residuals.var(), residuals.mean(), slopes[0], slopes[1] - slopes[0], knee))
-    return np.array(min(fits)[1:])
+    rates, knees = (grid.ravel() for grid in np.meshgrid(_RATES, _KNEES))
+    curves = _log_softplus(rates[:, None] * z + knees[:, None])[0]
+    centred = curves - curves.mean(1, keepdims=True)
+    sizes = centred @ quantiles / (centred**2).sum(1)
+    residuals = quantiles - sizes[:, None] * curves
+    best = residuals.var(1).argmin()
+    return np.array([residuals[best].mean(), sizes[best], rates[best], knees[best]])
+
+
+class Settled(NamedTuple):
+    """A target whose tables serve the neighbourhood of its mode."""
+
+    target: Target
+    mode: Mode
+    geometry: Geometry
+    table_error: float
+
+
+def settle(target: Target, reach: float) -> Settled:
+    """Find the mode, rebuilding the target until it serves points within `reach` sds of it."""
+    rng = np.random.default_rng(0)  # Only probes are drawn, and no result depends on their luck.
+    mode, rebuilds = None, 0
+    while True:
+        mode = find_mode(target, mode)
+        geometry = Geometry.at_mode(target, mode)
+        points = geometry.forward(reach * rng.standard_normal((100, len(mode.point))))[0]
+        error, better, _ = target.review(np.array([target.scatter(point, rng) for point in points]))
+        if better is None or rebuilds == _MAX_REBUILDS:
+            return Settled(target, mode, geometry, error)
+        target, rebuilds = better, rebuilds + 1

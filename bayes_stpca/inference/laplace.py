@@ -10,8 +10,8 @@ import numpy as np
 from bayes_stpca._errors import InputError, require_count
 from bayes_stpca._runtime import Progress, generator, numerics
 from bayes_stpca.data.observations import Observations
+from bayes_stpca.inference.geometry import settle
 from bayes_stpca.inference.memory import require_memory
-from bayes_stpca.inference.mode import settle
 from bayes_stpca.models.base import Model, require_model
 from bayes_stpca.models.target import Approximation
 from bayes_stpca.results import layout
@@ -110,7 +110,7 @@ def _at_mode(
     progress: Progress,
 ) -> Approximation:
     model._refuse_jeffreys()
-    target, mode, error = settle(model._target(observations, progress).anchored(), reach=0.2)
+    target, mode, _, error = settle(model._target(observations, progress).anchored(), reach=0.2)
     problems = list(target.problems)
     if not mode.converged:
         problems.append(

@@ -9,8 +9,6 @@ from bayes_stpca._runtime import parallel_map
 from bayes_stpca.models.ascent import climb, evaluate
 from bayes_stpca.models.target import Density, Target
 
-_MAX_REBUILDS = 8
-
 
 class Mode(NamedTuple):
     """A Gaussian at the mode, over the coordinates that are not held."""
@@ -32,27 +30,6 @@ class Mode(NamedTuple):
         points = np.tile(self.point, (len(white), 1))
         points[:, self.free] += white @ self.root.T
         return points
-
-
-class Settled(NamedTuple):
-    """A target whose tables serve the neighbourhood of its mode."""
-
-    target: Target
-    mode: Mode
-    table_error: float
-
-
-def settle(target: Target, reach: float) -> Settled:
-    """Find the mode, rebuilding the target until it serves points within `reach` sds of it."""
-    rng = np.random.default_rng(0)  # Only probes are drawn, and no result depends on their luck.
-    mode = find_mode(target)
-    for _ in range(_MAX_REBUILDS):
-        points = mode.displaced(reach * rng.standard_normal((100, len(mode.free))))
-        error, better, _ = target.review(np.array([target.scatter(point, rng) for point in points]))
-        if better is None:
-            break
-        target, mode = better, find_mode(better, mode)
-    return Settled(target, mode, error)
 
 
 def find_mode(target: Target, previous: Mode | None = None) -> Mode:

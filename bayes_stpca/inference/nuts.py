@@ -11,8 +11,8 @@ from bayes_stpca._errors import InputError, require_count
 from bayes_stpca._runtime import Progress, generator, numerics
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.inference.chains import STATISTICS, Chains
+from bayes_stpca.inference.geometry import Settled, settle
 from bayes_stpca.inference.memory import fits_in_memory, require_memory
-from bayes_stpca.inference.mode import Settled, settle
 from bayes_stpca.models.ascent import climb
 from bayes_stpca.models.base import Model, require_model
 from bayes_stpca.models.target import TABLE_TOLERANCE, Draws, Target
@@ -105,13 +105,13 @@ def sample(
     began, length = time.perf_counter(), settings.draws or length
     require_feasible(model, observations, settings)
     rng = generator(settings.seed, "nuts")
-    target, mode, _ = settled or prepare_target(model, observations, progress)
+    target, mode, geometry, _ = settled or prepare_target(model, observations, progress)
     centre = _centre(target, mode.point)
     reference = canonical(centre.loadings[0], model._rotates)
     estimate = target.estimate(centre) if with_estimate else centre
     point = Collection.of_point(model, observations, reference, estimate)
 
-    run = _Run(Chains(target, mode, settings.chains, rng, progress), settings, progress)
+    run = _Run(Chains(target, geometry, settings.chains, rng, progress), settings, progress)
     run.start(length)
     while True:
         jobs = run.chains.target.jobs(run.flat_points)

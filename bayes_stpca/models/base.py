@@ -109,9 +109,9 @@ class Model(Specification, ABC):
     def _refuse_jeffreys(self) -> None:
         if isinstance(self.noise_variance, str):
             raise InputError(
-                "noise_variance='jeffreys' is improper, so there is no exact evidence and it serves "
-                "only the thesis's own approximations (variant='block'): give it a number or a "
-                "proper prior, or leave it to the default."
+                "noise_variance='jeffreys' is improper, so there is no exact evidence, and it "
+                "serves only the thesis's own approximations (variant='block'): give it a number "
+                "or a proper prior, or leave it to the default."
             )
 
     def _set(self, name: str, value: Any) -> None:

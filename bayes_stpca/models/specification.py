@@ -83,13 +83,13 @@ def decode(description: Any, custom: Mapping[str, Any] | None = None) -> Any:
         return description
     if "unsaved" in description:
         return (custom or {}).get(description["unsaved"], Unsaved(description["unsaved"]))
+    # A model's class and the kernels are registered on import, which the package does on first use.
+    getattr(import_module("bayes_stpca"), description.get("class", ""), None)
     items = description.get("mapping", description.get("arguments"))
     arguments = {name: decode(item, custom) for name, item in items.items()}
     if "mapping" in description:
         return arguments
     if "class" in description:
-        # A model's class is registered when it is imported, which the package does on first use.
-        getattr(import_module("bayes_stpca"), description["class"], None)
         return Specification._classes[description["class"]](**arguments)
     # Rebuilt in float64, and held as NumPy so that it stays so.
     with jax.enable_x64(True):

@@ -93,8 +93,8 @@ def _judge_trajectories(verdict: Verdict, stats: xr.Dataset) -> None:
         verdict.notes.append(f"{divergent} of {total} draws diverged, which is too few to matter.")
     if bfmi.min() < MIN_BFMI:
         verdict.faults.append(
-            f"Chain {bfmi.argmin()} has a BFMI of {bfmi.min():.2f}, below {MIN_BFMI}, so it explores "
-            "the tails badly: use narrower priors or fewer components."
+            f"Chain {bfmi.argmin()} has a BFMI of {bfmi.min():.2f}, below {MIN_BFMI}, so it "
+            "explores the tails badly: use narrower priors or fewer components."
         )
     if saturated:
         verdict.notes.append(

@@ -1,7 +1,8 @@
 """h(τ) and G(τ) on Chebyshev nodes, so that a gradient never touches the d features.
 
 Across a window, the matrices G span only a few dimensions. The table keeps a basis of them, and
-interpolates its coefficients.
+interpolates its coefficients. The scores' directions lie near the first few axes, so G's first rows
+need a large basis, and the rest of it, which is most, a small one.
 """
 
 import itertools
@@ -12,6 +13,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.linalg
 
 from bayes_stpca._errors import InputError
 from bayes_stpca._runtime import parallel_map
@@ -22,8 +24,8 @@ from bayes_stpca.solvers.base import Solver
 _PADDED_ROWS = 40
 _PADDED_SHAPE_NODES = {0: 1, 1: 33, 2: 9, 3: 5}
 _PADDED_TAU_NODES = 48
-_PADDED_RANK = 54
-_RANK_TOLERANCE = 1e-4  # In units of the noise variance, and so about that in nats.
+_PADDED_RANK = 40
+_RANK_TOLERANCE = 2e-4  # In units of the noise variance, and so about that in nats.
 _WALL_WIDTH = 0.03  # As a share of the window's half-width.
 
 
@@ -42,6 +44,7 @@ class Window(NamedTuple):
     low: np.ndarray
     high: np.ndarray
     nodes: tuple[int, ...]
+    tolerance: float = _RANK_TOLERANCE
 
     @classmethod
     def over(cls, low: np.ndarray, high: np.ndarray) -> "Window":
@@ -65,8 +68,9 @@ class Table(NamedTuple):
     low: Any
     high: Any
     d: Any
-    coefficients: Any  # (*nodes, 2 + rank): of h, of tr G, and of G in the basis.
-    basis: Any  # (rank, n, n)
+    coefficients: Any  # (*nodes, 2 + ranks): of h, of tr G, and of G in the two bases.
+    edge: Any  # (rank, k, n): G's first rows, with what lies below the diagonal moved above it.
+    bulk: Any  # (rank, n − k, n − k)
 
     def forms(self, shape: jax.Array, taus: jax.Array, directions: jax.Array) -> Forms:
         """Interpolate. Outside the window nothing is extrapolated, and a penalty pushes back."""
@@ -79,11 +83,12 @@ class Table(NamedTuple):
         at_shape = (weight @ self.coefficients.reshape(len(weight), -1)).reshape(tau_nodes, width)
         values = _chebyshev(tau_units, tau_nodes) @ at_shape
 
-        # The basis is symmetric, so one product with it gives both the value and the gradient.
-        rank, n, _ = self.basis.shape
-        fixed = jax.lax.stop_gradient(directions)
-        product = (self.basis.reshape(rank * n, n) @ fixed).reshape(rank, *fixed.shape)
-        in_basis = (product * (2 * directions - fixed)).sum(1)
+        # The bulk is symmetric, so one product with it gives both the value and the gradient.
+        first, rest = jnp.split(directions, [self.edge.shape[1]])
+        fixed = jax.lax.stop_gradient(rest)
+        in_edge = (jnp.tensordot(self.edge, directions, 1) * first).sum(1)
+        in_bulk = (jnp.tensordot(self.bulk, fixed, 1) * (2 * rest - fixed)).sum(1)
+        in_basis = jnp.concatenate([in_edge, in_bulk])
 
         excess = jnp.maximum(jnp.abs(jnp.concatenate([shape_units, tau_units])) - 1, 0)
         outside = 0.5 * jnp.sum((excess / _WALL_WIDTH) ** 2)
@@ -94,13 +99,13 @@ def tabulate(
     solver_at: Callable[[np.ndarray], Solver],
     rows: np.ndarray,
     window: Window,
-    sizes: np.ndarray,
+    directions: np.ndarray,
     noise_variance: float,
 ) -> tuple[Table, np.ndarray]:
     """Build a table, and estimate its relative error along each axis of the window.
 
-    `sizes` says how large each entry of a direction may be: the basis need not be exact in
-    entries that no direction visits.
+    The (S, n, k) `directions` are typical ones: the basis need not be exact in entries that no
+    direction visits.
     """
     n, d = rows.shape
     units = [np.polynomial.chebyshev.chebpts1(count) for count in window.nodes]
@@ -108,7 +113,8 @@ def tabulate(
         low + (high - low) * (unit + 1) / 2
         for low, high, unit in zip(window.low, window.high, units, strict=True)
     )
-    upper = np.triu_indices(n)
+    upper, k = np.triu_indices(n), directions.shape[-1]
+    sizes = np.clip(np.abs(directions).max((0, 2), initial=0) * n**0.25, 1e-6, 1)
     weight = np.outer(sizes, sizes)[upper] / noise_variance
 
     def at_shape(shape: tuple[float, ...]) -> np.ndarray:
@@ -122,11 +128,17 @@ def tabulate(
             "The kernel's correlation matrix is not positive semi-definite at these locations: "
             "use another function, or laplace(variant='block') with a large enough nugget."
         )
-    loads, packed = _compress(values[:, 2:], _PADDED_RANK if n <= _PADDED_ROWS else 1)
-    basis = np.zeros((len(packed), n, n))
-    basis[:, *upper] = basis[:, *upper[::-1]] = packed / weight
+    least, cut = _PADDED_RANK if n <= _PADDED_ROWS else 1, np.sum(upper[0] < k)
+    edge_loads, packed_edge = _compress(values[:, 2 : 2 + cut], least, window.tolerance)
+    bulk_loads, packed_bulk = _compress(values[:, 2 + cut :], least, window.tolerance)
+    edge, bulk = np.zeros((len(packed_edge), k, n)), np.zeros((len(packed_bulk), n - k, n - k))
+    row, column = upper[0][:cut], upper[1][:cut]
+    edge[:, row, column] = packed_edge / weight[:cut] * np.where(row == column, 1, 2)
+    row, column = np.triu_indices(n - k)
+    bulk[:, row, column] = bulk[:, column, row] = packed_bulk / weight[cut:]
 
-    coefficients = np.column_stack([values[:, :2], loads]).reshape(*window.nodes, -1)
+    coefficients = np.column_stack([values[:, :2], edge_loads, bulk_loads])
+    coefficients = coefficients.reshape(*window.nodes, -1)
     for axis, unit in enumerate(units):
         inverse = np.linalg.inv(np.polynomial.chebyshev.chebvander(unit, len(unit) - 1))
         coefficients = np.moveaxis(np.tensordot(inverse, coefficients, (1, axis)), 0, axis)
@@ -137,20 +149,30 @@ def tabulate(
         least = [_PADDED_SHAPE_NODES[len(shapes)]] * len(shapes) + [_PADDED_TAU_NODES]
         padding = [(0, -count % size) for count, size in zip(window.nodes, least, strict=True)]
         coefficients = np.pad(coefficients, [*padding, (0, 0)])
-    return Table(window.low, window.high, np.float64(d), coefficients, basis), tails
+    return Table(window.low, window.high, np.float64(d), coefficients, edge, bulk), tails
 
 
-def _compress(values: np.ndarray, least: int) -> tuple[np.ndarray, np.ndarray]:
-    """values ≈ loads @ basis, with the rank rounded up to a size that is often reused."""
-    triangle = np.asarray(np.linalg.qr(values.T, mode="r"))
-    left, singular, _ = np.linalg.svd(triangle.T, full_matrices=False)
-    needed = int((singular * np.abs(left).max(0) > _RANK_TOLERANCE).sum())
-    rank = min(max(least, -(-needed // 4) * 4, 1), values.shape[1])
-    kept = min(rank, int((singular > 1e-15 * singular[0]).sum()))
-    loads, basis = np.zeros((len(values), rank)), np.zeros((rank, values.shape[1]))
-    loads[:, :kept] = left[:, :kept] * singular[:kept]
-    basis[:kept] = left[:, :kept].T @ values / singular[:kept, None]
-    return loads, basis
+def _compress(values: np.ndarray, least: int, tolerance: float) -> tuple[np.ndarray, np.ndarray]:
+    """values ≈ loads @ basis, by Gram-Schmidt on whichever row is furthest from the span so far.
+
+    The rank is padded to a multiple of `least`.
+    """
+    residuals, loads, basis = values.copy(), [], []
+    floor = max(tolerance, 1e-14 * np.linalg.norm(values[0]))
+    for _ in range(min(values.shape)):
+        norms = np.sqrt(np.einsum("ij,ij->i", residuals, residuals))
+        if norms.max() < floor:
+            break
+        basis.append(residuals[norms.argmax()] / norms.max())
+        loads.append(residuals @ basis[-1])
+        scipy.linalg.blas.dger(-1.0, basis[-1], loads[-1], a=residuals.T, overwrite_a=True)
+    rank = min(-(-max(len(basis), 1) // least) * least, values.shape[1])
+    padding = (0, rank - len(basis)), (0, 0)
+    loads_found, basis_found = (
+        np.pad(np.reshape(vectors, (len(basis), size)), padding)
+        for vectors, size in zip((loads, basis), values.shape, strict=True)
+    )
+    return loads_found.T, basis_found
 
 
 def _chebyshev(units: jax.Array, count: int) -> jax.Array:

@@ -47,7 +47,7 @@ class MixtureDensity:
 
 
 def _condition(scores: Any, values: Mapping[str, Any], rows: Any, xp: Any) -> tuple[Any, Any, Any]:
-    """Each feature's log likelihood ratio for inclusion; and its loadings, as root·(mean + white)."""
+    """By feature: the log likelihood ratio of inclusion, and loadings as root·(mean + white)."""
     variance, noise = (
         xp.asarray(values[k])[..., None, None] for k in ("loading_variance", "noise_variance")
     )

@@ -123,7 +123,7 @@ class CollapsedTarget(ChartedScores, Target):
         lowest = np.append(shapes.min(0), log_taus.min())
         highest = np.append(shapes.max(0), log_taus.max())
         sd = np.append(shapes.std(0), log_taus.std(0).max())
-        low, high, nodes = self.window
+        low, high, nodes, tolerance = self.window
         if np.any(np.maximum(lowest - sd / 2, np.append(-np.inf * sd[:-1], 0)) < low) or np.any(
             highest + sd / 2 > high
         ):
@@ -148,7 +148,9 @@ class CollapsedTarget(ChartedScores, Target):
             or nodes.max() > 300
         ):
             return Review(error)
-        return Review(error, self._tabulated(Window(low, high, tuple(nodes.tolist())), points))
+        return Review(
+            error, self._tabulated(Window(low, high, tuple(nodes.tolist()), tolerance / 10), points)
+        )
 
     def centre(self, mode: np.ndarray) -> Draws:
         return next(self._complete(mode[None], None))
@@ -191,10 +193,8 @@ class CollapsedTarget(ChartedScores, Target):
     def _tabulated(self, window: Window, points: np.ndarray) -> "CollapsedTarget":
         self.progress.stage("Tabulating the likelihood")
         directions = principal(self.scores(points), len(self.rows))[1]
-        largest = np.abs(directions).max((0, 2), initial=0)
-        sizes = np.clip(largest * np.sqrt(len(self.rows)), 1e-3, 1)
         noise = float(self.problem.variances(self.guess).noise[0])
-        table, tails = tabulate(self.problem.solver, self.rows, window, sizes, noise)
+        table, tails = tabulate(self.problem.solver, self.rows, window, directions, noise)
         return replace(self, window=window, table=table, tails=tails)
 
     def _error(self, point: np.ndarray) -> float:
