@@ -1,0 +1,1 @@
+"""Speed and memory beside their targets and beside other samplers: `python -m benchmarks`."""

@@ -1,0 +1,51 @@
+"""Measure speed and memory beside their targets, and beside NumPyro and Stan."""
+
+import argparse
+import json
+import os
+import sys
+import time
+from pathlib import Path
+
+from benchmarks import machine, report, worker
+from benchmarks.cases import cases
+
+
+def main() -> int:
+    names = list(cases(cap=1, smoke=False, nmr=None))
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    add = parser.add_argument
+    add("--only", nargs="+", choices=names, default=names, metavar="CASE", help=", ".join(names))
+    add("--cap", type=float, help="seconds that an expert peer samples (120); a textbook one, 1/8")
+    add("--out", type=Path, default=Path(__file__).with_name("output"), help="folder for results")
+    add("--nmr", type=Path, metavar="FILE", help="real spectra, in place of simulated ones")
+    add("--smoke", action="store_true", help="tiny sizes, to check that everything runs")
+    options = parser.parse_args()
+    if options.nmr and not options.nmr.exists():
+        parser.error(f"{options.nmr} does not exist.")
+    if options.cap is not None and not options.cap > 0:
+        parser.error("--cap must be above 0.")
+    cap, nmr = options.cap or (8 if options.smoke else 120), options.nmr and options.nmr.resolve()
+    known = cases(cap=cap, smoke=options.smoke, nmr=nmr and str(nmr))
+
+    options.out.mkdir(parents=True, exist_ok=True)
+    path = options.out / ("smoke.json" if options.smoke else "results.json")
+    results = json.loads(path.read_text()) if path.exists() else {}
+    machine.pin_cores()
+    for i, name in enumerate(options.only, 1):
+        print(f"[{i}/{len(options.only)}] {name}", end=" ... ", flush=True)
+        began = time.perf_counter()
+        context = {"machine": machine.describe(), "date": time.strftime("%Y-%m-%d")}
+        results[name] = found = context | {"load_before": os.getloadavg()[0]}
+        found |= worker.run(known[name])
+        outcome = found.get("failed") or found.get("skipped") or "done"
+        print(f"{outcome} ({time.perf_counter() - began:.0f} s)", flush=True)
+        path.write_text(json.dumps(results, indent=1))
+        page = report.markdown(results, smoke=options.smoke)
+        path.with_suffix(".md").write_text(page, encoding="utf-8")
+    print(f"\n{page}\nSaved as {path} and {path.with_suffix('.md').name}.")
+    return int(any("failed" in results[name] for name in options.only))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

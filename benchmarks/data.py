@@ -1,0 +1,39 @@
+"""The simulated inputs, so that the benchmarks need no file."""
+
+import numpy as np
+import scipy.ndimage
+import xarray as xr
+
+import bayes_stpca as bs
+from bayes_stpca.data.faims import simulate_faims
+from bayes_stpca.studies.recipes import thesis_recipe
+
+THESIS_MODEL = bs.StPCA(4, bs.kernels.SquaredExponential())
+COMPARED_SEED = 0  # Of the thesis data that every sampler is compared on.
+_COMPOUNDS, _PEAKS, _HALF_WIDTH = 12, 8, 0.01
+
+
+def thesis(seed: int) -> xr.DataArray:
+    return thesis_recipe(15, seed)["X"]
+
+
+def faims(n_samples: int, shape: tuple[int, int], masked: bool = False) -> xr.DataArray:
+    """The mask takes the quieter half of the pixels. Smoothing keeps that half contiguous."""
+    scans = simulate_faims(n_samples, shape, 0)
+    if not masked:
+        return scans
+    variance = scipy.ndimage.gaussian_filter(scans.values.var(0), np.divide(shape, 25))
+    return scans.where(xr.Variable(scans.dims[1:], variance > np.median(variance)))
+
+
+def spectra(n_samples: int, points: int) -> xr.DataArray:
+    """Mixtures of compounds with Lorentzian peaks, from 0.5 to 9.5 ppm with the water cut out."""
+    rng = np.random.default_rng(0)
+    ppm = 0.5 + 8.5 * (np.arange(points) + 0.5) / points
+    ppm[ppm > 4.5] += 0.5
+    centres = rng.uniform(0.5, 9.5, (_COMPOUNDS, _PEAKS, 1))
+    heights = rng.lognormal(0, 0.5, centres.shape)
+    pure = np.sum(heights / (1 + ((ppm - centres) / _HALF_WIDTH) ** 2), axis=1)
+    amounts = rng.lognormal(0, 0.5, (n_samples, _COMPOUNDS)) * 0.7 ** np.arange(_COMPOUNDS)
+    values = amounts @ pure + rng.normal(0, 0.01, (n_samples, points))
+    return xr.DataArray(values, {"ppm": ppm}, ("sample", "ppm"))

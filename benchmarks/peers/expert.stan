@@ -1,0 +1,50 @@
+// StPCA in a Kronecker eigenbasis, with the scores integrated out: see expert_inputs in problem.py.
+data {
+  int n, d, k, m, side;
+  matrix[side, m] basis;
+  matrix[side, side] squared_distance;
+  matrix[n, m * m] inside;
+  matrix[n, n] outside;
+  real total, precision;
+  vector[4] prior_loc, prior_scale;
+}
+parameters {
+  vector<lower=0>[4] hyper;  // Noise variance, signal variance, nugget, length.
+  matrix[m * m, k] raw;
+  matrix[n, k] seen;
+  cholesky_factor_cov[k] unseen;
+}
+transformed parameters {
+  matrix[k, k] gram;  // W'W
+  real log_density;
+  {
+    matrix[m, m] axes;
+    vector[m] values;
+    (axes, values) = eigendecompose_sym(
+        quad_form_sym(exp(squared_distance * (-0.5 / square(hyper[4]))), basis));
+    for (i in 1:m) {
+      if (axes[i, i] < 0) axes[:, i] = -axes[:, i];
+    }
+    vector[m * m] variance = hyper[2] * to_vector(values * values') + hyper[3];
+    vector[m * m] shrink = inv_sqrt(1 + precision * variance);
+    matrix[m * m, k] white = diag_pre_multiply(shrink, raw);
+    matrix[m * m, k] own = diag_pre_multiply(sqrt(variance), white);
+    matrix[m * m, k] fixed;
+    for (j in 1:k) {
+      fixed[:, j] = to_vector(axes * to_matrix(own[:, j], m, m) * axes');
+    }
+    gram = crossprod(own) + hyper[3] * (crossprod(seen) + tcrossprod(unseen));
+    matrix[n, k] projected = inside * fixed + sqrt(hyper[3]) * (outside * seen);
+    matrix[k, k] root = cholesky_decompose(add_diag(gram, hyper[1]));
+    real explained = dot_self(to_vector(mdivide_left_tri_low(root, projected')));
+    log_density = k * sum(log(shrink)) - 0.5 * dot_self(to_vector(white))
+                  - 0.5 * n * (d - k) * log(hyper[1]) - n * sum(log(diagonal(root)))
+                  - 0.5 * (total - explained) / hyper[1];
+  }
+}
+model {
+  hyper ~ lognormal(prior_loc, prior_scale);
+  to_vector(seen) ~ std_normal();
+  unseen ~ wishart_cholesky(d - m * m - n, identity_matrix(k));
+  target += log_density;
+}
