@@ -88,6 +88,11 @@ class Canvas:
         """Whether a panel needs a whole row."""
         return self.kind == "trace" and len(self.x) >= _LONG_TRACE
 
+    @property
+    def images(self) -> range:
+        """A number for each panel that one array takes."""
+        return range(1 if self.is_line else len(self.levels))
+
     def sheet(self, arrays: int, columns: int = sheet.COLUMNS) -> Sheet:
         """A sheet with room to `show` so many arrays, and for `key`."""
         if not self.is_line:
@@ -114,19 +119,21 @@ class Canvas:
         *,
         band: np.ndarray | None = None,
         scale: "Scale | None" = None,
+        level: int | None = None,
     ) -> list[Axes]:
-        """(d,) values as one panel of traces with a (2, d) `band`, or as an image a level."""
+        """(d,) values as one panel of traces with a (2, d) `band`, or as a `level`'s image.
+
+        Without a `level`, each gets an image.
+        """
         if not self.is_line:
             scale = scale or Scale.of(values)
-            return [
-                self.image(page, values, level, title, label, scale)
-                for level in range(len(self.levels))
-            ]
+            levels = self.images if level is None else [level]
+            return [self.image(page, values, i, title, label, scale) for i in levels]
         axes = self.panel(page, title, label)
-        for level, row in enumerate(self.arrange(values)):
+        for i, row in enumerate(self.arrange(values)):
             if band is not None:
-                self.band(axes, *self.arrange(band)[:, level], COLOURS[level])
-            self.lines(axes, row[None], COLOURS[level])
+                self._band(axes, self.arrange(band)[:, i], COLOURS[i])
+            self.lines(axes, row[None], COLOURS[i])
         return [axes]
 
     def panel(self, page: Sheet, title: str, label: str) -> Axes:
@@ -136,17 +143,18 @@ class Canvas:
             sheet.name_ticks(axes.xaxis, self._names, 8, 44 // min(len(self._names), 8))
         elif self._is_reversed[-1]:
             axes.invert_xaxis()
+        axes.set_xmargin(0.01 if self.is_wide else 0.05)
         return axes
 
     def lines(self, axes: Axes, rows: np.ndarray, colour: str, **style: Any) -> None:
         """Arranged (m, x) rows. No line joins categories, or crosses a gap."""
         is_marked = self.kind == "bars" or len(self.x) <= _SHORT_TRACE
-        look = {"lw": 0.6 if self.is_wide else 1.1, "marker": "." if is_marked else ""}
+        look: dict[str, Any] = {"lw": 0.6 if self.is_wide else 1.1, "marker": "." * is_marked}
         look |= {"ms": 7, "ls": ""} if self.kind == "bars" else {"ms": 3}
         axes.plot(self.x, rows.T, color=colour, **(look | style))
 
-    def band(self, axes: Axes, low: np.ndarray, high: np.ndarray, colour: str) -> None:
-        """An arranged interval."""
+    def _band(self, axes: Axes, ends: np.ndarray, colour: str) -> None:
+        low, high = ends
         if self.kind == "bars":
             axes.vlines(self.x, low, high, color=colour, alpha=0.5, lw=2)
         else:

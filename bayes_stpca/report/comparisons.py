@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from bayes_stpca._errors import InputError
 from bayes_stpca.diagnostics.comparison import Comparison
 from bayes_stpca.report import sheet
-from bayes_stpca.report.components import interval
+from bayes_stpca.report.components import interval, loading_units
 from bayes_stpca.report.sheet import COLOURS, GREY, Sheet
 from bayes_stpca.results import layout
 from bayes_stpca.results.fit import Fit, require_fit
@@ -42,18 +42,19 @@ def approximation(exact: Fit, approximations: Mapping[Any, Fit] | Fit) -> Figure
                 for row, name in enumerate(names):
                     if name in found:
                         draws = (found[name] - truth[name].mean()) / truth[name].std()
-                        y = row + 0.3 * side - 0.15
-                        axes.plot(interval(draws), [y, y], color=COLOURS[side], lw=1.8)
-                        axes.plot(draws.mean(), y, sheet.marker(side), color=COLOURS[side], ms=4)
+                        at = row + 0.3 * side - 0.15
+                        axes.plot(interval(draws), [at, at], color=COLOURS[side], lw=1.8)
+                        axes.plot(draws.mean(), at, sheet.marker(side), color=COLOURS[side], ms=4)
             sheet.name_ticks(axes.yaxis, names, _MAX_ROWS, 22)
             axes.invert_yaxis()
             sides = enumerate(("exact", "approximate"))
             page.key([axes], {n: sheet.swatch(COLOURS[i], sheet.marker(i)) for i, n in sides})
         if k:
-            axes = page.panel(f"{key}: sd of each feature's loadings", "exact", "approximate")
+            labels = (f"{side} sd ({loading_units(exact)})" for side in ("exact", "approximate"))
+            axes = page.panel(f"{key}: each feature's loadings", *labels)
             x, y = _spread(exact), _spread(fit)
             stride, top = -(-len(x) // _MAX_POINTS), 1.05 * max(x.max(), y.max()) or 1.0
-            axes.plot(x[::stride], y[::stride], ".", color=COLOURS[1], ms=4, alpha=0.6, mew=0)
+            axes.plot(x[::stride], y[::stride], ".", color=COLOURS[1], ms=6, alpha=0.7, mew=0)
             axes.plot([0, top], [0, top], color=GREY, lw=0.8, zorder=0)
             axes.set(xlim=(0, top), ylim=(0, top))
     return page.figure
@@ -124,5 +125,5 @@ def _invariants(fit: Fit) -> dict[str, np.ndarray]:
 
 def _spread(fit: Fit) -> np.ndarray:
     """(d,) sds, pooled over the components so that their alignment does not matter."""
-    sds = fit.idata["feature_summary"]["loadings_sd"]
+    sds = fit.idata["feature_summary"].to_dataset()["loadings_sd"]
     return fit._observations.features.flatten(np.sqrt((sds**2).mean("component").values))

@@ -22,14 +22,15 @@ def loadings(fit: Fit, *, components: Any = None) -> Figure:
     """Mean loadings: traces with 90% bands, or images beside their sd. By default all of them."""
     shown, canvas = chosen_components(fit, components), Canvas(fit._observations.features)
     means, sds = (_summary(fit, f"loadings_{name}") for name in ("mean", "sd"))
-    shares = fit.idata["posterior"]["explained_variance"].mean(layout.SAMPLE_DIMS).values
-    units, draws = _units(fit), kept_draws(fit)[2] if canvas.is_line else None
+    shares = fit.idata["posterior"].to_dataset()["explained_variance"].values.mean((0, 1))
+    units, draws = loading_units(fit), kept_draws(fit)[2] if canvas.is_line else None
     page = canvas.sheet(len(shown)) if canvas.is_line else canvas.sheet(2 * len(shown), columns=2)
     for i in shown:
         title, label = f"Component {i} ({shares[i]:.1%})", f"loading ({units})"
         if draws is None:
-            canvas.show(page, means[i], title, label, scale=Scale.of(means[i], signed=True))
-            canvas.show(page, sds[i], f"Sd of component {i}", f"sd ({units})")
+            for level in canvas.images:
+                canvas.image(page, means[i], level, title, label, Scale.of(means[i], signed=True))
+                canvas.show(page, sds[i], f"Sd of component {i}", f"sd ({units})", level=level)
             continue
         # Where few draws were kept, the sd of all of them says more than their quantiles.
         normal = means[i] + scipy.special.ndtri(_ENDS)[:, None] * sds[i]
@@ -41,19 +42,19 @@ def loadings(fit: Fit, *, components: Any = None) -> Figure:
 
 
 def sparsity(fit: Fit, *, components: Any = None) -> Figure:
-    """The mode's loadings without their exact zeros, and the probability that each is positive."""
+    """The mode's loadings with their exact zeros, and the probability that each is positive."""
     shown, features = chosen_components(fit, components), fit._observations.features
     canvas, mode = Canvas(features), layout.flat_loadings(fit.mode, features)
     page, positive = canvas.sheet(2 * len(shown), columns=2), _summary(fit, "sign_probability")
+    chances = Scale(0, 1, diverging=True)
     for i in shown:
         title = f"Mode of component {i}, {np.mean(mode[i] == 0):.0%} zero"
         values = mode[i] if canvas.is_line else np.where(mode[i] == 0, np.nan, mode[i])
-        scale = Scale.of(values, signed=True)
-        canvas.show(page, values, title, f"loading ({_units(fit)})", scale=scale)
-        scale = Scale(0, 1, diverging=True)
-        for axes in canvas.show(
-            page, positive[i], f"Sign of component {i}", "P(loading > 0)", scale=scale
-        ):
+        label, scale = f"loading ({loading_units(fit)})", Scale.of(values, signed=True)
+        for level in canvas.images:
+            canvas.show(page, values, title, label, scale=scale, level=level)
+            names = f"Sign of component {i}", "P(loading > 0)"
+            (axes,) = canvas.show(page, positive[i], *names, scale=chances, level=level)
             if canvas.is_line:
                 axes.set_ylim(-0.04, 1.04)
     canvas.key(page)
@@ -112,5 +113,6 @@ def _summary(fit: Fit, name: str) -> np.ndarray:
     )
 
 
-def _units(fit: Fit) -> str:
+def loading_units(fit: Fit) -> str:
+    """Those of the data, unless the model scales them."""
     return "scaled" if fit.model.scale else fit._observations.data.attrs.get("units", "data units")

@@ -119,7 +119,7 @@ def write_report(
 
 def _components_shown(fit: Fit) -> int:
     canvas = Canvas(fit._observations.features)
-    each = 1 if canvas.is_line else 2 * len(canvas.levels)
+    each = 1 if canvas.is_line else 2 * len(canvas.images)
     return min(fit.model.n_components, _MAX_COMPONENTS, _MAX_LOADING_PANELS // each)
 
 
@@ -192,4 +192,4 @@ def _cell(value: Any) -> str:
     number = float(value)
     if math.isnan(number):
         return "–"
-    return f"{number:,.1f}" if 100 <= abs(number) < 1e9 else f"{number:.4g}"
+    return f"{number:,.1f}".removesuffix(".0") if 100 <= abs(number) < 1e9 else f"{number:.4g}"

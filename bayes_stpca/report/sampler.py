@@ -23,14 +23,15 @@ _MAX_RANK_PANELS = 9
 _MAX_RANK_DRAWS = 250  # A chain. The envelope assumes independent draws, and is slow for many.
 _ENVELOPE = 0.99
 _PRIOR_DRAWS = 2000
-_BARE = {"title": False, "xlabel": False, "remove_axis": False}
+# The sheet has the titles, labels and legends.
+_BARE: Any = {"title": False, "remove_axis": False}
 
 
 def ranks(fit: Fit) -> Figure:
     """Each chain's rank ECDF less the uniform one, for the nine quantities of highest R-hat."""
     _require_chains(fit, least=2)
     found = layout.invariants(fit.model, fit.idata["posterior"].to_dataset())
-    found["log density"] = fit.idata["sample_stats"]["lp"].values
+    found["log density"] = fit.idata["sample_stats"].to_dataset()["lp"].values
     r_hat, bulk, _ = statistics.mixing(np.array([*found.values()]))
     worst = np.sort(np.argsort(-r_hat, kind="stable")[:_MAX_RANK_PANELS])
     chains, length = found["log density"].shape
@@ -48,8 +49,9 @@ def ranks(fit: Fit) -> Figure:
         xr.DataTree.from_dict({"posterior": draws}),
         plot_collection=_collection(page, draws, _by_variable(draws, panels), "chain"),
         sample_dims=list(layout.SAMPLE_DIMS),
-        visuals=_BARE | {"ecdf_lines": {"width": 1.1}},
-        stats={"ecdf_pit": {"n_simulations": 300}},
+        visuals=_BARE | {"xlabel": False, "ecdf_lines": {"width": 1.1}},
+        # ArviZ's envelope for several chains can span everything. That of one is a little wide.
+        stats={"ecdf_pit": {"n_chains": 1}},
         **options,
     )
     page.key(panels, entries)
@@ -74,7 +76,7 @@ def energy(fit: Fit) -> Figure:
         sample_dims=list(layout.SAMPLE_DIMS),
         kind="kde",
         threshold=MIN_BFMI,
-        visuals={"title": False, "ylabel": False, "legend": False, "remove_axis": False},
+        visuals=_BARE | {"ylabel": False, "legend": False},
     )
     chains = stats.sizes["chain"]
     panels[0].set(xlim=(0, 1.1 * panels[0].get_xlim()[1]), ylim=(-0.5, chains - 0.5))
@@ -89,7 +91,7 @@ def prior_posterior(fit: Fit, *, seed: int = 0) -> Figure:
     values = layout.hyperparameter_values(fit.model, posterior)
     rng = generator(seed, "prior against posterior")
     groups: dict[str, dict[str, np.ndarray]] = {"prior": {}, "posterior": {}}
-    titles = []
+    titles: list[str] = []
     with numerics():
         for name, prior in fit.model._hyperparameters().items():
             if not hasattr(prior, "sample") or priors.is_improper(prior):
@@ -113,7 +115,7 @@ def prior_posterior(fit: Fit, *, seed: int = 0) -> Figure:
         plot_collection=_collection(page, shape, _by_variable(shape, panels), "group"),
         sample_dims=list(layout.SAMPLE_DIMS),
         kind="ecdf",
-        visuals={"title": False, "legend": False, "remove_axis": False},
+        visuals=_BARE | {"legend": False},
     )
     page.key(panels, {name: sheet.swatch(COLOURS[i]) for i, name in enumerate(groups)})
     return page.figure
@@ -140,7 +142,7 @@ def _units(fit: Fit, name: str) -> str:
 def _require_chains(fit: Fit, least: int) -> None:
     if require_fit(fit).method != "nuts":
         raise InputError("A Laplace fit has no chains: this needs a fit by nuts.")
-    energies = fit.idata["sample_stats"]["energy"].values
+    energies = fit.idata["sample_stats"].to_dataset()["energy"].values
     if len(energies) < least or energies.shape[1] < 2 * statistics.MIN_DRAWS:
         raise InputError(
             f"This needs {least} or more chains of {2 * statistics.MIN_DRAWS} or more draws."

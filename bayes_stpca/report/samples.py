@@ -1,6 +1,8 @@
 """Figures of the samples: as read, as the priors imagine them, de-noised, and as scores."""
 
+import itertools
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -45,11 +47,13 @@ def data(fit: Fit) -> Figure:
     # Evenly through the classes, so that each has its share.
     count = min(len(values), _MAX_TRACES)
     some = np.argsort(codes, kind="stable")[np.linspace(0, len(values) - 1, count).astype(int)]
+    some = generator(0, "data figure").permutation(some)  # So that no class hides the others.
     rows = canvas.arrange(values[some])
+    title = f"{count} of {len(values)} samples" if count < len(values) else "All samples"
     for level in range(len(canvas.levels)):
-        axes = canvas.panel(page, canvas.titled(f"{count} of {len(values)} samples", level), label)
-        for i in range(len(names)):
-            canvas.lines(axes, rows[codes[some] == i, level], COLOURS[i], alpha=0.5, lw=0.6)
+        axes = canvas.panel(page, canvas.titled(title, level), label)
+        for row, code in zip(rows[:, level], codes[some], strict=True):
+            canvas.lines(axes, row[None], COLOURS[code], alpha=0.6, lw=0.6)
     page.key(page.figure.axes, entries, by or "")
     return page.figure
 
@@ -87,22 +91,22 @@ def denoised(fit: Fit, *, samples: Any = None) -> Figure:
     means, scores, loadings = kept_draws(fit)
     residuals = _residuals(fit)
     order = np.argsort((residuals**2).sum(1))
-    chosen = {order[len(order) // 2]: "Typical", order[-1]: "Worst"}
+    chosen = {order[len(order) // 2]: "Typical sample", order[-1]: "Worst sample"}
     if samples is not None:
         chosen = {require_count("samples", i, 0): "Sample" for i in np.ravel(samples).tolist()}
         if not chosen or max(chosen) >= len(order):
             raise InputError(f"samples must be positions from 0 to {len(order) - 1}.")
     page = canvas.sheet(3 * len(chosen))
     for i, role in chosen.items():
-        name = f"{role}: {sheet.short(str(ids.values[i]), 20)}"
+        name = f"{role} {sheet.short(str(ids.values[i]), 14)}"
         measured, rest = (v[i] * observations.scale for v in (observations.values, residuals))
         signal = (means + np.einsum("bk,bkd->bd", scores[:, i], loadings)) * observations.scale
         scale, band = Scale.of(measured), interval(signal) if canvas.is_line else None
-        (first, *_) = canvas.show(page, measured, f"{name}, as read", label, scale=scale)
-        (second, *_) = canvas.show(
-            page, measured - rest, f"{name}, de-noised", label, band=band, scale=scale
-        )
-        canvas.show(page, rest, f"{name}, residual", label, scale=Scale.of(rest, signed=True))
+        for level in canvas.images:
+            show = partial(canvas.show, page, label=label, level=level)
+            (first,) = show(measured, f"{name}, as read", scale=scale)
+            (second,) = show(measured - rest, f"{name}, de-noised", band=band, scale=scale)
+            show(rest, f"{name}, residual", scale=Scale.of(rest, signed=True))
         if canvas.is_line:
             ends = (*first.get_ylim(), *second.get_ylim())
             for axes in (first, second):
@@ -129,17 +133,13 @@ def scores(fit: Fit, *, by: str | None = None, components: Any = None) -> Figure
     by = next(iter(labellings(fit)), None) if by is None else by
     if by is not None and by not in (known := layout.sample_coordinates(array)):
         raise InputError(f"by must be one of {', '.join(map(repr, known))}, not {by!r}.")
-    draws = fit.idata["posterior"]["scores"].values
+    draws = fit.idata["posterior"].to_dataset()["scores"].values
     draws = draws.reshape(-1, *draws.shape[2:])
     # The last column is the sample's position, against which a lone component is drawn.
     position = np.arange(len(array))
     centre = np.column_stack([draws.mean(0), position])
     low, high = (np.column_stack([end, position]) for end in interval(draws))
-    pairs = [
-        (shown[min(i, len(shown) - 2)], shown[min(i + 1, len(shown) - 1)])
-        for i in range(0, len(shown), 2)
-    ]
-    pairs = pairs if len(shown) > 1 else [(-1, shown[0])]
+    pairs = _pairs(shown)
     is_number = by is not None and _is_continuous(array[by])
     names, codes = _classes(array, None if is_number else by)
     entries = {n: sheet.swatch(sheet.colour(i), sheet.marker(i)) for i, n in enumerate(names) if n}
@@ -175,6 +175,14 @@ def labellings(fit: Fit) -> list[str]:
         and (count < len(array) or name == "label" or _is_continuous(array[name]))
     ]
     return sorted(found, key=lambda name: first.get(name, len(first)))
+
+
+def _pairs(shown: list[int]) -> list[tuple[int, int]]:
+    """Every pair of a few components, or each of many with its neighbour."""
+    if len(shown) <= 3:
+        return [*itertools.combinations(shown, 2)] or [(-1, shown[0])]
+    starts = (min(i, len(shown) - 2) for i in range(0, len(shown), 2))
+    return [(shown[i], shown[i + 1]) for i in starts]
 
 
 def _is_continuous(coordinate: xr.DataArray) -> bool:

@@ -7,6 +7,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import xarray as xr
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
@@ -21,7 +22,7 @@ GREY = "#8A8A8A"
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}  # Users' text shows as typed.
 WIDTH, HEIGHT, COLUMNS = 4.2, 3.1, 3  # Of a cell in inches, and cells to a row.
 _LEFT, _RIGHT, _BOTTOM, _TOP, _COLOUR_BAR = 0.8, 0.2, 0.55, 0.55, 0.8
-_KEY_LINE = 54  # Characters that fit above a panel.
+_KEY_LINE, _KEY_LINES = 48, 2  # Characters in a line above a panel, and lines.
 _KEY_ROWS = 18
 
 
@@ -32,7 +33,8 @@ class Sheet:
         columns = 1 if wide else min(columns, count)
         rows = math.ceil(count / columns)
         self._size = (COLUMNS * WIDTH, 0.8 * HEIGHT) if wide else (WIDTH, HEIGHT)
-        self.figure = Figure((columns * self._size[0], rows * self._size[1]), layout="none")
+        self.figure = Figure((columns * self._size[0], rows * self._size[1]))
+        self.figure.set_layout_engine("none")
         grid = self.figure.add_gridspec(rows, columns)
         self._cells = (grid[i] for i in range(count))
 
@@ -55,6 +57,7 @@ class Sheet:
             return
         style: dict[str, Any] = {"frameon": False, "handlelength": 1.2, "handletextpad": 0.4}
         style |= {"columnspacing": 1.0, "borderpad": 0, "borderaxespad": 0.3, "fontsize": 8.5}
+        style |= {"labelspacing": 0.25}
         names, places = list(entries), list[Any](panels)
         if key_cells(names):
             columns = min(math.ceil(len(names) / _KEY_ROWS), 3)
@@ -62,12 +65,15 @@ class Sheet:
             more = f" (the first {len(names)} of {len(entries)})" * (len(names) < len(entries))
             places = [self._cell(f"Key: {title}{more}" if title else "Key")]
             places[0].set_label(f"Key: {', '.join(names)}")
-            style |= {"loc": "upper left", "bbox_to_anchor": (0.02, 0.9), "labelspacing": 0.25}
+            style |= {"loc": "upper left", "bbox_to_anchor": (0.02, 0.9)}
             style |= {"fontsize": 8.5 if columns == 1 else 7.5}
             shown = [short(name, 48 // columns) for name in names]
         else:
             style |= {"loc": "lower right", "bbox_to_anchor": (1, 1)}
-            columns, shown = len(names), names
+            columns, shown = _key_columns(names), names
+            for axes in panels if columns < len(names) else ():
+                x, y, width, height = axes.get_position().bounds
+                axes.set_position((x, y, width, height - 0.17 / self._size[1]))
         for place in places:
             # Named afterwards, as a legend drops what starts with an underscore.
             handles = [entries[name] for name in names]
@@ -86,7 +92,7 @@ class Sheet:
 
 def key_cells(names: Sequence[str]) -> int:
     """1 if a legend of these needs a cell of its own, else 0."""
-    return int(sum(len(name) + 6 for name in names) > _KEY_LINE)
+    return int(bool(names) and not _key_columns(names))
 
 
 def swatch(colour: str, marker: str = "", line: str = "-") -> Line2D:
@@ -135,6 +141,15 @@ def short(text: str, most: int) -> str:
     """Text on one line, without its middle if it is too long: ids often differ only at the end."""
     text = " ".join(text.splitlines())
     return text if len(text) <= most else f"{text[: most // 2]}…{text[-((most - 1) // 2) :]}"
+
+
+def _key_columns(names: Sequence[str]) -> int:
+    """Those of a legend above a panel; 0 if it does not fit."""
+    for lines in range(1, _KEY_LINES + 1):
+        columns = np.array_split([len(name) + 5 for name in names], math.ceil(len(names) / lines))
+        if sum(map(max, columns)) <= _KEY_LINE:
+            return len(columns)
+    return 0
 
 
 def _tidy(axes: Axes) -> None:

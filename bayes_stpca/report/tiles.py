@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
-from PIL import Image
+from PIL import Image, ImageChops
 
 from bayes_stpca.report.sheet import WIDTH
 
@@ -45,6 +45,12 @@ def cut(figure: Figure) -> list[Tile]:
         part = whole.crop(
             (left, max(whole.height - top, 0), min(right, whole.width), whole.height - bottom)
         )
+        if not cell.axes:  # A key, which needs only as much room as its entries.
+            blank = Image.new(part.mode, part.size, part.getpixel((0, 0)))
+            ink = ImageChops.difference(part, blank).getbbox(alpha_only=False) or (0, 0, *part.size)
+            part = part.crop(
+                (0, 0, min(part.width, int(WIDTH * _DPI)), min(ink[3] + 10, part.height))
+            )
         is_wide = part.width > 2 * WIDTH * _DPI
         tiles.append(Tile(str(cell.get_label()), is_wide, part.size, _png(part)))
     return tiles

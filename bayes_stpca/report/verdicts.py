@@ -75,15 +75,18 @@ def _approximation(fit: Fit, table: pd.DataFrame | None, is_reliable: bool) -> _
         if fit.method == "nuts":
             return None, "Not checked: no approximation was given.", ()
         return None, "Not checked: that takes a fit by nuts to compare with.", ()
-    good, bad, details = [], [], []
+    good: list[Any] = []
+    bad: list[Any] = []
+    details = []
     for name, rows in table.groupby(level="approximation", sort=False):
         missed = rows.index.get_level_values("quantity")[~rows["adequate"].astype(bool)]
-        (bad if len(missed) else good).append(name)
+        (bad if len(missed) else good).append(f"“{name}”")
         if len(missed):
-            details.append(f"{name} is off for {_listed(missed)}.")
+            details.append(f"The approximation “{name}” misses {_listed(missed)}.")
         if pd.notna(error := rows["evidence_error"].iloc[0]):
             doubt = "" if rows["exact_reliable"].iloc[0] else ", which is itself not reliable"
-            details.append(f"The log evidence of {name} is {error:+.1f} from the exact one{doubt}.")
+            gap = f"{abs(error):,.1f} nats {'above' if error > 0 else 'below'}"
+            details.append(f"The log evidence of “{name}” is {gap} the exact one{doubt}.")
     if not is_reliable:
         return None, "Not known: the exact fit is not a reliable standard.", tuple(details)
     if not bad:
@@ -91,7 +94,7 @@ def _approximation(fit: Fit, table: pd.DataFrame | None, is_reliable: bool) -> _
     if good:
         sentence = f"In part. The exact posterior is matched by {_listed(good)}, not by "
         return False, f"{sentence}{_listed(bad)}.", tuple(details)
-    return False, "No. Use the exact fit for the quantities that it misses.", tuple(details)
+    return False, "No. Use the exact fit for the quantities that Laplace misses.", tuple(details)
 
 
 def _listed(items: Iterable[Any]) -> str:
