@@ -1,5 +1,6 @@
 """The feature extractors that the Bayesian models are compared with."""
 
+import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Self
@@ -10,6 +11,7 @@ import xarray as xr
 from scipy.stats import rankdata
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.decomposition import PCA, DictionaryLearning, FastICA, SparsePCA
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_selection import SelectKBest, SelectPercentile, f_classif
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer
@@ -59,6 +61,14 @@ def baseline(name: str, n_components: int, like: xr.DataArray, seed: int) -> Pip
     }
     # SparsePCA drops the sample axis when it transforms one sample.
     return make_pipeline(_CommonScaler(), decompositions[name], FunctionTransformer(np.atleast_2d))
+
+
+def converges(pipeline: Pipeline, X: np.ndarray, y: np.ndarray | None = None) -> bool:
+    """Fit the pipeline, and say whether it gave no warning about its convergence."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        pipeline.fit(X, y)
+    return not any(issubclass(warning.category, ConvergenceWarning) for warning in caught)
 
 
 class _CommonScaler(TransformerMixin, BaseEstimator):

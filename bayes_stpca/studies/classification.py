@@ -1,0 +1,236 @@
+"""Sections 4.2 and 5.3 of Skinner's thesis: how well each method's features tell classes apart."""
+
+import math
+import time
+import warnings
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.gaussian_process import GaussianProcessClassifier
+from sklearn.gaussian_process.kernels import RBF
+from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import StratifiedGroupKFold
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from bayes_stpca._errors import InputError
+from bayes_stpca.data.faims import simulate_faims
+from bayes_stpca.data.preparation import prepare
+from bayes_stpca.inference.laplace import laplace
+from bayes_stpca.models.gsppca.model import GsPPCA
+from bayes_stpca.models.spstpca.model import SpStPCA
+from bayes_stpca.models.spstpca.path import sparsity_path
+from bayes_stpca.models.stpca.model import StPCA
+from bayes_stpca.studies.baselines import GENERAL_BASELINES, TRACE_BASELINES, baseline, converges
+from bayes_stpca.studies.findings import Findings, Panel, Plan, by, draw, mean_and_sd, tally, wide
+
+_MODELS = {"StPCA": StPCA, "gsPPCA": GsPPCA}
+_LONGEST_AXIS = 1200  # SpStPCA decomposes a matrix of this side in every fold.
+_DRAWS = 50
+_CAUTION = (
+    "**The classes may be confounded with measuring conditions**, such as the day, temperature or "
+    "humidity, so an AUC here need not measure the difference that the labels name."
+)
+
+Pairs = list[tuple[np.ndarray, np.ndarray]]
+
+
+class Split(NamedTuple):
+    """The samples that features are learnt on, and a classifier's training and test samples."""
+
+    learning: np.ndarray
+    pairs: Pairs
+
+
+def plan(full: bool, sets: Mapping[str, xr.DataArray]) -> Plan:
+    """Every method on every fold of the data sets given, or of simulated scans."""
+    folds, k = (4, 6) if full else (2, 2)
+    notes = [
+        f"Each method learns {k} features without seeing the test samples, and each group of "
+        "replicates stays on one side. StPCA (Matérn kernel) and gsPPCA are fitted by Laplace, and "
+        "SpStPCA by its MAP along a path of falling b. `wavelet` ranks coefficients by Wilcoxon's "
+        "test. `peak_height` and `lorentzian` give one and four features a sensor, where the last "
+        "dimension is `time`. Training sets are cut at random to the size of the smallest. With "
+        "more than two classes, the AUC is the mean of each against the rest."
+    ]
+    if not sets:
+        notes.append("**The data are simulated FAIMS scans, not measurements.**")
+        sets = {"simulated": simulate_faims(*((64, (32, 12)) if full else (32, (12, 6))))}
+    binned = {}
+    for name, data in sets.items():
+        _require_classes(name, data, folds)
+        if bins := _bins(data):
+            data = prepare(data.drop_attrs(), bin=bins)
+            notes += [f"{name} is binned by {size} along {dim}." for dim, size in bins.items()]
+        binned[name] = data
+    grid: dict[str, Any] = {
+        "data": binned,
+        "technique": [*_MODELS, "SpStPCA", *GENERAL_BASELINES, *TRACE_BASELINES],
+        "split": [f"fold {i}" for i in range(folds)] + [f"transfer {i}" for i in range(1 + full)],
+    }
+    return Plan(partial(_classify, folds=folds, k=k), grid, 1, " ".join(notes), _findings)
+
+
+def splits(data: xr.DataArray, folds: int, seed: int) -> dict[str, Split]:
+    """The folds, and two transfers: from either half of the groups to the other."""
+    labels, groups, rng = data["label"].values, _groups(data), np.random.default_rng(seed)
+
+    def divide(samples: np.ndarray, count: int) -> Pairs:
+        divider = StratifiedGroupKFold(count, shuffle=True, random_state=seed)
+        parts = list(divider.split(samples, labels[samples], groups[samples]))
+        # Equal sizes, so that a model is compiled once for all parts.
+        size = min(len(training) for training, _ in parts)
+        return [(np.sort(rng.permutation(samples[a])[:size]), samples[b]) for a, b in parts]
+
+    everything = np.arange(len(data))
+    found = {f"fold {i}": Split(p[0], [p]) for i, p in enumerate(divide(everything, folds))}
+    for i, (source, target) in enumerate(divide(everything, 2)):
+        found[f"transfer {i}"] = Split(source, divide(target, 2))
+    return found
+
+
+def _groups(data: xr.DataArray) -> np.ndarray:
+    return data["group"].values if "group" in data.coords else np.arange(len(data))
+
+
+def _require_classes(name: str, data: xr.DataArray, folds: int) -> None:
+    if "label" not in data.coords:
+        raise InputError(f"{name} has no labels: name their column with label= (--label).")
+    counts = pd.Series(_groups(data)).groupby(data["label"].values).nunique()
+    if len(counts) < 2 or counts.min() < 2 or counts.max() < max(folds, 4):
+        raise InputError(
+            f"{name} has too few independent samples to cross-validate ({counts.to_dict()} groups "
+            "by class): it needs two or more classes of two groups each, and one of four."
+        )
+
+
+def _bins(data: xr.DataArray) -> dict[str, int]:
+    return {
+        str(dim): math.ceil(data.sizes[dim] / _LONGEST_AXIS)
+        for dim in data.dims[1:]
+        if data.sizes[dim] > _LONGEST_AXIS
+        and list(data[dim].coords) == [dim]
+        and data[dim].dtype.kind in "iuf"
+    }
+
+
+def _classify(
+    seed: int, data: xr.DataArray, technique: str, split: str, folds: int, k: int
+) -> dict[str, Any]:
+    if technique in TRACE_BASELINES and data.dims[-1] != "time":
+        return {}
+    learning, pairs = splits(data, folds, seed)[split]
+    began = time.perf_counter()
+    if technique == "SpStPCA":
+        features, results = _sparse_scores(data, learning, k)
+    else:
+        scores, reliable = _scores(technique, data, learning, k, seed)
+        features, results = {0: scores}, {"reliable": reliable}
+    results["seconds"] = time.perf_counter() - began
+    labels = data["label"].values
+    aucs = {step: _aucs(scores, labels, pairs, seed) for step, scores in features.items()}
+    return results | {"auc": xr.DataArray(pd.DataFrame(aucs), dims=("classifier", "step"))}
+
+
+def _scores(
+    technique: str, data: xr.DataArray, learning: np.ndarray, k: int, seed: int
+) -> tuple[np.ndarray, bool]:
+    """Every sample's features, and whether the fit that gave them is reliable."""
+    if technique in _MODELS:
+        fit = laplace(
+            _MODELS[technique](k), data[learning], draws=_DRAWS, seed=seed, progress=False
+        )
+        return fit.transform(data).values, fit.reliable
+    filled = data.fillna(0)  # A masked feature becomes a constant one.
+    flat, pipeline = filled.values.reshape(len(data), -1), baseline(technique, k, filled, seed)
+    reliable = converges(pipeline, flat[learning], data["label"].values[learning])
+    return pipeline.transform(flat), reliable
+
+
+def _sparse_scores(
+    data: xr.DataArray, learning: np.ndarray, k: int
+) -> tuple[dict[int, np.ndarray], dict[str, Any]]:
+    """Posterior mean scores given the MAP, at every other step of the path."""
+    path = sparsity_path(SpStPCA(k), data[learning]).isel(l1_scale=slice(None, None, 2))
+    centred = (data - data[learning].mean("sample")).fillna(0).values.reshape(len(data), -1)
+    loadings = path["loadings"].fillna(0).values.reshape(path.sizes["l1_scale"], -1, k)
+    noise = path["noise_variance"].values[:, None, None] * np.eye(k)
+    scores = np.linalg.solve(loadings.mT @ loadings + noise, (centred @ loadings).mT).mT
+    by_step = {
+        "l1_scale": path["l1_scale"],
+        "zero_share": path["zeros"] / int(path["loadings"][0].count()),
+        "effective_components": path["effective_components"],
+    }
+    results = {name: xr.DataArray(x.values, dims="step") for name, x in by_step.items()}
+    return dict(enumerate(scores)), {**results, "reliable": path["converged"].values.all()}
+
+
+def _aucs(scores: np.ndarray, labels: np.ndarray, pairs: Pairs, seed: int) -> dict[str, float]:
+    process = GaussianProcessClassifier(1.0 * RBF(math.sqrt(scores.shape[1])))
+    classifiers = {
+        "random forest": RandomForestClassifier(random_state=seed),
+        "Gaussian process": make_pipeline(StandardScaler(), process),
+    }
+    with warnings.catch_warnings():
+        # Where the classes are separable, the process's amplitude rightly runs to its bound.
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        return {
+            name: float(np.mean([_auc(classifier, scores, labels, *pair) for pair in pairs]))
+            for name, classifier in classifiers.items()
+        }
+
+
+def _auc(
+    classifier: Any, scores: np.ndarray, labels: np.ndarray, training: np.ndarray, test: np.ndarray
+) -> float:
+    probabilities = classifier.fit(scores[training], labels[training]).predict_proba(scores[test])
+    members = labels[test] == classifier.classes_[:, None]
+    aucs = [
+        roc_auc_score(is_member, probability)
+        for is_member, probability in zip(members, probabilities.T, strict=True)
+        if is_member.any() and not is_member.all()
+    ]
+    if not aucs:
+        raise InputError("A test fold has only one class: the data have too few groups.")
+    return float(np.mean(aucs))
+
+
+def _findings(results: xr.Dataset) -> Findings:
+    protocols = {
+        "fold": "Cross-validation: AUC as mean ± sd over the folds.",
+        "transfer": "Transfer: features are learnt on half of the groups, and the classifier is "
+        "cross-validated in two folds within the other half.",
+    }
+    for i, name in enumerate(results["data"].values):
+        own, panels = results.isel(data=i), []
+        yield f"## {name}"
+        for protocol, text in protocols.items():
+            auc = own["auc"].sel(split=own["split"].str.startswith(protocol))
+            if auc.isnull().all():
+                continue
+            groups = by(auc, "technique", "step", "classifier")
+            yield f"{text} {_CAUTION}"
+            yield _named(wide(mean_and_sd(groups, 3)))
+            title = f"{name}, by {protocol}\n(classes may be confounded with conditions)"
+            panels.append(Panel(title, "mean AUC", _named(wide(groups.mean())), 0.5))
+        if panels:
+            yield f"auc_{i}", draw(panels, joined=False)
+        if "zero_share" in own:
+            yield (
+                "SpStPCA's path, as medians over the splits. Every step is shown; the best of "
+                "them, if picked from the tables above, flatters the method."
+            )
+            names = ("l1_scale", "zero_share", "effective_components")
+            yield pd.DataFrame({name: by(own[name], "step").median() for name in names})
+        yield tally(own, "technique").assign(seconds=by(own["seconds"], "technique").median())
+
+
+def _named(table: pd.DataFrame) -> pd.DataFrame:
+    names = [f"{m}, step {step}" if m == "SpStPCA" else m for m, step in table.index]
+    return table.set_axis(pd.Index(names, name="technique"))
