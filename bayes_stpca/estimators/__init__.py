@@ -1,5 +1,6 @@
 """Estimators for scikit-learn's pipelines and cross-validation."""
 
 from bayes_stpca.estimators.classifier import GsHDDA
+from bayes_stpca.estimators.transformer import BayesianPCA
 
-__all__ = ["GsHDDA"]
+__all__ = ["BayesianPCA", "GsHDDA"]

@@ -1,0 +1,5 @@
+"""The command line."""
+
+from bayes_stpca.cli.app import main
+
+__all__ = ["main"]

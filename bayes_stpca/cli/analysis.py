@@ -1,0 +1,189 @@
+"""`run` and `report`: one fit, its checks and its files."""
+
+import json
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import xarray as xr
+
+import bayes_stpca as bs
+from bayes_stpca._files import write_csv, write_json
+from bayes_stpca._runtime import Progress, generator, numerics
+from bayes_stpca.cli import tables
+from bayes_stpca.cli.choices import show
+from bayes_stpca.cli.console import DONE, INCOMPLETE, UNRELIABLE, complain, say
+from bayes_stpca.cli.output import Folder
+from bayes_stpca.data.describe import describe
+from bayes_stpca.diagnostics.comparison import Comparison
+from bayes_stpca.diagnostics.components import scan_components
+from bayes_stpca.inference import laplace, nuts
+from bayes_stpca.inference.evidence import estimate_evidence
+from bayes_stpca.inference.mode import Settled
+from bayes_stpca.models.base import Model
+from bayes_stpca.report.verdicts import verdicts
+from bayes_stpca.results.evidence import Evidence
+from bayes_stpca.results.fit import Fit
+
+FILES = ("fit.nc", "summary.json", "scores.csv", "loadings.csv", "report.html")
+
+
+def run(
+    model: Model, data: xr.DataArray, settings: nuts.Settings, folder: Folder, *, scan: bool
+) -> int:
+    """Fit, save, and only then check and draw. With `scan`, k is chosen first."""
+    with numerics():
+        observations, comparison = model._observe(data), None
+        model._check_fits(observations)
+        nuts.require_feasible(model, observations, settings)
+        for caution in model._cautions():
+            warnings.warn(caution, stacklevel=1)
+        if scan:
+            with Progress() as bar:
+                comparison = scan_components(model, observations, settings.seed, bar)
+            factors = comparison.table["log_bayes_factor"].items()
+            listed = ", ".join(f"k = {k}: {factor:,.1f}" for k, factor in factors)
+            say("", *comparison.notes, f"Log Bayes factors: {listed}", "")
+            model = model._replace(n_components=comparison.best)
+        with Progress() as bar:
+            model = model._resolve(observations)
+            settled = nuts.prepare_target(model, observations, bar)
+            fit = nuts.sample(model, observations, settings, bar, settled=settled)
+    fit.save(folder.path / "fit.nc")
+    folder.keep_only("fit.nc")
+
+    findings = _Findings(fit, settings.seed, comparison)
+    findings.write(folder.path / "scores.csv", write_csv, lambda: tables.scores(fit))
+    findings.write(folder.path / "loadings.csv", write_csv, lambda: tables.loadings(fit))
+    findings.check(settled, with_laplace=True)
+    findings.draw(folder.path / "report.html")
+    findings.write(folder.path / "summary.json", write_json, findings.summary)
+    return findings.conclude(folder, FILES)
+
+
+def report(path: Path, folder: Folder, name: str, *, laplace: bool) -> int:
+    """Check and draw a saved fit."""
+    fit = bs.load(path)
+    say(f"Read {path}: {str(fit).splitlines()[0]}")
+    show(fit._observations.data)
+    findings = _Findings(fit, json.loads(fit.idata.attrs["settings"])["seed"])
+    findings.check(None, with_laplace=laplace and fit.method == "nuts")
+    findings.draw(folder.path / name)
+    return findings.conclude(folder, (name,))
+
+
+@dataclass
+class _Findings:
+    """All that follows from a fit. A step that fails is recorded, and the others go on."""
+
+    fit: Fit
+    seed: int
+    comparison: Comparison | None = None
+    checks: pd.DataFrame | None = None
+    evidence: Evidence | None = None
+    approximations: dict[str, Fit] = field(default_factory=dict)
+    agreement: pd.DataFrame | None = None
+    failures: dict[str, str] = field(default_factory=dict)
+
+    def attempt(self, step: str, work: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        try:
+            return work(*arguments, **options)
+        except Exception as error:
+            self.failures[step] = f"{type(error).__name__}: {error}"
+            complain("Warning", f"{step} failed, but the fit is kept. {self.failures[step]}")
+            return None
+
+    def write(self, path: Path, writer: Callable[..., None], content: Callable[[], Any]) -> None:
+        self.attempt(path.name, lambda: writer(content(), path))
+
+    def check(self, settled: Settled | None, *, with_laplace: bool) -> None:
+        fit, seed = self.fit, self.seed
+        with numerics(), Progress() as bar:
+            bar.stage("Checking the model")
+            self.checks = self.attempt("check_model", bs.check_model, fit, seed=seed)
+            rng = generator(seed, "evidence")
+            self.evidence = self.attempt(
+                "evidence", estimate_evidence, fit, "auto", rng, bar, settled
+            )
+            for variant in fit.model._variants if with_laplace else ():
+                bar.prefix = f"Laplace ({variant}): "
+                arguments = fit.model, fit._observations, variant, laplace.DRAWS, seed, bar
+                if found := self.attempt(f"laplace ({variant})", laplace.approximate, *arguments):
+                    self.approximations[variant] = found
+        if self.approximations:
+            self.agreement = self.attempt(
+                "check_approximation",
+                lambda: bs.check_approximation(fit, self.approximations, evidence=self._evidence),
+            )
+
+    def draw(self, path: Path) -> None:
+        with Progress() as bar:
+            bar.stage("Drawing the report")
+            options = {
+                "approximations": None if self.agreement is None else self.approximations,
+                "comparison": self.comparison,
+                "checks": self.checks,
+                "evidence": self._evidence,
+            }
+            self.attempt(path.name, lambda: bs.write_report(self.fit, path, **options))
+
+    def summary(self) -> dict[str, Any]:
+        fit, attrs, scan = self.fit, self.fit.idata.attrs, self.comparison
+        answers = verdicts(fit, self.checks, self.agreement)._asdict()
+        return {
+            "model": repr(fit.model),
+            "n_components": fit.model.n_components,
+            "method": fit.method,
+            "reliable": fit.reliable,
+            "problems": fit.problems,
+            "verdicts": {name: answer._asdict() for name, answer in answers.items()},
+            "diagnostics": fit.diagnostics,
+            "data": describe(fit._observations.data),
+            "priors": fit.model._describe(),
+            "posterior": tables.records(fit.summary().rename_axis("quantity")),
+            "evidence": tables.evidence_record(self.evidence),
+            "scan": scan and {"notes": scan.notes, "table": tables.records(scan.table)},
+            "approximations": {name: self._approximation(name) for name in self.approximations},
+            "checks": tables.records(self.checks),
+            "failures": self.failures,
+            "settings": json.loads(attrs["settings"]),
+            "seconds": attrs["seconds"],
+            "versions": json.loads(attrs["versions"]),
+        }
+
+    def conclude(self, folder: Folder, names: tuple[str, ...]) -> int:
+        """Print the verdicts, and give the exit status."""
+        text = str(self.fit).splitlines()
+        head = [line for line in text[: text.index("Data:")] if not line.startswith("Problem:")]
+        say("", *head, *text[text.index("Priors:") :])
+        if self.evidence:  # An unreliable fit's problems are listed once, in its verdict.
+            say(*str(self.evidence).splitlines()[: None if self.fit.reliable else 1])
+        for answer in verdicts(self.fit, self.checks, self.agreement):
+            details = (f"  - {detail}" for detail in answer.details)
+            say("", f"{answer.question} {answer.sentence}", *details)
+        written = [name for name in names if name not in self.failures]
+        if written:
+            say("", f"Wrote {', '.join(written)} to {folder.path}")
+        if not self.fit.reliable:
+            return UNRELIABLE
+        return DONE if len(written) == len(names) else INCOMPLETE
+
+    @property
+    def _evidence(self) -> Evidence:
+        """Never None, which would have a failed estimate tried again."""
+        problem = f"It failed: {self.failures.get('evidence')}"
+        return self.evidence or Evidence(float("nan"), float("nan"), "failed", (problem,))
+
+    def _approximation(self, name: str) -> dict[str, Any]:
+        fit = self.approximations[name]
+        rows = None if self.agreement is None else self.agreement.xs(name)
+        return {
+            "reliable": fit.reliable,
+            "problems": fit.problems,
+            "log_evidence": fit.idata.attrs["log_evidence"],
+            "adequate": None if rows is None else rows["adequate"].all(),
+            "quantities": tables.records(rows),
+        }

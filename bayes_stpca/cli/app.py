@@ -1,0 +1,216 @@
+"""The commands and their options. Each imports its work when it runs, so that help is quick."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from bayes_stpca.cli.console import guarded, own_process
+from bayes_stpca.cli.reading import with_reading_options
+
+MODEL, SAMPLER, OUTPUT = "Model", "Sampler", "Output"
+_KERNELS = "matern32 (the default), matern12, matern52, se, rq, mr or independent"
+
+
+def _option(panel: str, placeholder: str | None, help: str, *flags: str) -> Any:
+    return typer.Option(*flags, help=help, metavar=placeholder, rich_help_panel=panel)
+
+
+File = Annotated[
+    str | None,
+    typer.Argument(
+        metavar="[FILE]",
+        help="A table, an array file, or a folder or quoted pattern with a file for each sample. "
+        "Without it, simulated FAIMS scans are used.",
+    ),
+]
+ModelName = Annotated[str, _option(MODEL, "NAME", "stpca, spstpca or gsppca.")]
+KernelName = Annotated[str | None, _option(MODEL, "NAME", f"{_KERNELS}.")]
+SmoothNoise = Annotated[
+    bool, _option(MODEL, None, "Add noise with the kernel's correlation (stpca).", "--smooth-noise")
+]
+Scale = Annotated[
+    str | None, _option(MODEL, "HOW", "Divide by sds: feature, pareto, or a dimension's name.")
+]
+Seed = Annotated[int, _option(SAMPLER, "N", "The same seed gives the same results.")]
+Chains = Annotated[int, _option(SAMPLER, "N", "Number of chains.")]
+Warmup = Annotated[int | None, _option(SAMPLER, "N", "Warm-up steps a chain; 200 by default.")]
+Draws = Annotated[
+    int | None, _option(SAMPLER, "N", "Draws a chain; by default 1,000, and more if needed.")
+]
+TargetAccept = Annotated[
+    float | None, _option(SAMPLER, "P", "By default 0.85, raised while draws diverge.")
+]
+Out = Annotated[
+    Path | None, _option(OUTPUT, "DIR", "Folder for the results; by default a new one.")
+]
+Force = Annotated[bool, _option(OUTPUT, None, "Overwrite an earlier result.", "--force")]
+
+app = typer.Typer(
+    help="Exact Bayesian PCA with structured priors, beside its Laplace approximations.",
+    epilog="Exit status 0: done. 1: finished, but the diagnostics failed. 2: bad input. "
+    "3: an output is missing.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["--help", "-h"]},
+)
+
+
+@app.command()
+@guarded
+@with_reading_options
+def run(
+    file: File = None,
+    *,
+    components: Annotated[
+        int | None, _option(MODEL, "K", "By default a quick evidence scan chooses.")
+    ] = None,
+    model: ModelName = "stpca",
+    kernel: KernelName = None,
+    smooth_noise: SmoothNoise = False,
+    scale: Scale = None,
+    seed: Seed = 0,
+    chains: Chains = 4,
+    warmup: Warmup = None,
+    draws: Draws = None,
+    target_accept: TargetAccept = None,
+    out: Out = None,
+    force: Force = False,
+    reading: dict[str, Any],
+) -> int:
+    """Fit by NUTS and by Laplace, check both, and write the fit, its tables and a report."""
+    from bayes_stpca.cli import analysis, choices, output
+    from bayes_stpca.inference.nuts import Settings
+
+    settings = Settings.checked(chains, warmup, draws, target_accept, seed)
+    folder = output.Folder(out, analysis.FILES, force)
+    data = choices.read_data(file, reading)
+    chosen = choices.model(model, components or 0, kernel, smooth_noise, scale, data)
+    return analysis.run(chosen, data, settings, folder, scan=components is None)
+
+
+@app.command()
+@guarded
+@with_reading_options
+def compare(
+    file: File = None,
+    *,
+    components: Annotated[
+        list[str] | None, _option(MODEL, "LIST", "Such as 0-5 (the default) or 1,2,4; 0 is noise.")
+    ] = None,
+    model: Annotated[
+        list[str] | None, _option(MODEL, "LIST", "Any of stpca (the default), spstpca, gsppca.")
+    ] = None,
+    kernel: Annotated[list[str] | None, _option(MODEL, "LIST", f"Any of {_KERNELS}.")] = None,
+    smooth_noise: SmoothNoise = False,
+    scale: Scale = None,
+    method: Annotated[str, _option(SAMPLER, "NAME", "nuts (exact) or laplace (quick).")] = "nuts",
+    folds: Annotated[
+        int | None, _option(SAMPLER, "N", "Add the held-out log density, from N refits each.")
+    ] = None,
+    seed: Seed = 0,
+    chains: Chains = 4,
+    warmup: Warmup = None,
+    draws: Draws = None,
+    target_accept: TargetAccept = None,
+    out: Out = None,
+    force: Force = False,
+    reading: dict[str, Any],
+) -> int:
+    """Rank numbers of components, kernels and models by their evidence."""
+    from bayes_stpca.cli import choices, output, verification
+    from bayes_stpca.inference.nuts import Settings
+
+    settings = Settings.checked(chains, warmup, draws, target_accept, seed)
+    method = choices.one_of("--method", method, ("nuts", "laplace"))
+    folder = output.Folder(out, verification.COMPARISON_FILES, force)
+    data = choices.read_data(file, reading)
+    models = choices.rivals(model, components, kernel, smooth_noise, scale, data)
+    return verification.compare(models, data, folder, method, folds, settings)
+
+
+@app.command()
+@guarded
+@with_reading_options
+def calibrate(
+    file: File = None,
+    *,
+    components: Annotated[int, _option(MODEL, "K", "Number of components.")] = 2,
+    model: ModelName = "stpca",
+    kernel: KernelName = None,
+    smooth_noise: SmoothNoise = False,
+    scale: Scale = None,
+    method: Annotated[str, _option(SAMPLER, "NAME", "nuts, laplace or block.")] = "nuts",
+    replicates: Annotated[int, _option(SAMPLER, "N", "Data sets to simulate and fit.")] = 200,
+    seed: Seed = 0,
+    out: Out = None,
+    force: Force = False,
+    reading: dict[str, Any],
+) -> int:
+    """Test a method's intervals on data simulated from the model, shaped like yours."""
+    from bayes_stpca.cli import choices, output, verification
+
+    method = choices.one_of("--method", method, ("nuts", "laplace", "block"))
+    folder = output.Folder(out, verification.CALIBRATION_FILES, force)
+    data = choices.read_data(file, reading, n_samples=10, shape=(5, 4))
+    chosen = choices.model(model, components, kernel, smooth_noise, scale, data)
+    return verification.calibrate(chosen, data, folder, method, replicates, seed)
+
+
+@app.command()
+@guarded
+def report(
+    fit: Annotated[Path, typer.Argument(metavar="FIT", help="A saved fit, such as fit.nc.")],
+    *,
+    laplace: Annotated[
+        bool, _option(MODEL, None, "Also fit and check each Laplace variant.", "--laplace")
+    ] = False,
+    out: Annotated[
+        Path | None, _option(OUTPUT, "PATH", "An .html file or a folder; by default a new folder.")
+    ] = None,
+    force: Force = False,
+) -> int:
+    """Write the report of a saved fit."""
+    from bayes_stpca.cli import analysis, output
+
+    is_page = out is not None and out.suffix.lower() in (".html", ".htm")
+    place, name = (out.parent, out.name) if out and is_page else (out, "report.html")
+    return analysis.report(fit, output.Folder(place, (name,), force), name, laplace=laplace)
+
+
+@app.command()
+@guarded
+@with_reading_options
+def study(
+    name: Annotated[
+        str | None, typer.Argument(metavar="[NAME]", help="Leave it out to list the studies.")
+    ] = None,
+    files: Annotated[
+        list[str] | None, typer.Argument(metavar="[FILES]...", help="For studies of real data.")
+    ] = None,
+    *,
+    size: Annotated[str, _option("Study", "SIZE", "quick or full.")] = "quick",
+    seed: Annotated[int, _option("Study", "N", "The same seed gives the same results.")] = 0,
+    workers: Annotated[
+        int | None, _option("Study", "N", "Processes; by default one a core.")
+    ] = None,
+    scheduler: Annotated[
+        str | None, _option("Study", "ADDRESS", "A Dask scheduler, in place of local processes.")
+    ] = None,
+    out: Annotated[
+        Path | None, _option(OUTPUT, "DIR", "By default bayes-stpca-NAME-SIZE. A rerun resumes.")
+    ] = None,
+    reading: dict[str, Any],
+) -> int:
+    """Run one of the papers' experiments, or resume it."""
+    from bayes_stpca.cli import verification
+
+    options = {"seed": seed, "workers": workers, "client": scheduler}
+    return verification.study(name, files or [], reading, size, out, options)
+
+
+def main() -> None:
+    """Run the program."""
+    own_process()
+    app(prog_name="bayes-stpca")

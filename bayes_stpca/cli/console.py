@@ -1,0 +1,88 @@
+"""What the user sees: plain lines, one sentence for an error, and a prompt end on Ctrl-C.
+
+Nothing here passes through Rich, so a label such as `[bold]` shows as typed.
+"""
+
+import functools
+import io
+import os
+import signal
+import socket
+import sys
+import threading
+import time
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import typer
+
+from bayes_stpca._errors import InputError
+
+DONE, UNRELIABLE, BAD_INPUT, INCOMPLETE, INTERRUPTED = 0, 1, 2, 3, 130
+_GRACE = 1.5  # Seconds that an interrupted command has to end by itself.
+_interruption_told = threading.Event()
+
+
+def say(*lines: str) -> None:
+    """Print results."""
+    print(*lines, sep="\n", flush=True)
+
+
+def complain(kind: str, message: object) -> None:
+    """Print one line on standard error."""
+    print(f"{kind}: {' '.join(str(message).split())}", file=sys.stderr, flush=True)
+
+
+def guarded(command: Callable[..., int]) -> Callable[..., None]:
+    """Exit with the status that a command returns, and with no traceback for a user's mistake."""
+
+    @functools.wraps(command)
+    def wrapper(**arguments: Any) -> None:
+        try:
+            with warnings.catch_warnings():
+                warnings.showwarning = lambda message, *_, **__: complain("Warning", message)
+                status = command(**arguments)
+        except InputError as error:
+            complain("Error", error)
+            status = BAD_INPUT
+        except BrokenPipeError:  # Typer ends quietly.
+            raise
+        except OSError as error:
+            complain("Error", f"A result could not be written ({error}).")
+            status = INCOMPLETE
+        except KeyboardInterrupt:
+            _tell_interruption()
+            status = INTERRUPTED
+        raise typer.Exit(status)
+
+    return wrapper
+
+
+def own_process() -> None:
+    """Make the settings that suit a program, but not a library."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    if threading.current_thread() is threading.main_thread():
+        receiver, sender = socket.socketpair()
+        sender.setblocking(False)
+        signal.set_wakeup_fd(sender.fileno())
+        threading.Thread(target=_watch, args=(receiver, sender), daemon=True).start()
+
+
+def _watch(receiver: socket.socket, _kept_open: socket.socket) -> None:
+    """Python handles Ctrl-C only once a compilation has ended, and JAX's callbacks can drop it."""
+    while receiver.recv(1) != bytes([signal.SIGINT]):
+        pass
+    time.sleep(_GRACE)
+    if sys.stderr.isatty():
+        sys.stderr.write("\x1b[?25h\n")  # A progress bar hides the cursor.
+    if not _interruption_told.is_set():
+        _tell_interruption()
+    os._exit(INTERRUPTED)
+
+
+def _tell_interruption() -> None:
+    _interruption_told.set()
+    complain("Interrupted", "the files written so far are complete.")

@@ -1,0 +1,69 @@
+"""A quick choice of the number of components."""
+
+import math
+
+from bayes_stpca._errors import InputError
+from bayes_stpca._runtime import Progress
+from bayes_stpca.data.observations import Observations
+from bayes_stpca.diagnostics.comparison import _FAILURES, Comparison, _table
+from bayes_stpca.diagnostics.sensitivity import prior_sensitivity
+from bayes_stpca.inference.evidence import evidence
+from bayes_stpca.inference.laplace import approximate
+from bayes_stpca.models.base import Model
+from bayes_stpca.models.stpca.model import KernelModel, StPCA
+from bayes_stpca.results.evidence import Evidence
+
+CAP = 6
+_DRAWS = 20  # The Laplace evidence needs none.
+
+
+def scan_components(
+    model: Model, observations: Observations, seed: int, progress: Progress, cap: int = CAP
+) -> Comparison:
+    """Laplace evidence upward from no component, until it has twice fallen short of its best.
+
+    The keys are the numbers of components, and the notes say how the best was chosen.
+    """
+    notes, fits, estimates = [], {}, {}
+    if isinstance(model, KernelModel) and not isinstance(model, StPCA):
+        notes.append(f"StPCA's scan stood in for {type(model).__name__}'s, which is much slower.")
+        model = StPCA(0, model.kernel, center=model.center, scale=model.scale)
+    best, ending = 0, f"it reached its cap of {cap}"
+    for k in range(cap + 1):
+        candidate = model._replace(n_components=k)
+        try:
+            candidate._check_fits(observations)
+        except InputError:
+            if not k:
+                raise
+            ending = "the data allow no more"
+            break
+        candidate, progress.prefix = candidate._resolve(observations), f"Trying k = {k}: "
+        try:
+            fits[k] = approximate(candidate, observations, "collapsed", _DRAWS, seed, progress)
+            estimates[k] = evidence(fits[k], progress=False)
+        except _FAILURES as error:
+            estimates[k] = Evidence(math.nan, math.nan, "failed", (f"It failed: {error}",))
+            notes.append(f"k = {k} has no evidence. It failed: {error}")
+        found, top = estimates[k].log_evidence, estimates[best].log_evidence
+        if found > top or (math.isnan(top) and not math.isnan(found)):
+            best = k
+        if k - best == 2:
+            ending = "the evidence had fallen twice"
+            break
+    progress.prefix = ""
+
+    table, last = _table(estimates).assign(note=""), max(estimates)
+    notes.insert(
+        0,
+        f"k = {best} has the highest Laplace evidence in a scan from 0 to {last}, which stopped "
+        f"as {ending}. The exact evidence can favour more; compare gives it.",
+    )
+    if best == cap:
+        notes.append(
+            "The evidence was still rising at the cap: ask for more components, or see the model "
+            "checks, as noise that is not white also asks for ever more."
+        )
+    if not estimates[best].reliable:
+        notes.append(f"That evidence is not reliable. {' '.join(estimates[best].problems)}")
+    return Comparison(table, best, fits, prior_sensitivity(fits, table, best), notes)

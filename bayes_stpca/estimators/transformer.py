@@ -1,0 +1,135 @@
+"""Any of the models as a scikit-learn transformer."""
+
+import warnings
+from typing import Any, Self
+
+import numpy as np
+import xarray as xr
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+
+from bayes_stpca._errors import InputError, require_choice
+from bayes_stpca.data.observations import MIN_SAMPLES
+from bayes_stpca.inference.laplace import DRAWS, laplace
+from bayes_stpca.inference.nuts import nuts
+from bayes_stpca.models.base import Model, require_model
+from bayes_stpca.models.stpca.model import StPCA
+
+
+class BayesianPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """Posterior mean scores under StPCA, SpStPCA or gsPPCA.
+
+    The samples are the rows of an array, or a DataArray with `sample` first, which keeps its own
+    dimensions, locations and mask.
+
+    Parameters
+    ----------
+    n_components
+        Replaces the model's own number, so that a search can vary it.
+    model
+        Such as `GsPPCA(3)`; `StPCA(2)` by default.
+    method
+        "laplace", the thesis's "block" Laplace for StPCA, or "nuts".
+    locations
+        (features, q) locations of an array's columns; by default their positions.
+    draws, seed
+        As for `laplace` and `nuts`.
+
+    Attributes
+    ----------
+    fit_
+        The `Fit`, with its draws and its verdict.
+    components_ : (n_components, features)
+        The posterior mean loadings in the data's units. They are not of unit length.
+    mean_ : (features,)
+    n_components_
+    """
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        model: Model | None = None,
+        method: str = "laplace",
+        locations: ArrayLike | None = None,
+        draws: int | None = None,
+        seed: int = 0,
+    ) -> None:
+        self.n_components = n_components
+        self.model = model
+        self.method = method
+        self.locations = locations
+        self.draws = draws
+        self.seed = seed
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Find the posterior, and warn if it is not reliable."""
+        require_choice("method", self.method, ("laplace", "block", "nuts"))
+        model = StPCA(2) if self.model is None else require_model(self.model)
+        if self.n_components is not None:
+            model = model._replace(n_components=self.n_components)
+        if isinstance(X, xr.DataArray):
+            vars(self).pop("feature_names_in_", None)
+        else:
+            least = {"ensure_min_samples": MIN_SAMPLES, "ensure_min_features": 2}
+            X = validate_data(self, X, dtype=np.float64, **least)
+        options: dict[str, Any] = {
+            "locations": self.locations,
+            "seed": self.seed,
+            "progress": False,
+        }
+        if self.method == "nuts":
+            self.fit_ = nuts(model, X, draws=self.draws, **options)
+        else:
+            variant = "block" if self.method == "block" else None
+            draws = DRAWS if self.draws is None else self.draws
+            self.fit_ = laplace(model, X, variant=variant, draws=draws, **options)
+        if problems := self.fit_.problems:
+            warnings.warn(" ".join(problems), ConvergenceWarning, stacklevel=2)
+
+        observations, k = self.fit_._observations, model.n_components
+        features, rows = observations.features, observations.offset[None]
+        if k:
+            loadings = self.fit_.idata["feature_summary"]["loadings_mean"]
+            rows = np.vstack([rows, features.flatten(loadings.transpose("component", ...).values)])
+        rows = features.expand(rows * observations.scale, "row").values.reshape(k + 1, -1)
+        self.mean_, self.components_ = rows[0], rows[1:]
+        self.n_components_, self.n_features_in_ = self.components_.shape
+        return self
+
+    def transform(self, X: Any) -> np.ndarray:
+        """The (samples, n_components) posterior mean scores."""
+        samples = self._checked(X)
+        return self.fit_.transform(samples).values
+
+    def inverse_transform(self, X: ArrayLike) -> np.ndarray:
+        """The (samples, features) signal that scores stand for; NaN where a feature is masked."""
+        check_is_fitted(self)
+        scores = check_array(X, dtype=np.float64, ensure_min_features=0)
+        if scores.shape[1] != self.n_components_:
+            raise InputError(
+                f"The scores have {scores.shape[1]} columns, but there are {self.n_components_} "
+                "components."
+            )
+        return self.mean_ + scores @ self.components_
+
+    def score_samples(self, X: Any) -> np.ndarray:
+        """The log posterior predictive density of each sample."""
+        samples = self._checked(X)
+        return self.fit_.log_predictive(samples).values
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """The mean log posterior predictive density."""
+        return float(self.score_samples(X).mean())
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.n_components_
+
+    def _checked(self, X: Any) -> Any:
+        check_is_fitted(self, "fit_")
+        if isinstance(X, xr.DataArray):
+            return X
+        return validate_data(self, X, dtype=np.float64, reset=False)
