@@ -97,6 +97,7 @@ def draw(panels: list[Panel], *, joined: bool = True) -> Figure:
         slant: dict[str, Any] = {"rotation": 35, "ha": "right"} if is_long else {}
         axes.set_xticks(range(len(names)), names, **slant, **PLAIN)
         axes.set(xlabel=table.index.name, ylabel=y_label, yscale=scale)
+        axes.set_xlim(-0.5, max(len(names), 1) - 0.5)
         axes.set_title(title, fontsize=10, **PLAIN)
         axes.spines[["top", "right"]].set_visible(False)
     if len(handles) > 1:

@@ -113,12 +113,15 @@ def test_aucs_are_labelled_and_keep_the_protocols_apart(planted):
         steps = range(6 if technique == "SpStPCA" else 1)
         auc = pd.DataFrame(0.9 if "fold" in split else 0.7, ["forest", "process"], steps)
         auc = xr.DataArray(auc, dims=("classifier", "step"))
-        return {"auc": auc, "reliable": True, "seconds": 1}
+        names = ["l1_scale", "zero_share", "effective_components"] * (technique == "SpStPCA")
+        path = dict.fromkeys(names, auc["step"] / 10)
+        return {"auc": auc, "reliable": True, "seconds": 1, **path}
 
     summary = planted("classification", experiment)
     assert "simulated FAIMS scans" in summary
     assert summary.count("may be confounded") == 2
     assert "| SpStPCA, step 5 | 0.900 ± 0.000 |" in summary
+    assert "| 5 | 0.5 | 0.5 | 0.5 |" in summary
     assert "| StPCA | 0.700 ± 0.000 |" in summary
 
 
