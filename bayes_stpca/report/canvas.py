@@ -138,9 +138,10 @@ class Canvas:
 
     def panel(self, page: Sheet, title: str, label: str) -> Axes:
         """Empty axes for traces."""
-        axes = page.panel(title, self.x_label, label)
+        axes = page.panel(title, self.x_label, label, tall_ticks=self.kind == "bars")
         if self.kind == "bars":
-            sheet.name_ticks(axes.xaxis, self._names, 8, 44 // min(len(self._names), 8))
+            sheet.name_ticks(axes.xaxis, self._names, 22, 10)
+            axes.tick_params("x", labelrotation=90)
         elif self._is_reversed[-1]:
             axes.invert_xaxis()
         axes.set_xmargin(0.01 if self.is_wide else 0.05)

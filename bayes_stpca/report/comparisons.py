@@ -68,7 +68,9 @@ def evidence(comparison: Comparison) -> Figure:
     columns = [("Log evidence", "log_evidence", "error", "reliable")]
     if "held_out" in table:
         columns.append(("Held-out log density", "held_out", "held_out_error", "held_out_reliable"))
-    is_k = all(key == fit.model.n_components for key, fit in comparison.fits.items())
+    is_k = table.index.dtype.kind == "i" and all(
+        key == fit.model.n_components for key, fit in comparison.fits.items()
+    )
     page, names = Sheet(len(columns)), [str(key) for key in table.index]
     for title, *parts in columns:
         values, errors, trusted = (table[part].to_numpy(float) for part in parts)
@@ -88,7 +90,7 @@ def evidence(comparison: Comparison) -> Figure:
                 bars: dict[str, Any] = {"yerr" if is_k else "xerr": 2 * errors[rows]}
                 axes.errorbar(x, y, fmt=sheet.marker(look), color=COLOURS[look], ms=5, **bars)
                 entries[name] = sheet.swatch(COLOURS[look], sheet.marker(look))
-        page.key([axes], entries)
+        page.key([axes], {} if trusted.all() else entries)
     return page.figure
 
 
@@ -118,9 +120,9 @@ def named_fits(approximations: Any) -> dict[Any, Fit]:
 
 
 def _invariants(fit: Fit) -> dict[str, np.ndarray]:
-    """As logarithms, as `check_approximation` compares them."""
+    """Positive ones as logarithms, as `check_approximation` compares them."""
     found = layout.invariants(fit.model, fit.idata["posterior"].to_dataset())
-    return {name: np.log(draws.ravel().clip(1e-300)) for name, draws in found.items()}
+    return {name: np.ravel(np.log(v) if (v > 0).all() else v) for name, v in found.items()}
 
 
 def _spread(fit: Fit) -> np.ndarray:

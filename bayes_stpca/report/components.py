@@ -49,6 +49,7 @@ def sparsity(fit: Fit, *, components: Any = None) -> Figure:
     chances = Scale(0, 1, diverging=True)
     for i in shown:
         title = f"Mode of component {i}, {np.mean(mode[i] == 0):.0%} zero"
+        title += " in all" * (len(canvas.images) > 1)
         values = mode[i] if canvas.is_line else np.where(mode[i] == 0, np.nan, mode[i])
         label, scale = f"loading ({loading_units(fit)})", Scale.of(values, signed=True)
         for level in canvas.images:
@@ -66,7 +67,7 @@ def inclusion(fit: Fit) -> Figure:
     selected = int(require_fit(fit).selected().sum())
     canvas = Canvas(fit._observations.features)
     page, values = canvas.sheet(1), _summary(fit, "inclusion_probability")
-    title = f"{selected:,} of {len(values):,} features selected"
+    title = f"Inclusion ({selected:,} of all {len(values):,} selected)"
     scale = Scale(0, 1, diverging=False)
     for axes in canvas.show(page, values, title, "inclusion probability", scale=scale):
         if canvas.is_line:

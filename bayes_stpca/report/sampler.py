@@ -91,22 +91,24 @@ def prior_posterior(fit: Fit, *, seed: int = 0) -> Figure:
     values = layout.hyperparameter_values(fit.model, posterior)
     rng = generator(seed, "prior against posterior")
     groups: dict[str, dict[str, np.ndarray]] = {"prior": {}, "posterior": {}}
-    titles: list[str] = []
+    titles: dict[str, str] = {}
     with numerics():
         for name, prior in fit.model._hyperparameters().items():
             if not hasattr(prior, "sample") or priors.is_improper(prior):
                 continue
             drawn = _prior_draws(prior, rng)
+            is_log = (drawn >= 0).all()  # A custom kernel's parameter may be negative.
             for group, draws in zip(groups.values(), (drawn, values[name]), strict=True):
-                group[f"v{len(titles)}"] = np.log10(draws.clip(1e-300)).reshape(1, -1)
-            titles.append(name)
+                shown = np.log10(draws.clip(1e-300)) if is_log else draws
+                group[f"v{len(titles)}"] = shown.reshape(1, -1)
+            titles[name] = f"{'log10 of the ' * bool(is_log)}value{_units(fit, name)}"
     if not titles:
         raise InputError("No hyper-parameter has a proper prior to draw from.")
     page = Sheet(len(titles))
-    panels = [
-        page.panel(name, f"log10 of the value{_units(fit, name)}", "cumulative probability")
-        for name in titles
-    ]
+    panels = [page.panel(*names, "cumulative probability") for names in titles.items()]
+    for axes, draws in zip(panels, groups["posterior"].values(), strict=True):
+        if not np.ptp(draws):  # Held at an estimate, of which ArviZ draws nothing.
+            axes.vlines(draws[0, 0], 0, 1, color=COLOURS[1], ls="--")
     tree = xr.DataTree.from_dict({name: layout.by_draw(group) for name, group in groups.items()})
     shape = xr.Dataset({v: ("group", np.zeros(2)) for v in groups["prior"]}, {"group": [*groups]})
     # A CDF shows both, where a posterior's density would dwarf its prior's.

@@ -150,10 +150,15 @@ def scores(fit: Fit, *, by: str | None = None, components: Any = None) -> Figure
         panels.append(
             axes := page.panel(f"Scores by {by}" if by else "Scores", *labels, bar=is_number)
         )
+        axes.locator_params(axis="x", integer=x < 0)
         axes.hlines(centre[:, y], low[:, x], high[:, x], color=GREY, lw=0.6, alpha=0.5, zorder=1)
         axes.vlines(centre[:, x], low[:, y], high[:, y], color=GREY, lw=0.6, alpha=0.5, zorder=1)
         if is_number:
-            dots = axes.scatter(centre[:, x], centre[:, y], size, array[by].values, cmap="viridis")
+            look: dict[str, Any] = {
+                "cmap": Scale(0, 1, diverging=False).colours,
+                "plotnonfinite": True,
+            }
+            dots = axes.scatter(centre[:, x], centre[:, y], size, array[by].values, **look)
             sheet.colour_bar(axes, dots, sheet.with_units(by, array[by]))
             continue
         for i in range(len(names)):
@@ -194,6 +199,8 @@ def _classes(array: xr.DataArray, by: str | None) -> tuple[list[str], np.ndarray
     if by is None:
         return [""], np.zeros(len(array), dtype=int)
     levels, codes = np.unique(array[by].values, return_inverse=True)
+    if levels.dtype.kind == "M":
+        levels = np.datetime_as_string(levels, unit="auto")
     return [str(level) or "blank" for level in levels], codes
 
 

@@ -39,12 +39,20 @@ class Sheet:
         self._cells = (grid[i] for i in range(count))
 
     def panel(
-        self, title: str, x: str = "", y: str = "", *, left: float = _LEFT, bar: bool = False
+        self,
+        title: str,
+        x: str = "",
+        y: str = "",
+        *,
+        left: float = _LEFT,
+        bar: bool = False,
+        tall_ticks: bool = False,
     ) -> Axes:
         """The next cell's axes, with a `left` margin in inches and room for a colour `bar`."""
         (width, height), right = self._size, _RIGHT + bar * _COLOUR_BAR
-        box = left / width, _BOTTOM / height, 1 - (left + right) / width
-        axes = self._cell(title).add_axes((*box, 1 - (_BOTTOM + _TOP) / height))
+        bottom = _BOTTOM + tall_ticks * 0.55
+        box = left / width, bottom / height, 1 - (left + right) / width
+        axes = self._cell(title).add_axes((*box, 1 - (bottom + _TOP) / height))
         axes.spines[["top", "right"]].set_visible(False)
         axes.locator_params(nbins=5 if width == WIDTH else 10, axis="x")
         _tidy(axes)
