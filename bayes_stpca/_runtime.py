@@ -7,8 +7,8 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from functools import cache
-from typing import TypeVar
+from functools import cache, wraps
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -48,6 +48,26 @@ def numerics() -> Iterator[None]:
             _blas_users -= 1
             if _blas_users == 0:
                 _blas_limit.close()
+
+
+def compiled(
+    function: Callable[..., Result], static: tuple[str, ...] = ()
+) -> Callable[..., Result]:
+    """`jax.jit` for a top-level function of many small operations, with `static` arguments."""
+    # Built on first use, since asking the compiler anything would start JAX at import.
+    build = cache(lambda: jax.jit(function, static_argnames=static, compiler_options=_options()))
+    return wraps(function)(lambda *args, **kwargs: build()(*args, **kwargs))
+
+
+@cache
+def _options() -> dict[str, Any]:
+    """XLA's older emitters compile our kernels twice as fast. Later versions lack the switch."""
+    options = {"xla_cpu_use_fusion_emitters": False}
+    try:
+        jax.jit(lambda: 0, compiler_options=options).lower().compile()
+    except jax.errors.JaxRuntimeError:
+        return {}
+    return options
 
 
 def cores() -> int:

@@ -11,7 +11,7 @@ from numpyro.infer import NUTS
 from numpyro.infer.hmc_util import dual_averaging
 from numpyro.infer.util import ParamInfo
 
-from bayes_stpca._runtime import Progress, checkpoint, parallel_map, random_key
+from bayes_stpca._runtime import Progress, checkpoint, compiled, parallel_map, random_key
 from bayes_stpca.inference.geometry import Geometry
 from bayes_stpca.models.ascent import evaluate
 from bayes_stpca.models.target import Density, Target
@@ -130,7 +130,7 @@ class Chains:
         return jax.device_put(state)
 
 
-@partial(jax.jit, static_argnames=("depth", "capacity"))
+@partial(compiled, static=("depth", "capacity"))
 def _advance(
     density: Density,
     geometry: Geometry,

@@ -1,28 +1,19 @@
 """A map under which a posterior looks like a standard normal.
 
-    head:  x = centre + outer · warp(shift + inner · y)        tail:  x = centre + scale · y
+    head:  x = centre + warp(shift + root · y)        tail:  x = centre + scale · y
 
-`outer` comes from the curvature at the mode. The warp takes the skew out of the hyper-parameters.
-A log nugget's posterior is its wide prior cut off by an exponential cliff, on which NUTS would
-diverge; a warp that turns from linear to logarithmic makes the cliff a parabola. `shift`, `inner`
-and the tail are then fitted to draws.
+It starts from the curvature at the mode, and is then fitted to draws. The warp acts on the
+hyper-parameters alone.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.integrate
-import scipy.interpolate
-import scipy.linalg
-import scipy.special
 
 from bayes_stpca.inference.mode import Mode, find_mode
-from bayes_stpca.models.ascent import evaluate
-from bayes_stpca.models.target import Density, Target
+from bayes_stpca.inference.warp import Warp
+from bayes_stpca.models.target import Target
 
-# The warps that are tried, from a straight line to a sharp cliff on either side.
-_RATES = np.outer([-1, 1], np.geomspace(0.2, 6, 12)).ravel()
-_KNEES = np.linspace(-9, 4, 27)
 _MAX_REBUILDS = 8
 
 
@@ -30,62 +21,51 @@ class Geometry(NamedTuple):
     """The map from white coordinates y to a target's x."""
 
     centre: Any  # (D,)
-    outer: Any  # (H, H), lower triangular.
-    bend: Any  # (4, h): each hyper-parameter's warp is offset + size·log softplus(rate·z + knee).
+    warp: Warp
     shift: Any  # (H,)
-    inner: Any  # (H, H)
+    root: Any  # (H, H)
     scale: Any  # (D − H,)
 
     @classmethod
     def at_mode(cls, target: Target, mode: Mode) -> "Geometry":
-        """From the curvature at the mode, and the density along each hyper-parameter's axis."""
-        head, in_head = target.head, mode.free < target.head
+        """From the curvature at the mode, and each hyper-parameter's profile."""
+        head, h, in_head = target.head, len(target.parameters), mode.free < target.head
         sd = target.scale.copy()
         sd[mode.free] = np.linalg.norm(mode.root, axis=1)
-        covariance = np.diag(sd[:head] ** 2)
-        rows = mode.root[in_head]
-        covariance[np.ix_(mode.free[in_head], mode.free[in_head])] = rows @ rows.T
-        outer = np.linalg.cholesky(covariance)
-        axes = np.pad(outer[:, : len(target.parameters)].T, ((0, 0), (0, len(sd) - head)))
-        bend = np.reshape([_fit_bend(target.surrogate, mode.point, a) for a in axes], (-1, 4)).T
+        correlation, rows = np.eye(head), (mode.root / sd[mode.free, None])[in_head]
+        correlation[np.ix_(mode.free[in_head], mode.free[in_head])] = rows @ rows.T
+        sd[:h] = 1.0  # The warp has their scale.
+        root = sd[:head, None] * _power(correlation, 0.5)
         centre = np.where(target.held, 0.0, mode.point)
-        return cls(centre, outer, bend, np.zeros(head), np.eye(head), sd[head:])
+        return cls(centre, Warp.fitted(target.surrogate, mode, h), np.zeros(head), root, sd[head:])
 
     def forward(self, y: Any, xp: Any = np) -> tuple[Any, Any]:
         """x for (..., D) y, and the part of the log Jacobian that varies."""
-        head, h = len(self.shift), self.bend.shape[1]
-        z = self.shift + y[..., :head] @ self.inner.T
-        warped, slope = self._warp(z[..., :h], xp)
-        offsets = xp.concatenate([warped, z[..., h:]], -1) @ self.outer.T
-        offsets = xp.concatenate([offsets, y[..., head:] * self.scale], -1)
+        head, h = len(self.shift), len(self.warp.rate)
+        z = self.shift + y[..., :head] @ self.root.T
+        warped, slope = self.warp.forward(z[..., :h], xp)
+        offsets = xp.concatenate([warped, z[..., h:], y[..., head:] * self.scale], -1)
         return self.centre + offsets, xp.log(slope).sum(-1)
 
     @property
     def log_volume(self) -> float:
         """The constant part of the log Jacobian."""
-        matrices = np.linalg.slogdet(self.outer)[1] + np.linalg.slogdet(self.inner)[1]
-        return float(matrices + np.log(self.scale).sum())
+        return float(np.linalg.slogdet(self.root)[1] + np.log(self.scale).sum())
 
     def inverse(self, x: np.ndarray) -> np.ndarray:
         """y for (S, D) x."""
-        head, offsets = len(self.shift), x - self.centre
-        z = scipy.linalg.solve_triangular(self.outer, offsets[:, :head].T, lower=True).T
-        offset, size, rate, knee = self.bend
-        softplus = np.exp(((z[:, : len(rate)] - offset) / size).clip(-700, 700))
-        z[:, : len(rate)] = (softplus + np.log(-np.expm1(-softplus)) - knee) / rate
-        return np.hstack(
-            [np.linalg.solve(self.inner, (z - self.shift).T).T, offsets[:, head:] / self.scale]
-        )
+        head, h, y = len(self.shift), len(self.warp.rate), x - self.centre
+        y[:, :h] = self.warp.inverse(y[:, :h])
+        y[:, :head] = np.linalg.solve(self.root, (y[:, :head] - self.shift).T).T
+        y[:, head:] /= self.scale
+        return y
 
     def pull_back(self, y: np.ndarray, gradient: np.ndarray) -> np.ndarray:
         """The gradient of the log density of (..., D) y, from that of x."""
-        head, (_, size, rate, knee) = len(self.shift), self.bend
-        inside = rate * (self.shift + y[..., :head] @ self.inner.T)[..., : len(rate)] + knee
-        ratio = _log_softplus(inside)[1]
-        by_z = gradient[..., :head] @ self.outer
-        by_z[..., : len(rate)] *= size * rate * ratio
-        by_z[..., : len(rate)] += rate * (scipy.special.expit(-inside) - ratio)
-        return np.concatenate([by_z @ self.inner, gradient[..., head:] * self.scale], -1)
+        head, h = len(self.shift), len(self.warp.rate)
+        z, by_z = (self.shift + y[..., :head] @ self.root.T)[..., :h], gradient[..., :head].copy()
+        by_z[..., :h] = by_z[..., :h] * self.warp.forward(z)[1] + self.warp.bending(z)
+        return np.concatenate([by_z @ self.root, gradient[..., head:] * self.scale], -1)
 
     def refitted(
         self, y: np.ndarray, gradients: np.ndarray, *, to_cover: bool = False
@@ -119,47 +99,15 @@ class Geometry(NamedTuple):
         mean += np.concatenate([inner @ (pull[:head] @ inner), tail**2 * pull[head:]]) * to_cover
         return self._replace(
             centre=self.centre + np.pad(self.scale * mean[head:], (head, 0)),
-            shift=self.shift + self.inner @ mean[:head],
-            inner=self.inner @ inner,
+            shift=self.shift + self.root @ mean[:head],
+            root=self.root @ inner,
             scale=self.scale * tail,
         )
-
-    def _warp(self, z: Any, xp: Any) -> tuple[Any, Any]:
-        offset, size, rate, knee = self.bend
-        value, slope = _log_softplus(rate * z + knee, xp)
-        return offset + size * value, size * rate * slope
-
-
-def _log_softplus(x: Any, xp: Any = np) -> tuple[Any, Any]:
-    """The function and its derivative."""
-    safe = xp.maximum(x, -40)  # Below this it is x itself.
-    softplus = xp.logaddexp(0, safe)
-    return xp.log(softplus) + (x - safe), -xp.expm1(-softplus) / softplus
 
 
 def _power(matrix: np.ndarray, exponent: float) -> np.ndarray:
     values, vectors = np.linalg.eigh(matrix)
     return vectors * values.clip(1e-12) ** exponent @ vectors.T
-
-
-def _fit_bend(density: Density, point: np.ndarray, axis: np.ndarray) -> np.ndarray:
-    """The warp that best maps normal quantiles to the density's along a line."""
-    steps = np.sinh(np.linspace(-2.8, 2.8, 29))
-    values = np.array([evaluate(density, point + step * axis)[0] for step in steps])
-    fine = np.linspace(steps[0], steps[-1], 2000)
-    # The square root of the drop is nearly linear, and so interpolates well.
-    drop = np.sqrt((values.max() - values).clip(max=1e4)) * np.sign(steps - steps[values.argmax()])
-    weights = np.exp(-(scipy.interpolate.pchip_interpolate(steps, drop, fine) ** 2))
-    mass = scipy.integrate.cumulative_trapezoid(weights, initial=0)
-    z = np.linspace(-3.3, 3.3, 34)
-    quantiles = np.interp(scipy.special.ndtr(z), mass / mass[-1], fine)
-    rates, knees = (grid.ravel() for grid in np.meshgrid(_RATES, _KNEES))
-    curves = _log_softplus(rates[:, None] * z + knees[:, None])[0]
-    centred = curves - curves.mean(1, keepdims=True)
-    sizes = centred @ quantiles / (centred**2).sum(1)
-    residuals = quantiles - sizes[:, None] * curves
-    best = residuals.var(1).argmin()
-    return np.array([residuals[best].mean(), sizes[best], rates[best], knees[best]])
 
 
 class Settled(NamedTuple):

@@ -11,7 +11,7 @@ import numpy as np
 import scipy.special
 from blackjax.smc import extend_params, resampling
 
-from bayes_stpca._runtime import Progress, checkpoint, parallel_map, random_key
+from bayes_stpca._runtime import Progress, checkpoint, compiled, parallel_map, random_key
 from bayes_stpca.inference.bridge import log_normal
 from bayes_stpca.inference.geometry import Geometry
 from bayes_stpca.models.target import Density
@@ -78,7 +78,7 @@ def _run(density: Density, proposal: Geometry, step: float, rng: np.random.Gener
     return _Run(math.nan, work, step)
 
 
-@jax.jit
+@compiled
 def _stage(
     density: Density, proposal: Geometry, key: jax.Array, state: Any, step: jax.Array, leaps: int
 ) -> tuple[Any, jax.Array]:

@@ -4,11 +4,11 @@ import jax
 import numpy as np
 import scipy.optimize
 
-from bayes_stpca._runtime import checkpoint, parallel_map
+from bayes_stpca._runtime import checkpoint, compiled, parallel_map
 from bayes_stpca.models.target import Density
 
 
-@jax.jit
+@compiled
 def _value_and_gradient(density: Density, x: jax.Array) -> jax.Array:
     value, gradient = jax.value_and_grad(density)(x)
     return jax.numpy.append(value, gradient)  # One transfer costs less than two.

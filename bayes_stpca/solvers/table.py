@@ -19,13 +19,14 @@ from bayes_stpca._errors import InputError
 from bayes_stpca._runtime import parallel_map
 from bayes_stpca.solvers.base import Solver
 
-# Up to this many rows, tables are padded to one generous size, so that one compilation serves all
-# data of a shape. Beyond it the padding would cost more than a compilation.
-_PADDED_ROWS = 40
-_PADDED_SHAPE_NODES = {0: 1, 1: 33, 2: 9, 3: 5}
-_PADDED_TAU_NODES = 48
-_PADDED_RANK = 40
-_RANK_TOLERANCE = 2e-4  # In units of the noise variance, and so about that in nats.
+# Up to this many rows, tables are padded, so that one compilation serves all data of a shape.
+# Beyond it the padding would cost more than a compilation. Few features leave a wide posterior.
+_PADDED_ROWS, _FEW_FEATURES = 40, 100
+_MOST_SHAPE_NODES = {0: 1, 1: 33, 2: 9, 3: 5}  # To begin with, by the number of parameters.
+_USUAL_SHAPE_NODES = _MOST_SHAPE_NODES | {1: 14}
+_MOST_TAU_NODES, _USUAL_TAU_NODES = 48, 28
+_PADDED_RANK = 56
+_RANK_TOLERANCE = 1e-3  # In units of the noise variance; the error in nats is far smaller.
 _WALL_WIDTH = 0.03  # As a share of the window's half-width.
 
 
@@ -51,8 +52,10 @@ class Window(NamedTuple):
         """A window with as many nodes as its width is likely to need."""
         low = np.append(low[:-1], low[-1] if low[-1] > 1 else 0.0)
         *shape_radii, tau_radius = (high - low) / 2
-        most = _PADDED_SHAPE_NODES[len(shape_radii)]
-        nodes = [min(int(5 + 8 * radius), most) for radius in shape_radii]
+        most = _MOST_SHAPE_NODES[len(shape_radii)]
+        nodes = [
+            min(int((8 + 16 * radius) / len(shape_radii) ** 0.5), most) for radius in shape_radii
+        ]
         # Poles lie π off the real axis, which fixes the rate of convergence in τ.
         return cls(low, high, (*nodes, int(4 + 15 / np.arcsinh(np.pi / tau_radius))))
 
@@ -114,8 +117,8 @@ def tabulate(
         for low, high, unit in zip(window.low, window.high, units, strict=True)
     )
     upper, k = np.triu_indices(n), directions.shape[-1]
-    sizes = np.clip(np.abs(directions).max((0, 2), initial=0) * n**0.25, 1e-6, 1)
-    weight = np.outer(sizes, sizes)[upper] / noise_variance
+    reach = np.clip(np.abs(directions).max((0, 2), initial=0) * n**0.25, 1e-6, 1)
+    weight = np.outer(reach, reach)[upper] / noise_variance
 
     def at_shape(shape: tuple[float, ...]) -> np.ndarray:
         with np.errstate(invalid="ignore"):
@@ -146,8 +149,10 @@ def tabulate(
     tails = np.array([last.take([-2, -1], axis).max() for axis in range(len(units))])
 
     if n <= _PADDED_ROWS:
-        least = [_PADDED_SHAPE_NODES[len(shapes)]] * len(shapes) + [_PADDED_TAU_NODES]
-        padding = [(0, -count % size) for count, size in zip(window.nodes, least, strict=True)]
+        is_wide = d <= _FEW_FEATURES
+        sizes = [(_MOST_SHAPE_NODES if is_wide else _USUAL_SHAPE_NODES)[len(shapes)]] * len(shapes)
+        sizes += [_MOST_TAU_NODES if is_wide else _USUAL_TAU_NODES]
+        padding = [(0, -count % size) for count, size in zip(window.nodes, sizes, strict=True)]
         coefficients = np.pad(coefficients, [*padding, (0, 0)])
     return Table(window.low, window.high, np.float64(d), coefficients, edge, bulk), tails
 

@@ -72,11 +72,11 @@ class SpStPCA(KernelModel):
                 )
 
     def _resolve(self, observations: Observations) -> Model:
-        model: Any = super()._resolve(observations)
-        scale = priors.or_log_normal(self.l1_scale, math.sqrt(observations.variance / 3), 1.5)
+        noise = Model._resolve(self, observations)
         if not self.n_components:
-            return self._replace(noise_variance=model.noise_variance)
-        return model._replace(l1_scale=scale, kernel=shape.fixed(self._dense(), observations))
+            return noise
+        scale = priors.or_log_normal(self.l1_scale, math.sqrt(observations.variance / 3), 1.5)
+        return noise._replace(l1_scale=scale, kernel=shape.fixed(self._dense(), observations))
 
     def _dense(self, kernel: Kernel | None = None) -> StPCA:
         """The same model without the L1 term."""

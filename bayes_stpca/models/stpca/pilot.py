@@ -4,7 +4,8 @@ It uses the direct formula, since a table can only be placed once the mode is kn
 directions of the scores held, a shape costs one factorisation, and all else is then cheap.
 """
 
-from typing import NamedTuple
+import itertools
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.interpolate
@@ -32,7 +33,8 @@ class Pilot(NamedTuple):
 class _State(NamedTuple):
     value: float
     x: np.ndarray
-    log_norms: np.ndarray
+    log_norms: np.ndarray  # The eigenvalues of VᵀV, in the order of the directions.
+    directions: Any = None  # (n, k), orthonormal.
 
 
 def find_pilot(problem: Problem) -> Pilot:
@@ -48,16 +50,14 @@ def find_pilot(problem: Problem) -> Pilot:
     state = max(parallel_map(search.adapt, starts), key=lambda found: found.value)
     if state.value == -np.inf:
         raise InputError("The kernel gives no valid covariance matrix at these locations.")
-    frame = search.frame(state, problem.solver(state.x[problem.shape]))
-    for _ in range(4):
-        if len(problem.shape):
-            state, shape_sd = search.tune_shape(state, frame)
-        solver = problem.solver(state.x[problem.shape])
-        frame, before = search.frame(state, solver), state.value
-        state = search.tune_variances(state, solver, frame)
-        if state.value < before + 2:
+    for _ in range(6):
+        solver, before = problem.solver(state.x[problem.shape]), state.value
+        state = search.redirect(state, solver)
+        if state.value < before + 0.5 and len(shape_sd) == len(problem.shape):
             break
-    return Pilot(state.x, shape_sd, search.frame(state, solver))
+        if len(problem.shape):
+            state, shape_sd = search.tune_shape(state)
+    return Pilot(state.x, shape_sd, search.frame(state, problem.solver(state.x[problem.shape])))
 
 
 class _Search:
@@ -87,7 +87,8 @@ class _Search:
             return state
         with np.errstate(all="ignore"):
             try:
-                return self.tune_variances(state, solver, self.frame(state, solver))
+                directions = self.frame(state, solver).basis[:, : self.problem.k]
+                return self.tune_variances(state._replace(directions=directions), solver)
             except np.linalg.LinAlgError:  # A custom kernel that is no covariance at this shape.
                 return state
 
@@ -98,14 +99,30 @@ class _Search:
         as_noise = (g[-1] if self.problem.smooth else self.gram) / v.noise
         return frame_from(self.basis, s, as_noise - g[: len(s)] / v.white(s)[:, None, None])
 
-    def tune_shape(self, state: _State, frame: Frame) -> tuple[_State, np.ndarray]:
+    def redirect(self, state: _State, solver: Solver) -> _State:
+        """The best span, and within it the best axes: a rough component wants large scores."""
+        span = self.frame(state, solver).basis[:, : self.problem.k]
+        left, _, right = np.linalg.svd(span.T @ state.directions)
+        state = state._replace(directions=span @ left @ right)
+        for _ in range(3):
+            v, s = self.problem.variances(state.x), np.exp(state.log_norms)
+            costs = (
+                solver.forms(state.directions.T @ self.rows, v.tau(s))[1]
+                / v.white(s)[:, None, None]
+            )
+            state = self.tune_variances(
+                state._replace(directions=state.directions @ _cheapest_axes(costs)), solver
+            )
+        return state
+
+    def tune_shape(self, state: _State) -> tuple[_State, np.ndarray]:
         """Maximise the profile over the shape."""
         best = state
 
         def at_shape(shape: np.ndarray, start: _State) -> _State:
             x = start.x.copy()
             x[self.problem.shape] = shape
-            return self.tune_variances(start._replace(x=x), self.problem.solver(shape), frame)
+            return self.tune_variances(start._replace(x=x), self.problem.solver(shape))
 
         def profile(shapes: np.ndarray) -> np.ndarray:
             nonlocal best
@@ -118,10 +135,10 @@ class _Search:
         spread = self.problem.parameters.spread[self.problem.shape]
         return best, np.minimum(np.sqrt(np.diag(peak.covariance)), spread.clip(max=2))
 
-    def tune_variances(self, state: _State, solver: Solver, frame: Frame) -> _State:
+    def tune_variances(self, state: _State, solver: Solver) -> _State:
         """Maximise over the variances and the norms of the scores, on splines in log τ."""
         problem, k = self.problem, self.problem.k
-        directions = frame.basis[:, :k]
+        directions = state.directions
         unexplained = np.trace(self.gram) - np.sum((directions.T @ self.rows) ** 2)
 
         def unpack(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -143,7 +160,7 @@ class _Search:
             wall = self.rows.size * ((wanted - inside) ** 2).sum(1)
             return value[:, 0] + scores + problem.parameters.rough_log_prior(x) - wall
 
-        point = np.concatenate([np.sort(state.log_norms)[::-1], state.x[self.scalars]])
+        point = np.concatenate([state.log_norms, state.x[self.scalars]])
         for _ in range(6):
             current = log_taus(point[None])[0] if k or problem.smooth else np.zeros(1)
             low, high = np.floor(current.min() - _TAU_REACH), np.ceil(current.max() + _TAU_REACH)
@@ -162,4 +179,13 @@ class _Search:
             point, reached = peak.x, log_taus(peak.x[None])
             if np.all((reached > low + 0.5) & (reached < high - 0.5)):
                 break
-        return _State(peak.value, unpack(point[None])[0][0], point[:k])
+        return _State(peak.value, unpack(point[None])[0][0], point[:k], directions)
+
+
+def _cheapest_axes(costs: np.ndarray) -> np.ndarray:
+    """The orthonormal u that minimise Σ uᵢᵀ costs[i] uᵢ, by Jacobi's rotations."""
+    axes = np.eye(len(costs))
+    for i, j in 2 * list(itertools.combinations(range(len(costs)), 2)):
+        pair = axes[:, [i, j]]
+        axes[:, [i, j]] = pair @ np.linalg.eigh(pair.T @ (costs[i] - costs[j]) @ pair)[1]
+    return axes

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from bayes_stpca._errors import InputError
-from bayes_stpca._runtime import Progress, parallel_map
+from bayes_stpca._runtime import Progress, compiled, parallel_map
 from bayes_stpca.models.chart import Chart, ChartedScores
 from bayes_stpca.models.priors import Parameters
 from bayes_stpca.models.stpca.likelihood import (
@@ -76,7 +76,7 @@ def collapsed_target(problem: Problem, progress: Progress) -> Target:
     points = np.array([target.scatter(point, rng) for point in points])
     points[:, : len(x)] = x
     taus_seen = target._table_coordinates(points)[1]
-    radius = np.minimum(10 * shape_sd, 6 * shape_sd + 1)
+    radius = np.minimum(9 * shape_sd, 6 * shape_sd + 1)
     low = np.append(x[problem.shape] - radius, taus_seen.min() - 1.5 - 2 * radius.sum())
     high = np.append(x[problem.shape] + radius, taus_seen.max() + 1.5 + min(2 * radius.sum(), 4))
     return target._tabulated(Window.over(low, high), points)
@@ -210,7 +210,7 @@ class CollapsedTarget(ChartedScores, Target):
         return float(abs(exact - fast) + solver.neglected * at.sum())
 
 
-@jax.jit
+@compiled
 def _evaluate(forms: Any, *arguments: jax.Array) -> Forms:
     return forms(*arguments)
 
