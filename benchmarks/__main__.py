@@ -16,7 +16,7 @@ def main() -> int:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     add = parser.add_argument
     add("--only", nargs="+", choices=names, default=names, metavar="CASE", help=", ".join(names))
-    add("--cap", type=float, help="seconds that an expert peer samples (120); a textbook one, 1/8")
+    add("--cap", type=float, help="seconds that an expert peer samples (90); a textbook one, 1/8")
     add("--out", type=Path, default=Path(__file__).with_name("output"), help="folder for results")
     add("--nmr", type=Path, metavar="FILE", help="real spectra, in place of simulated ones")
     add("--smoke", action="store_true", help="tiny sizes, to check that everything runs")
@@ -25,7 +25,7 @@ def main() -> int:
         parser.error(f"{options.nmr} does not exist.")
     if options.cap is not None and not options.cap > 0:
         parser.error("--cap must be above 0.")
-    cap, nmr = options.cap or (8 if options.smoke else 120), options.nmr and options.nmr.resolve()
+    cap, nmr = options.cap or (8 if options.smoke else 90), options.nmr and options.nmr.resolve()
     known = cases(cap=cap, smoke=options.smoke, nmr=nmr and str(nmr))
 
     options.out.mkdir(parents=True, exist_ok=True)

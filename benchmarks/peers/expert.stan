@@ -6,15 +6,25 @@ data {
   matrix[n, m * m] inside;
   matrix[n, n] outside;
   real total, precision;
-  vector[4] prior_loc, prior_scale;
+  vector[m * m] speed;
+  vector[4] prior_loc, prior_scale, unit;
+}
+transformed data {
+  matrix[k, k] triangle = rep_matrix(0, k, k);
+  vector[k] powers;
+  for (j in 1:k) {
+    triangle[j:k, j] = rep_vector(1, k - j + 1);
+    powers[j] = d - m * m - n - j;
+  }
 }
 parameters {
-  vector<lower=0>[4] hyper;  // Noise variance, signal variance, nugget, length.
+  vector[4] scaled;
   matrix[m * m, k] raw;
   matrix[n, k] seen;
-  cholesky_factor_cov[k] unseen;
+  matrix[k, k] unseen;  // Its lower triangle is Bartlett's factor.
 }
 transformed parameters {
+  vector[4] hyper = exp(unit .* scaled);  // Noise variance, signal variance, nugget, length.
   matrix[k, k] gram;  // W'W
   real log_density;
   {
@@ -26,14 +36,14 @@ transformed parameters {
       if (axes[i, i] < 0) axes[:, i] = -axes[:, i];
     }
     vector[m * m] variance = hyper[2] * to_vector(values * values') + hyper[3];
-    vector[m * m] shrink = inv_sqrt(1 + precision * variance);
+    vector[m * m] shrink = speed .* inv_sqrt(1 + precision * variance);
     matrix[m * m, k] white = diag_pre_multiply(shrink, raw);
     matrix[m * m, k] own = diag_pre_multiply(sqrt(variance), white);
     matrix[m * m, k] fixed;
     for (j in 1:k) {
       fixed[:, j] = to_vector(axes * to_matrix(own[:, j], m, m) * axes');
     }
-    gram = crossprod(own) + hyper[3] * (crossprod(seen) + tcrossprod(unseen));
+    gram = crossprod(own) + hyper[3] * (crossprod(seen) + tcrossprod(triangle .* unseen));
     matrix[n, k] projected = inside * fixed + sqrt(hyper[3]) * (outside * seen);
     matrix[k, k] root = cholesky_decompose(add_diag(gram, hyper[1]));
     real explained = dot_self(to_vector(mdivide_left_tri_low(root, projected')));
@@ -43,8 +53,8 @@ transformed parameters {
   }
 }
 model {
-  hyper ~ lognormal(prior_loc, prior_scale);
+  scaled ~ normal(prior_loc ./ unit, prior_scale ./ unit);
   to_vector(seen) ~ std_normal();
-  unseen ~ wishart_cholesky(d - m * m - n, identity_matrix(k));
-  target += log_density;
+  to_vector(unseen) ~ std_normal();
+  target += dot_product(powers, log(diagonal(unseen))) + log_density;
 }

@@ -35,31 +35,35 @@ def textbook(cap: float) -> dict[str, Any]:
 
 def expert(cap: float) -> dict[str, Any]:
     inputs, starts = problem.expert_inputs()
-    model, warmup = partial(expert_model, **inputs), runs.warmup_for(cap)
-    kernel = NUTS(model, init_strategy=init_to_value(values=jax.device_put(starts[0])))
+    kernel = NUTS(
+        partial(expert_model, **inputs),
+        adapt_mass_matrix=False,
+        init_strategy=init_to_value(values=jax.device_put(starts[0])),
+    )
 
     def record(z: Any) -> tuple[Any, Any]:
         values = kernel.postprocess_fn((), {})(z)
         return values["hyper"], values["gram"]
 
-    free = [s | {"hyper": np.log(s["hyper"]), "unseen": _to_free(s["unseen"])} for s in starts]
-    return runs.efficiency(*_run(kernel, free, warmup, cap, record), warmup)
+    return runs.efficiency(*_run(kernel, starts, runs.EXPERT_WARMUP, cap, record))
 
 
 def expert_model(
-    *, n, d, k, m, side, basis, squared_distance, inside, outside, total, precision, **priors
+    *, n, d, k, m, basis, squared_distance, inside, outside, total, precision, unit, **rest
 ) -> None:
     """The same density as expert.stan."""
-    prior = dist.LogNormal(priors["prior_loc"], priors["prior_scale"]).to_event()
-    noise, signal, nugget, length = numpyro.sample("hyper", prior)
+    prior = dist.Normal(rest["prior_loc"] / unit, rest["prior_scale"] / unit).to_event()
+    hyper = numpyro.deterministic("hyper", jnp.exp(unit * numpyro.sample("scaled", prior)))
+    noise, signal, nugget, length = hyper
     raw = numpyro.sample("raw", dist.ImproperUniform(dist.constraints.real, (), (m * m, k)))
     seen = numpyro.sample("seen", dist.Normal().expand([n, k]).to_event())
-    unseen = numpyro.sample("unseen", dist.WishartCholesky(d - m * m - n, scale_tril=np.eye(k)))
+    unseen = jnp.tril(numpyro.sample("unseen", dist.Normal().expand([k, k]).to_event()))
+    numpyro.factor("Bartlett", (d - m * m - n - 1 - np.arange(k)) @ jnp.log(jnp.diag(unseen)))
 
     values, axes = jnp.linalg.eigh(basis.T @ jnp.exp(-0.5 * squared_distance / length**2) @ basis)
     axes *= jnp.sign(jnp.diag(axes))
     variance = signal * jnp.outer(values, values).reshape(-1, 1) + nugget
-    shrink = jax.lax.rsqrt(1 + precision * variance)
+    shrink = rest["speed"][:, None] * jax.lax.rsqrt(1 + precision * variance)
     white = shrink * raw
     own = jnp.sqrt(variance) * white
     fixed = jnp.einsum("ai,bj,ijk->abk", axes, axes, own.reshape(m, m, k)).reshape(-1, k)
@@ -70,10 +74,6 @@ def expert_model(
     log_volume = 0.5 * n * (d - k) * jnp.log(noise) + n * jnp.log(jnp.diag(root)).sum()
     numpyro.factor("loadings", k * jnp.log(shrink).sum() - 0.5 * jnp.sum(white**2))
     numpyro.factor("X", -log_volume - 0.5 * (total - explained) / noise)
-
-
-def _to_free(triangle: np.ndarray) -> Any:
-    return dist.biject_to(dist.constraints.lower_cholesky).inv(triangle)
 
 
 def _run(
@@ -95,7 +95,7 @@ def _run(
     began = time.perf_counter()
     # One BLAS thread a chain, as the chains fill the cores.
     with threadpool_limits(1, "blas"), ThreadPoolExecutor(len(starts)) as pool:
-        # Compiled, the set-up is several times faster than operation by operation.
+        # Compiled as a whole, as each of its operations would otherwise be compiled on its own.
         init = jax.jit(lambda key, start: kernel.init(key, warmup, start, (), {}))
         states = [init(jax.random.key(i), start) for i, start in enumerate(starts)]
         compiled = jax.jit(advance).lower(states[0]).compile()

@@ -29,9 +29,9 @@ def textbook(cap: float) -> dict[str, Any]:
 
 
 def expert(cap: float) -> dict[str, Any]:
-    warmup = runs.warmup_for(cap)
-    job = "expert", *problem.expert_inputs(), f"num_warmup={warmup} save_warmup=1", cap
-    return _missing() or runs.efficiency(*_run(*job), warmup) | _version()
+    inputs, starts = problem.expert_inputs()
+    options = f"num_warmup={runs.EXPERT_WARMUP} save_warmup=1 algorithm=hmc metric=unit_e"
+    return _missing() or runs.efficiency(*_run("expert", inputs, starts, options, cap)) | _version()
 
 
 def _home() -> Path:

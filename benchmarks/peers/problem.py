@@ -35,6 +35,10 @@ def expert_inputs() -> tuple[dict[str, Any], list[dict[str, np.ndarray]]]:
     coefficient is scaled by its rough posterior sd, which centres those that the data determine
     and leaves the rest non-centred. Outside the basis only the nugget is left, and it reduces to
     its part in the span of the data (`seen`) and a Wishart matrix (`unseen`).
+
+    Only the step size is adapted: a fitted diagonal metric takes the loadings' rotation for their
+    spread. The slowest direction is the loadings' common scale, so `speed` slows the undetermined
+    coefficients to its pace. Otherwise they would end each trajectory before it had moved.
     """
     inputs = textbook_inputs()
     rows, points, n, d, k = (inputs.pop("X"), inputs.pop("locations"), *map(inputs.get, "ndk"))
@@ -63,10 +67,14 @@ def expert_inputs() -> tuple[dict[str, Any], list[dict[str, np.ndarray]]]:
     nugget, rng = np.exp(inputs["prior_loc"][2] - 1), np.random.default_rng(0)
     precision = 1 / (signal * np.kron(values, values) + nugget) + n / noise
     centre = (loadings @ product * (n / noise) / np.sqrt(precision)).T
+    determined, slowest = n / noise / precision, np.sqrt(2 * noise * k / np.sum(loadings**2))
+    inputs["speed"] = slowest + (1 - slowest) * determined
+    signal_sd = np.sqrt(2 / (k * determined.sum()))
+    inputs["unit"] = np.array([np.sqrt(2 / (n * d)), signal_sd, 1.0, signal_sd / 5])
     return inputs, [
         {
-            "hyper": np.array([noise, signal, nugget, length]),
-            "raw": centre + rng.standard_normal(centre.shape),
+            "scaled": np.log([noise, signal, nugget, length]) / inputs["unit"],
+            "raw": (centre + rng.standard_normal(centre.shape)) / inputs["speed"][:, None],
             "seen": rng.standard_normal((n, k)),
             "unseen": np.sqrt(d - m * m - n) * np.eye(k),
         }

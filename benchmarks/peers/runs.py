@@ -8,6 +8,7 @@ from benchmarks.efficiency import summarise
 
 # A textbook draw would outlast its cap, so its gradients are timed on short, safe trajectories.
 TEXTBOOK_DEPTH, TEXTBOOK_STEP = 3, 1e-4
+EXPERT_WARMUP = 100  # Only the step size is adapted.
 _LEAST_DRAWS = 20
 
 
@@ -19,11 +20,6 @@ class Chain(NamedTuple):
     diverging: np.ndarray
     hyper: np.ndarray  # (iteration, 4) and the Gram matrices of W: the expert model's only.
     gram: np.ndarray
-
-
-def warmup_for(cap: float) -> int:
-    """A warm-up that leaves most of the cap for draws."""
-    return int(np.clip(2.5 * cap, 30, 1000))
 
 
 def timing(chains: list[Chain], compilation: float) -> dict[str, Any]:
@@ -39,14 +35,14 @@ def timing(chains: list[Chain], compilation: float) -> dict[str, Any]:
     }
 
 
-def efficiency(chains: list[Chain], compilation: float, warmup: int) -> dict[str, Any]:
+def efficiency(chains: list[Chain], compilation: float) -> dict[str, Any]:
     """Cut the chains to the shortest, and charge the peer only for the gradients that are kept."""
+    warmup = EXPERT_WARMUP
     found, end = timing(chains, compilation), min(len(chain.gradients) for chain in chains)
     if end < warmup + _LEAST_DRAWS:
         return found | {"skipped": f"the cap ended it after {end} iterations, {warmup} of warm-up"}
-    _, gradients, diverging, hyper, gram = (
-        np.array([part[:end] for part in parts]) if np.ndim(parts[0]) else None
-        for parts in zip(*chains, strict=True)
+    gradients, diverging, hyper, gram = (
+        np.array([getattr(chain, name)[:end] for chain in chains]) for name in Chain._fields[1:]
     )
     variances = np.linalg.eigvalsh(gram[:, warmup:])[..., ::-1]
     each = found["gradient_seconds"] / len(chains)
