@@ -22,7 +22,7 @@ from bayes_stpca.diagnostics.comparison import Comparison
 from bayes_stpca.diagnostics.components import scan_components
 from bayes_stpca.inference import laplace, nuts
 from bayes_stpca.inference.evidence import estimate_evidence
-from bayes_stpca.inference.mode import Settled
+from bayes_stpca.inference.geometry import Settled
 from bayes_stpca.models.base import Model
 from bayes_stpca.report.verdicts import verdicts
 from bayes_stpca.results.evidence import Evidence
@@ -38,7 +38,8 @@ def run(
     with numerics():
         observations, comparison = model._observe(data), None
         model._check_fits(observations)
-        nuts.require_feasible(model, observations, settings)
+        least = model._replace(n_components=1) if scan else model
+        nuts.require_feasible(least, observations, settings)
         for caution in model._cautions():
             warnings.warn(caution, stacklevel=1)
         if scan:

@@ -8,7 +8,7 @@ import xarray as xr
 
 import bayes_stpca as bs
 from bayes_stpca._errors import InputError
-from bayes_stpca._files import write_csv, write_json
+from bayes_stpca._files import atomic, write_csv, write_json
 from bayes_stpca.cli import choices, tables
 from bayes_stpca.cli.console import DONE, UNRELIABLE, say
 from bayes_stpca.cli.output import Folder, require_writable
@@ -17,7 +17,7 @@ from bayes_stpca.inference.nuts import Settings
 from bayes_stpca.models.base import Model
 
 COMPARISON_FILES = ("summary.json", "comparison.csv")
-CALIBRATION_FILES = ("summary.json", "calibration.csv")
+CALIBRATION_FILES = ("summary.json", "calibration.csv", "calibration.png")
 
 
 def compare(
@@ -67,6 +67,8 @@ def calibrate(
     }
     write_csv(found.table.reset_index(), folder.path / "calibration.csv")
     write_json(summary, folder.path / "summary.json")
+    with atomic(folder.path / "calibration.png") as temporary:
+        bs.plots.calibration(found).savefig(temporary, format="png", dpi=150)
     say("", f"Wrote {', '.join(CALIBRATION_FILES)} to {folder.path}")
     return DONE if found.passed else UNRELIABLE
 

@@ -1,0 +1,57 @@
+"""Each example runs as a user would run it."""
+
+import runpy
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import scipy.ndimage
+import xarray as xr
+
+import bayes_stpca as bs
+from bayes_stpca.data.faims import simulate_faims
+from tests.cases import traces
+
+pytestmark = pytest.mark.slow
+EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
+
+
+@pytest.fixture
+def example(tmp_path, monkeypatch):
+    def run(name, *arguments):
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+        found = runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
+        assert (tmp_path / found["options"].out).stat().st_size > 10_000
+        return found
+
+    return run
+
+
+def test_enose(example, monkeypatch, capsys):
+    drift = scipy.ndimage.gaussian_filter1d(np.random.default_rng(1).normal(size=(12, 60)), 3)
+    values = (traces(d=60, noise=0.1).values + drift).reshape(12, 2, 30)
+    coords = {"sensor": ["CO", "NO2"], "time": np.arange(30.0)}
+    recordings = xr.DataArray(values, coords, ("sample", "sensor", "time"))
+    monkeypatch.setattr(bs.datasets, "smellnet", lambda: recordings)
+    assert example("enose", "--bin", 2, "--components", 2)["smooth"].reliable
+    assert "smooth_noise=True" in capsys.readouterr().out
+
+
+def test_ion_mobility(example, monkeypatch):
+    monkeypatch.setattr(bs.datasets, "ionvision", lambda: simulate_faims(12))
+    found = example("ion_mobility")
+    assert found["exact"].reliable
+    assert set(found["table"].index.levels[0]) == {"collapsed", "block"}
+
+
+def test_nmr_selects_the_peaks_and_not_the_baseline(example):
+    selected = example("nmr")["selected"].to_xarray()
+    assert selected.sel(shift=[1.33, 2.54, 3.05], method="nearest").all()
+    assert selected.sel(shift=slice(1.6, 2.3)).mean() < 0.2
+
+
+def test_choose_model(example, tmp_path):
+    traces().to_dataset(name="X").to_netcdf(tmp_path / "traces.nc", engine="h5netcdf")
+    assert example("choose_model", "traces.nc", "--most", 3)["exact"].best[1] == 2
