@@ -117,8 +117,9 @@ def prior_posterior(fit: Fit, *, seed: int = 0) -> Figure:
         plot_collection=_collection(page, shape, _by_variable(shape, panels), "group"),
         sample_dims=list(layout.SAMPLE_DIMS),
         kind="ecdf",
-        visuals=_BARE | {"legend": False},
+        visuals=dict(_BARE),
     )
+    page.figure.legends.clear()  # ArviZ 1 cannot be told to leave its own out.
     page.key(panels, {name: sheet.swatch(COLOURS[i]) for i, name in enumerate(groups)})
     return page.figure
 
