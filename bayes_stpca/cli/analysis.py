@@ -123,7 +123,7 @@ class _Findings:
     def draw(self, path: Path) -> None:
         with Progress() as bar:
             bar.stage("Drawing the report")
-            options = {
+            options: dict[str, Any] = {
                 "approximations": None if self.agreement is None else self.approximations,
                 "comparison": self.comparison,
                 "checks": self.checks,

@@ -21,7 +21,7 @@ def scores(fit: Fit) -> pd.DataFrame:
     """A row for each sample and component."""
     if not fit.model.n_components:
         return pd.DataFrame(columns=["sample", "component", "mean", "sd", "low", "high"])
-    draws = fit.idata["posterior"]["scores"]
+    draws = fit.idata["posterior"].to_dataset()["scores"]
     low, high = np.quantile(draws.values, _ENDS, axis=(0, 1))
     sd = draws.values.std((0, 1))
     return _long(draws.mean(layout.SAMPLE_DIMS), sd=sd, low=low, high=high, map=fit.mode["scores"])
@@ -32,7 +32,8 @@ def loadings(fit: Fit) -> pd.DataFrame:
     if not fit.model.n_components:
         dims = fit._observations.features.dims
         return pd.DataFrame(columns=[*dims, "component", "mean", "sd", "low", "high"])
-    summary, draws = fit.idata["feature_summary"], layout.with_loadings(fit.idata)["loadings"]
+    summary = fit.idata["feature_summary"].to_dataset()
+    draws = layout.with_loadings(fit.idata)["loadings"]
     mean, sd = summary["loadings_mean"], summary["loadings_sd"]
     if "feature_draws" in fit.idata.children and math.prod(draws.shape[:2]) < _MIN_QUANTILE_DRAWS:
         low, high = (mean + z * sd for z in scipy.stats.norm.ppf(_ENDS))
@@ -50,7 +51,7 @@ def records(table: pd.DataFrame | None) -> list[dict[Any, Any]] | None:
 
 def evidence_record(evidence: Evidence | None) -> dict[str, Any] | None:
     """An evidence with its verdict."""
-    return evidence and vars(evidence) | {"reliable": evidence.reliable}
+    return None if evidence is None else vars(evidence) | {"reliable": evidence.reliable}
 
 
 def _long(mean: xr.DataArray, **others: Any) -> pd.DataFrame:

@@ -60,6 +60,7 @@ def calibrate(
         "passed": found.passed,
         "notes": found.notes,
         "table": tables.records(found.table),
+        "unreliable": found.unreliable,
         "failures": found.failures,
         "model": repr(model),
         "data": describe(data),

@@ -5,7 +5,7 @@ import math
 from bayes_stpca._errors import InputError
 from bayes_stpca._runtime import Progress
 from bayes_stpca.data.observations import Observations
-from bayes_stpca.diagnostics.comparison import _FAILURES, Comparison, _table
+from bayes_stpca.diagnostics.comparison import FAILURES, Comparison, _table
 from bayes_stpca.diagnostics.sensitivity import prior_sensitivity
 from bayes_stpca.inference.evidence import evidence
 from bayes_stpca.inference.laplace import approximate
@@ -42,7 +42,7 @@ def scan_components(
         try:
             fits[k] = approximate(candidate, observations, "collapsed", _DRAWS, seed, progress)
             estimates[k] = evidence(fits[k], progress=False)
-        except _FAILURES as error:
+        except FAILURES as error:
             estimates[k] = Evidence(math.nan, math.nan, "failed", (f"It failed: {error}",))
             notes.append(f"k = {k} has no evidence. It failed: {error}")
         found, top = estimates[k].log_evidence, estimates[best].log_evidence

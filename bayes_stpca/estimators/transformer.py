@@ -71,7 +71,7 @@ class BayesianPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         if self.n_components is not None:
             model = model._replace(n_components=self.n_components)
         if isinstance(X, xr.DataArray):
-            vars(self).pop("feature_names_in_", None)
+            self.__dict__.pop("feature_names_in_", None)
         else:
             least = {"ensure_min_samples": MIN_SAMPLES, "ensure_min_features": 2}
             X = validate_data(self, X, dtype=np.float64, **least)
