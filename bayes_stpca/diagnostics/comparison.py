@@ -23,7 +23,7 @@ from bayes_stpca.models.base import Model, require_model
 from bayes_stpca.results.evidence import Evidence
 from bayes_stpca.results.fit import Fit
 
-_FAILURES = (ValueError, ArithmeticError, RuntimeError, MemoryError)
+FAILURES = (ValueError, ArithmeticError, RuntimeError, MemoryError)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -105,13 +105,13 @@ def compare_models(
         observations = next(iter(named.values()))._observe(data, locations)
         splits = None if folds is None else held_out.split(observations.data, folds, seed)
         named, adjustments = _made_comparable(named, observations)
-        fitter = _Fitter(method, settings, bar)
+        fitter = Fitter(method, settings, bar)
         fits, estimates = {}, {}
         for key, model in named.items():
             bar.prefix = f"{key}: "
             try:
                 fits[key], estimates[key] = fitter.with_evidence(model, observations)
-            except _FAILURES as error:
+            except FAILURES as error:
                 estimates[key] = Evidence(math.nan, math.nan, "failed", (f"It failed: {error}",))
         table = _table(estimates).assign(note=[adjustments.get(key, "") for key in named])
         if splits:
@@ -145,12 +145,15 @@ def named_models(models: Any) -> dict[Hashable, Model]:
 
 
 @dataclass(frozen=True)
-class _Fitter:
+class Fitter:
+    """One way of fitting, for many models."""
+
     method: str
     settings: nuts.Settings
     progress: Progress
 
     def with_evidence(self, model: Model, observations: Observations) -> tuple[Fit, Evidence]:
+        """A fit and its evidence, from one target."""
         model._check_fits(observations)
         model, settled = model._resolve(observations), None
         if self.method == "nuts":
@@ -172,7 +175,7 @@ class _Fitter:
                     data,
                     splits,
                 )
-            except _FAILURES as error:
+            except FAILURES as error:
                 warnings.warn(f"{key} has no held-out density. {error}", stacklevel=3)
         totals = densities.sum(1)
         differences = densities - densities[np.nan_to_num(totals, nan=-np.inf).argmax()]

@@ -70,6 +70,7 @@ class Chains:
                     self.target.review(self.points(y[:: -(-len(y) // 400)])).better or self.target
                 )
                 self.geometry = self.geometry.refitted(y, -gradients)
+        self._log_step += np.log(_off_resonance(np.exp(self._log_step), target_accept))
 
     def sample(self, draws: int) -> Segment:
         """Continue every chain."""
@@ -128,6 +129,18 @@ class Chains:
         averaging = (step, step, zero, np.int64(0), step)
         state = _State(random_key(self._rng), y, np.float64(-value), -gradient, averaging)
         return jax.device_put(state)
+
+
+def _off_resonance(step: float, target_accept: float) -> float:
+    """A factor on the step size that keeps a trajectory from ending just short of half a period.
+
+    On a nearly normal posterior the next doubling would come full circle, and hide the U-turn.
+    """
+    for leaps in (7, 15):
+        half_periods = step * leaps / np.pi
+        if 0.89 < half_periods < 1.06:
+            return (1.06 if target_accept < 0.9 else 0.89) / half_periods
+    return 1.0
 
 
 @partial(compiled, static=("depth", "capacity"))

@@ -41,7 +41,7 @@ class Geometry(NamedTuple):
 
     def forward(self, y: Any, xp: Any = np) -> tuple[Any, Any]:
         """x for (..., D) y, and the part of the log Jacobian that varies."""
-        head, h = len(self.shift), len(self.warp.rate)
+        head, h = len(self.shift), len(self.warp.slope)
         z = self.shift + y[..., :head] @ self.root.T
         warped, slope = self.warp.forward(z[..., :h], xp)
         offsets = xp.concatenate([warped, z[..., h:], y[..., head:] * self.scale], -1)
@@ -54,7 +54,7 @@ class Geometry(NamedTuple):
 
     def inverse(self, x: np.ndarray) -> np.ndarray:
         """y for (S, D) x."""
-        head, h, y = len(self.shift), len(self.warp.rate), x - self.centre
+        head, h, y = len(self.shift), len(self.warp.slope), x - self.centre
         y[:, :h] = self.warp.inverse(y[:, :h])
         y[:, :head] = np.linalg.solve(self.root, (y[:, :head] - self.shift).T).T
         y[:, head:] /= self.scale
@@ -62,7 +62,7 @@ class Geometry(NamedTuple):
 
     def pull_back(self, y: np.ndarray, gradient: np.ndarray) -> np.ndarray:
         """The gradient of the log density of (..., D) y, from that of x."""
-        head, h = len(self.shift), len(self.warp.rate)
+        head, h = len(self.shift), len(self.warp.slope)
         z, by_z = (self.shift + y[..., :head] @ self.root.T)[..., :h], gradient[..., :head].copy()
         by_z[..., :h] = by_z[..., :h] * self.warp.forward(z)[1] + self.warp.bending(z)
         return np.concatenate([by_z @ self.root, gradient[..., head:] * self.scale], -1)

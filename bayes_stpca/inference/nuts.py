@@ -127,7 +127,7 @@ def sample(
             problems=[*target.problems, *run.problems],
             table_error=run.table_error,
         )
-        can_extend = settings.draws is None and run.length < _MAX_EXTENSION * length
+        can_extend = settings.draws is None and run.length < _MAX_EXTENSION * DRAWS
         if not (can_extend and fits_in_memory(model, observations, 2 * len(run.flat_points))):
             break
         verdict = fit._verdict()

@@ -1,7 +1,7 @@
 """A map that takes the skew out of each hyper-parameter.
 
 A log nugget's posterior is its wide prior cut off by an exponential cliff, on which NUTS would
-diverge. A warp that turns from linear to logarithmic makes the cliff a parabola.
+diverge. The warp is a smooth curve from normal quantiles to those of the profile likelihood.
 """
 
 from typing import Any, NamedTuple
@@ -9,57 +9,54 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.integrate
 import scipy.interpolate
+import scipy.optimize
 import scipy.special
 
 from bayes_stpca.inference.mode import Mode
 from bayes_stpca.models.ascent import evaluate
 from bayes_stpca.models.target import Density
 
-# The warps that are tried, from a straight line to a sharp cliff on either side.
-_RATES, _KNEES = (
-    grid.ravel()
-    for grid in np.meshgrid(np.outer([-1, 1], np.geomspace(0.2, 6, 12)), np.linspace(-9, 4, 27))
-)
-_STEPS = np.sinh(np.linspace(0, 3.4, 15))[1:]  # Along a profile, in sds.
+_KNOTS = np.linspace(-3, 3, 9)  # Where the slope changes, in normal sds.
+_SHARPNESS = 3.0
+_LEAST_SLOPE = 0.02  # As a share of the greatest.
+_STEPS = np.sinh(np.linspace(0, 5.5, 21))[1:]  # Along a profile, in sds.
 _DROP = 12.0  # Nats below the mode, where a profile ends.
 
 
 class Warp(NamedTuple):
-    """offset + size·log softplus(rate·z + knee), for each of h coordinates."""
+    """offset + slope·z + Σ change·softplus(z − knot), for each of h coordinates."""
 
-    offset: Any
-    size: Any
-    rate: Any
-    knee: Any
+    offset: Any  # (h,)
+    slope: Any
+    changes: Any  # (h, knots)
 
     @classmethod
     def fitted(cls, density: Density, mode: Mode, count: int) -> "Warp":
-        """The warps that best map normal quantiles to those of the first coordinates' profiles."""
-        return cls(
-            *np.reshape([_fit(*_profile(density, mode, i)) for i in range(count)], (-1, 4)).T
-        )
+        """For the first `count` coordinates."""
+        fits = [_fit(*_profile(density, mode, i)) for i in range(count)]
+        rows = np.reshape(fits, (count, len(_KNOTS) + 2))
+        return cls(rows[:, 0], rows[:, 1], rows[:, 2:])
 
     def forward(self, z: Any, xp: Any = np) -> tuple[Any, Any]:
         """The values and their slopes."""
-        value, slope = _log_softplus(self.rate * z + self.knee, xp)
-        return self.offset + self.size * value, self.size * self.rate * slope
+        softplus = xp.logaddexp(0, _SHARPNESS * (z[..., None] - _KNOTS))
+        value = self.offset + self.slope * z + (self.changes * softplus).sum(-1) / _SHARPNESS
+        return value, self.slope - (self.changes * xp.expm1(-softplus)).sum(-1)
 
     def inverse(self, x: np.ndarray) -> np.ndarray:
-        """z."""
-        softplus = np.exp(((x - self.offset) / self.size).clip(-700, 700))
-        return (softplus + np.log(-np.expm1(-softplus)) - self.knee) / self.rate
+        """z for (S, h) x, by Newton's method from an interpolated start."""
+        grid, z = np.linspace(-8, 8, 200), np.empty_like(x)
+        for i, values in enumerate(self.forward(grid[:, None])[0].T):
+            z[:, i] = np.interp(x[:, i], values, grid)
+        for _ in range(4):
+            value, slope = self.forward(z)
+            z += (x - value) / slope
+        return z
 
     def bending(self, z: np.ndarray) -> np.ndarray:
         """The derivative of the log of the slope."""
-        inside = self.rate * z + self.knee
-        return self.rate * (scipy.special.expit(-inside) - _log_softplus(inside)[1])
-
-
-def _log_softplus(x: Any, xp: Any = np) -> tuple[Any, Any]:
-    """The function and its derivative."""
-    safe = xp.maximum(x, -40)  # Below this it is x itself.
-    softplus = xp.logaddexp(0, safe)
-    return xp.log(softplus) + (x - safe), -xp.expm1(-softplus) / softplus
+        rise = scipy.special.expit(_SHARPNESS * (z[..., None] - _KNOTS))
+        return _SHARPNESS * (self.changes * rise * (1 - rise)).sum(-1) / self.forward(z)[1]
 
 
 def _profile(density: Density, mode: Mode, i: int) -> tuple[np.ndarray, np.ndarray]:
@@ -95,11 +92,16 @@ def _fit(offsets: np.ndarray, values: np.ndarray) -> list[float]:
     )
     weights = np.exp(-(scipy.interpolate.pchip_interpolate(offsets, drop, fine) ** 2))
     mass = scipy.integrate.cumulative_trapezoid(weights, initial=0)
-    z = np.linspace(-3.3, 3.3, 34)
+    z = np.linspace(-3.4, 3.4, 41)
     quantiles = np.interp(scipy.special.ndtr(z), mass / mass[-1], fine)
-    curves = _log_softplus(_RATES[:, None] * z + _KNEES[:, None])[0]
-    centred = curves - curves.mean(1, keepdims=True)
-    sizes = centred @ quantiles / (centred**2).sum(1)
-    residuals = quantiles - sizes[:, None] * curves
-    best = residuals.var(1).argmin()
-    return [residuals[best].mean(), sizes[best], _RATES[best], _KNEES[best]]
+    wanted = np.gradient(quantiles, z)
+    wanted = wanted.clip(_LEAST_SLOPE * wanted.max())
+    # The slope is a blend of its levels between the knots, so positive levels keep it positive.
+    rises = scipy.special.expit(_SHARPNESS * (z[:, None] - _KNOTS))
+    blend = -np.diff(rises, prepend=1, append=0, axis=1) / wanted[:, None]
+    least = wanted.min() / 2
+    roughness = np.diff(np.eye(len(_KNOTS) + 1), axis=0) / np.interp(_KNOTS, z, wanted)[:, None]
+    goal = np.append(1 - least / wanted, 0 * _KNOTS)
+    levels = least + scipy.optimize.nnls(np.vstack([blend, 0.2 * roughness]), goal)[0]
+    at_zero = Warp(0.0, levels[0], np.diff(levels)).forward(np.zeros(1))[0][0]
+    return [quantiles[len(z) // 2] - at_zero, levels[0], *np.diff(levels)]

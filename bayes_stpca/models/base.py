@@ -86,7 +86,7 @@ class Model(Specification, ABC):
     def _observe(self, data: Any, locations: Any = None) -> Observations:
         return Observations.of(labelled(data, locations), center=self.center, scale=self.scale)
 
-    def _check_fits(self, observations: Observations) -> None:
+    def _check_size(self, observations: Observations) -> None:
         (n, d), k = observations.rows.shape, self.n_components
         if k >= min(n, d):
             raise InputError(
@@ -99,7 +99,10 @@ class Model(Specification, ABC):
                 f"{MAX_SAMPLES:,} samples, or {MAX_SMALLER_SIDE:,} if there are more features than "
                 "that: fit a subset of the samples, or bin the features."
             )
-        spectrum = observations.spectrum
+
+    def _check_fits(self, observations: Observations) -> None:
+        self._check_size(observations)
+        spectrum, k = observations.spectrum, self.n_components
         if priors.is_free(self.noise_variance) and spectrum[k:].sum() < 1e-13 * spectrum.sum():
             raise InputError(
                 f"{k} components explain the data exactly, so the noise variance would be zero: "

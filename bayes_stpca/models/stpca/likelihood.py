@@ -46,7 +46,8 @@ class Problem:
     def variances(self, x: np.ndarray) -> Variances:
         """The variances at (..., h) coordinates, each with a last axis of length one."""
         found = variances(self.parameters.values(x), self.nugget_ratio)
-        return Variances(*(np.broadcast_to(v, x.shape[:-1])[..., None] for v in found))
+        zero = np.zeros(x.shape[:-1])
+        return Variances(*((v + zero)[..., None] for v in found))
 
     def solver(self, shape: np.ndarray) -> Solver:
         """R at the coordinates of the free shape parameters."""

@@ -88,7 +88,7 @@ class _Search:
         with np.errstate(all="ignore"):
             try:
                 directions = self.frame(state, solver).basis[:, : self.problem.k]
-                return self.tune_variances(state._replace(directions=directions), solver)
+                return self.tune_variances(state._replace(directions=directions), solver, 0.2)
             except np.linalg.LinAlgError:  # A custom kernel that is no covariance at this shape.
                 return state
 
@@ -106,13 +106,14 @@ class _Search:
         state = state._replace(directions=span @ left @ right)
         for _ in range(3):
             v, s = self.problem.variances(state.x), np.exp(state.log_norms)
-            costs = (
-                solver.forms(state.directions.T @ self.rows, v.tau(s))[1]
-                / v.white(s)[:, None, None]
+            forms = solver.forms(state.directions.T @ self.rows, v.tau(s))[1]
+            turned = state.directions @ _cheapest_axes(forms / v.white(s)[:, None, None])
+            before, state = (
+                state.value,
+                self.tune_variances(state._replace(directions=turned), solver),
             )
-            state = self.tune_variances(
-                state._replace(directions=state.directions @ _cheapest_axes(costs)), solver
-            )
+            if state.value < before + 0.1:
+                break
         return state
 
     def tune_shape(self, state: _State) -> tuple[_State, np.ndarray]:
@@ -135,7 +136,7 @@ class _Search:
         spread = self.problem.parameters.spread[self.problem.shape]
         return best, np.minimum(np.sqrt(np.diag(peak.covariance)), spread.clip(max=2))
 
-    def tune_variances(self, state: _State, solver: Solver) -> _State:
+    def tune_variances(self, state: _State, solver: Solver, tolerance: float = 1e-4) -> _State:
         """Maximise over the variances and the norms of the scores, on splines in log τ."""
         problem, k = self.problem, self.problem.k
         directions = state.directions
@@ -151,11 +152,13 @@ class _Search:
             return np.log(taus(problem.variances(x), s, problem.smooth))
 
         def objective(points: np.ndarray) -> np.ndarray:
-            (x, s), wanted = unpack(points), log_taus(points)
+            x, s = unpack(points)
+            v = problem.variances(x)
+            wanted = np.log(taus(v, s, problem.smooth))
             inside = wanted.clip(knots[0], knots[-1])
             found = np.exp(spline(inside))
             forms = Forms(found[..., 0] - 1, found[..., 1], found[..., 2:])
-            value = log_likelihood(problem.variances(x), s, forms, unexplained, self.rows.shape)
+            value = log_likelihood(v, s, forms, unexplained, self.rows.shape)
             scores = (len(self.rows) * np.log(s) - s).sum(1) / 2
             wall = self.rows.size * ((wanted - inside) ** 2).sum(1)
             return value[:, 0] + scores + problem.parameters.rough_log_prior(x) - wall
@@ -175,7 +178,7 @@ class _Search:
                 return state._replace(value=-np.inf)
             knots = knots[valid]
             spline = scipy.interpolate.make_interp_spline(knots, table[valid], k=5)
-            peak = maximise(objective, point, step=2e-3, tolerance=1e-4)
+            peak = maximise(objective, point, step=2e-3, tolerance=tolerance)
             point, reached = peak.x, log_taus(peak.x[None])
             if np.all((reached > low + 0.5) & (reached < high - 0.5)):
                 break

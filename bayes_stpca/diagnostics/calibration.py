@@ -1,0 +1,223 @@
+"""Simulation-based calibration of posteriors, and of model probabilities."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import scipy.special
+
+from bayes_stpca._errors import InputError, require_choice, require_count
+from bayes_stpca._runtime import Progress, generator, numerics, parallel_map
+from bayes_stpca.data.observations import Observations
+from bayes_stpca.diagnostics import ranks
+from bayes_stpca.diagnostics.comparison import FAILURES, Fitter, named_models
+from bayes_stpca.inference import laplace, nuts
+from bayes_stpca.inference.simulation import from_prior, template
+from bayes_stpca.models import priors
+from bayes_stpca.models.base import Model, require_model
+
+_CHAINS, _FIRST_DRAWS = 2, 500  # A fit is extended where these are too few to be reliable.
+_MAX_FAILED_SHARE = 0.1
+_PROBABILITY_BINS = (0, 0.05, 0.2, 0.4, 0.6, 0.8, 0.95, 1)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Calibration:
+    """Whether truths fall uniformly among the draws of fits to simulated data.
+
+    Attributes
+    ----------
+    passed
+        One verdict over all quantities, which a correct method fails less than 1% of the time.
+    table
+        By quantity: the `p_value` of uniformity, `passed`, and the coverage at 50, 90 and 95%.
+    ranks
+        By replicate and quantity, from 0 to `draws`. Unreliable fits are included.
+    unreliable, failures
+        Why, by replicate, a fit failed its own checks or gave no result.
+    frequencies
+        For several models: how often the true one had each stated probability.
+    """
+
+    passed: bool
+    table: pd.DataFrame
+    ranks: pd.DataFrame
+    method: str
+    unreliable: dict[int, str]
+    failures: dict[int, str]
+    frequencies: pd.DataFrame | None = None
+    draws: int = ranks.DRAWS
+
+    @property
+    def notes(self) -> list[str]:
+        """What failed, in words."""
+        total, notes = len(self.ranks) + len(self.failures), []
+        if not self.table["passed"].all():
+            notes.append(f"Not calibrated: {'; '.join(self.table.index[~self.table['passed']])}.")
+        for what, found in (
+            ("were unreliable", self.unreliable),
+            ("gave no result", self.failures),
+        ):
+            first = "".join(f" Replicate {i}: {why}" for i, why in list(found.items())[:1])
+            notes.append(f"{len(found)} of {total} replicates {what}.{first}")
+        return notes
+
+    def __str__(self) -> str:
+        headline = f"Calibration of {self.method}: {'passed' if self.passed else 'FAILED'}"
+        tables = [
+            t.to_string(float_format="{:.3f}".format)
+            for t in (self.table, self.frequencies)
+            if t is not None
+        ]
+        return "\n".join([headline, *tables, *self.notes])
+
+    __repr__ = __str__
+
+
+class _Replicate(NamedTuple):
+    positions: dict[str, float]  # Empty if it failed.
+    problems: list[str]
+    stated: tuple[tuple[float, bool], ...] = ()  # Each model's probability, and whether it is true.
+
+
+def calibrate(
+    model: Model | Mapping[Any, Model],
+    *,
+    like: Any,
+    locations: Any = None,
+    replicates: int = 200,
+    method: str = "nuts",
+    truth: Model | None = None,
+    seed: int = 0,
+    progress: bool = True,
+) -> Calibration:
+    """Fit data simulated from the priors, and test that the truth is like one more draw.
+
+    Parameters
+    ----------
+    model
+        With a mapping of models, each data set comes from one at random, and the probabilities
+        that `compare_models` states are tested instead.
+    like, locations
+        Data that give the features, the number of samples and the scale of the default priors.
+        These are resolved once, for simulating and fitting alike.
+    method
+        "nuts", "laplace" (the model's default variant) or "block".
+    truth
+        Another model to simulate from, to see what a wrong model does.
+    """
+    require_choice("method", method, ("nuts", "laplace", "block"))
+    replicates = require_count("replicates", replicates)
+    is_comparison = isinstance(model, Mapping)
+    if is_comparison and (truth is not None or method == "block"):
+        raise InputError("Several models are calibrated by 'nuts' or 'laplace', and with no truth.")
+    given = named_models(model).values() if is_comparison else [require_model(model)]
+    with numerics(), Progress(progress) as bar:
+        resolved = [template(one, like, locations) for one in given]
+        models, observations = [one for one, _ in resolved], resolved[0][1]
+        sources = models if truth is None else [template(require_model(truth), like, locations)[0]]
+        for one in models:
+            one._check_size(observations)
+        for name, prior in (item for one in sources for item in one._hyperparameters().items()):
+            priors.require_proper(name, prior, "Nothing can be simulated")
+        if is_comparison:
+            run = partial(_compare, models, observations, method)
+        else:
+            variant = (
+                None
+                if method == "nuts"
+                else laplace.resolve_variant(models[0], method.replace("laplace", "collapsed"))
+            )
+            run = partial(_fit, models[0], sources[0], observations, variant)
+        bar.stage("Calibrating", replicates)
+        attempt = partial(_attempt, run, seed, bar)
+        # The first alone, so that the threads do not each compile.
+        found = [attempt(0), *parallel_map(attempt, range(1, replicates))]
+    return _summarise(found, method)
+
+
+def _attempt(
+    run: Callable[..., _Replicate], seed: int, progress: Progress, index: int
+) -> _Replicate:
+    rng = generator(seed, "calibrate", index)
+    try:
+        return run(rng, nuts.Settings(chains=_CHAINS, seed=int(rng.integers(2**31))))
+    except FAILURES as error:
+        return _Replicate({}, [str(error)])
+    finally:
+        progress.advance()
+
+
+def _fit(
+    model: Model,
+    source: Model,
+    like: Observations,
+    variant: str | None,
+    rng: np.random.Generator,
+    settings: nuts.Settings,
+) -> _Replicate:
+    truth = from_prior(source, like, len(like.data), rng)
+    observations, quiet = replace(like, data=truth["X"]), Progress(False)
+    if variant is None:
+        fit = nuts.sample(
+            model, observations, settings, quiet, length=_FIRST_DRAWS, with_estimate=False
+        )
+    else:
+        fit = laplace.approximate(model, observations, variant, ranks.DRAWS, settings.seed, quiet)
+    return _Replicate(ranks.positions(fit, source, truth, rng), fit.problems)
+
+
+def _compare(
+    models: list[Model],
+    like: Observations,
+    method: str,
+    rng: np.random.Generator,
+    settings: nuts.Settings,
+) -> _Replicate:
+    true = int(rng.integers(len(models)))
+    observations = replace(like, data=from_prior(models[true], like, len(like.data), rng)["X"])
+    fitter = Fitter(method, settings, Progress(False))
+    estimates = [fitter.with_evidence(model, observations)[1] for model in models]
+    stated = scipy.special.softmax([estimate.log_evidence for estimate in estimates])
+    if not np.isfinite(stated).all():
+        raise ArithmeticError("A model had no evidence.")
+    share = rng.random() * stated[true]
+    positions = {
+        "model, in the order given": stated[:true].sum() + share,
+        "model, by probability": stated[stated < stated[true]].sum() + share,
+    }
+    problems = [problem for estimate in estimates for problem in estimate.problems]
+    return _Replicate(positions, problems, tuple((p, i == true) for i, p in enumerate(stated)))
+
+
+def _summarise(found: list[_Replicate], method: str) -> Calibration:
+    failures = {i: one.problems[0] for i, one in enumerate(found) if not one.positions}
+    if len(failures) == len(found):
+        raise InputError(f"Every replicate failed. The first: {failures[0]}")
+    finished = {i: one for i, one in enumerate(found) if one.positions}
+    positions = pd.DataFrame.from_dict(
+        {i: one.positions for i, one in finished.items()}, orient="index"
+    )
+    whole = (
+        (positions * (ranks.DRAWS + 1)).clip(upper=ranks.DRAWS).astype(int).rename_axis("replicate")
+    )
+    table, frequencies = ranks.assess(whole), None
+    stated = pd.DataFrame([p for one in found for p in one.stated], columns=["stated", "observed"])
+    if len(stated):
+        bins = stated.groupby(
+            pd.cut(stated["stated"].rename("probability"), _PROBABILITY_BINS, include_lowest=True),
+            observed=True,
+        )
+        frequencies = bins.mean().assign(count=bins.size())
+    return Calibration(
+        passed=bool(table["passed"].all()) and len(failures) <= _MAX_FAILED_SHARE * len(found),
+        table=table,
+        ranks=whole,
+        method=method,
+        unreliable={i: " ".join(one.problems) for i, one in finished.items() if one.problems},
+        failures=failures,
+        frequencies=frequencies,
+    )
