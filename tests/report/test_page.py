@@ -10,7 +10,7 @@ import xarray as xr
 import bayes_stpca as bs
 from bayes_stpca import kernels, plots
 from bayes_stpca.results import collection
-from tests.report.helpers import AWKWARD, Page, quick_fit, skewed_calibration, titles
+from tests.report.helpers import AWKWARD, Page, quick_fit, titles
 
 ALWAYS = {"data", "prior_predictive", "prior_posterior", "denoised", "residuals"}
 
@@ -20,7 +20,9 @@ def report(exact, approximate, data, tmp_path_factory):
     """A report with every section, and the state of matplotlib before and after it."""
     models = {k: bs.StPCA(k, kernels.Independent()) for k in (0, 1, 2)}
     comparison = bs.compare_models(models, data, method="laplace", draws=120, progress=False)
-    calibration = skewed_calibration()
+    calibration = bs.calibrate(
+        models[2], like=data, replicates=20, method="laplace", progress=False
+    )
     before = dict.copy(matplotlib.rcParams), plt.get_fignums()
     path = bs.write_report(
         exact,
