@@ -66,9 +66,9 @@ class Chains:
             segment = self._run(length, target_accept)
             if refits and length * len(self._points) >= 20:
                 y, gradients = (a.reshape(-1, a.shape[-1]) for a in segment[:2])
-                self.target = (
-                    self.target.review(self.points(y[:: -(-len(y) // 400)])).better or self.target
-                )
+                # Stretched, these few draws stand for the extremes of the many to come.
+                probes = self.points(1.4 * y[:: -(-len(y) // 400)])
+                self.target = self.target.review(probes).better or self.target
                 self.geometry = self.geometry.refitted(y, -gradients)
         self._log_step += np.log(_off_resonance(np.exp(self._log_step), target_accept))
 

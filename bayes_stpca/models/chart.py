@@ -24,6 +24,7 @@ from bayes_stpca.models.priors import Parameters
 from bayes_stpca.models.target import Draws
 
 _ANCHOR_GAP = 25.0  # Twice the log density that swapping a component for the next must cost.
+_CHANCE_SDS = 3.0
 _DENSE_SIZE = 200  # Up to this many coordinates, all correlations are worth their cost.
 
 
@@ -37,8 +38,13 @@ class Frame(NamedTuple):
     @property
     def anchors(self) -> int:
         """The most leading components whose span stands well clear of the next direction."""
-        gaps = [row[i] - row[i + 1 :].max(initial=0) for i, row in enumerate(self.strengths)]
-        return max((i + 1 for i, gap in enumerate(gaps) if gap > _ANCHOR_GAP), default=0)
+        anchors = 0
+        for i, row in enumerate(self.strengths):
+            rival = row[i + 1 :].max(initial=0)
+            # The pilot's best direction flatters a component that may be mere noise.
+            if row[i] - rival > _ANCHOR_GAP + _CHANCE_SDS * math.sqrt(rival + len(self.basis)):
+                anchors = i + 1
+        return anchors
 
 
 def row_basis(rows: np.ndarray, k: int) -> np.ndarray:
