@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -212,6 +213,17 @@ def test_the_scan_finds_no_component_in_noise(no_report):
 
 def test_the_studies_are_listed():
     assert "ladder" in call("study").stdout.split()
+
+
+def test_a_study_gets_its_files_and_reports_failed_runs(table):
+    with patch("bayes_stpca.studies.catalogue.run_named", autospec=True) as run_named:
+        run_named.return_value.attrs = {"failed": 2}
+        result = call("study", "Ladder", table, "--bin", 3, "--size", "FULL")
+    options = run_named.call_args.kwargs
+    assert result.exit_code == 1
+    assert result.stdout.startswith("Read traces.csv: 12 samples of 10 features")
+    assert (options["files"], options["reading"]) == ([str(table)], {"bin": 3})
+    assert options["out"] == Path("bayes-stpca-ladder-full")
 
 
 @pytest.mark.slow

@@ -131,10 +131,10 @@ def _advice(statistic: Statistic, is_high: bool, failed: set[str], fit: Fit) -> 
     largest, smallest = np.nanargmax(statistic.parts), np.nanargmin(statistic.parts)
     if kind == "variance ratio by":
         levels = observations.data[dimension].values
+        other = f", or try scale={dimension!r} (--scale {dimension})" * (not fit.model.scale)
         return (
             f"The noise of {dimension} {levels[largest]} has {value:.3g} times the variance of "
-            f"{dimension} {levels[smallest]}: rescale or mask it, or try scale={dimension!r} "
-            f"(--scale {dimension})."
+            f"{dimension} {levels[smallest]}: rescale or mask it{other}."
         )
     if kind == "noisiest feature":
         return (
