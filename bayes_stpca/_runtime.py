@@ -6,7 +6,7 @@ import zlib
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, wraps
 from typing import Any, TypeVar
 
@@ -21,6 +21,12 @@ from bayes_stpca._errors import require_count
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+_XLA_SWITCHES = {
+    "xla_cpu_use_fusion_emitters": False,  # Halves the time to compile the sampler.
+    # The library is good at products, but takes twice as long over long float64 sums.
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
+}
 
 _blas = cache(ThreadpoolController)
 _blas_lock = threading.Lock()
@@ -61,13 +67,13 @@ def compiled(
 
 @cache
 def _options() -> dict[str, Any]:
-    """XLA's older emitters compile our kernels twice as fast. Later versions lack the switch."""
-    options = {"xla_cpu_use_fusion_emitters": False}
-    try:
-        jax.jit(lambda: 0, compiler_options=options).lower().compile()
-    except jax.errors.JaxRuntimeError:
-        return {}
-    return options
+    """Those of our switches that this version of XLA has."""
+    known = {}
+    for name, value in _XLA_SWITCHES.items():
+        with suppress(jax.errors.JaxRuntimeError):
+            jax.jit(lambda: 0, compiler_options={name: value}).lower().compile()
+            known[name] = value
+    return known
 
 
 def cores() -> int:
@@ -118,9 +124,8 @@ def generator(seed: int, purpose: str, *indices: int) -> np.random.Generator:
 
 def random_key(rng: np.random.Generator) -> jax.Array:
     """A JAX key from a NumPy stream."""
-    return jax.random.wrap_key_data(
-        rng.integers(2**32, size=2, dtype=np.uint32), impl="threefry2x32"
-    )
+    words: Any = rng.integers(2**32, size=2, dtype=np.uint32)
+    return jax.random.wrap_key_data(words, impl="threefry2x32")
 
 
 class Progress:

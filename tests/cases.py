@@ -1,7 +1,9 @@
 """Data sets and reference cases that several test modules share."""
 
 import json
+from contextlib import contextmanager
 
+import jax
 import numpy as np
 import numpyro.distributions as dist
 import xarray as xr
@@ -49,3 +51,19 @@ def _prior(value):
         return value
     ((name, arguments),) = value.items()
     return getattr(dist, name)(*arguments)
+
+
+@contextmanager
+def compilations():
+    """A list that gains an entry whenever JAX compiles."""
+    compiled = []
+
+    def listen(event, duration, **_):
+        if event.endswith("backend_compile_duration"):
+            compiled.append(duration)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        yield compiled
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)

@@ -60,7 +60,7 @@ class Sites:
         shape = tuple(len(level) for level in levels)
         if np.prod(shape, dtype=float) > 20 * len(self):
             return None
-        cells = np.ravel_multi_index(indices, shape)
+        cells = np.asarray(np.ravel_multi_index(indices, shape))
         return Grid(levels[1:], shape, cells) if len(np.unique(cells)) == len(self) else None
 
 
@@ -195,7 +195,7 @@ def _from_array(data: Any) -> xr.DataArray:
     if isinstance(data, str) or hasattr(data, "__fspath__"):
         raise InputError(f"The data are a path; open it first with read({str(data)!r}).")
     try:
-        values = data.astype(float).filled(np.nan) if np.ma.isMA(data) else np.asarray(data)
+        values = np.ma.filled(data.astype(float), np.nan) if np.ma.isMA(data) else np.asarray(data)
     except ValueError as error:
         raise InputError("The samples must all have the same number of features.") from error
     features = ["feature"] if values.ndim == 2 else [f"axis_{i}" for i in range(1, values.ndim)]

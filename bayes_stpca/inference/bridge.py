@@ -1,7 +1,9 @@
 """Bridge sampling between posterior draws and a Gaussian fitted to others of them."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import scipy.optimize
 import scipy.special
@@ -40,9 +42,16 @@ class Evaluated(NamedTuple):
         return geometry.refitted(y, geometry.pull_back(y, gradients), to_cover=True)
 
 
-def log_normal(y: np.ndarray) -> np.ndarray:
+def log_normal(y: Any) -> Any:
     """The standard normal density of (..., D) points, for NumPy and JAX alike."""
     return -0.5 * ((y**2).sum(-1) + y.shape[-1] * np.log(2 * np.pi))
+
+
+def log_ratio(density: Density, proposal: Geometry, y: jax.Array) -> jax.Array:
+    """The posterior over the proposal at one white point, in JAX and without `log_volume`."""
+    x, log_slope = proposal.forward(y, jnp)
+    ratio = density(x) + log_slope - log_normal(y)
+    return jnp.where(jnp.isfinite(ratio), ratio, -1e30)
 
 
 def cross_bridge(
@@ -64,13 +73,13 @@ def bridge(
 ) -> Bridge:
     """Meng and Wong's optimal bridge, with Frühwirth-Schnatter's error."""
 
-    def log_ratios(y: np.ndarray, values: np.ndarray) -> np.ndarray:
+    def ratios_at(y: np.ndarray, values: np.ndarray) -> np.ndarray:
         return values + proposal.forward(y)[1] + proposal.log_volume - log_normal(y)
 
     y = proposal.inverse(draws.points.reshape(-1, draws.points.shape[-1]))
-    at_draws = log_ratios(y, draws.values.ravel()).reshape(draws.values.shape)
+    at_draws = ratios_at(y, draws.values.ravel()).reshape(draws.values.shape)
     white = rng.standard_normal(y.shape)
-    at_proposals = log_ratios(white, evaluate_all(density, proposal.forward(white)[0])[0])
+    at_proposals = ratios_at(white, evaluate_all(density, proposal.forward(white)[0])[0])
     if not (np.isfinite(at_draws).all() and np.isfinite(at_proposals).any()):
         return Bridge(np.nan, np.inf, 0.0)
 

@@ -7,6 +7,7 @@ import scipy.special
 
 from bayes_stpca._errors import require_choice
 from bayes_stpca._runtime import Progress, generator, numerics
+from bayes_stpca.inference.annealing import anneal
 from bayes_stpca.inference.bridge import MIN_OVERLAP, Evaluated, cross_bridge
 from bayes_stpca.inference.geometry import Geometry, Settled
 from bayes_stpca.inference.nuts import prepare_target
@@ -21,6 +22,7 @@ from bayes_stpca.results.verdict import table_problems
 
 MAX_ERROR = 1.0  # Nats.
 _MAX_DRAWS = 4000
+_MAX_SMC_SIZE = 5000  # Coordinates.
 _MIN_DRAWS = 8  # A chain; with fewer there are no halves to bridge.
 
 
@@ -33,7 +35,8 @@ def evidence(fit: Fit, *, method: str = "auto", seed: int = 0, progress: bool = 
         A Laplace fit gives its own, approximate, evidence.
     method
         "bridge" sampling, tempered "smc", or "auto": bridge sampling where its proposal overlaps
-        the posterior well, SMC where it does not, and quadrature in up to two dimensions.
+        the posterior well, SMC where it does not, and quadrature in up to two dimensions. Beyond
+        5,000 dimensions, as for SpStPCA on a whole scan, annealing takes the place of SMC.
     """
     require_choice("method", method, ("auto", "bridge", "smc"))
     with numerics(), Progress(progress) as bar:
@@ -62,7 +65,8 @@ def estimate_evidence(
         if better is None or table_error < TABLE_TOLERANCE:
             break
         target = better
-    found = _integrate(target, geometry, points, method, rng, progress)
+    step = float(fit.idata["sample_stats"]["step_size"].mean())
+    found = _integrate(target, geometry, points, step, method, rng, progress)
 
     error = math.hypot(found.error, target.log_density_error)
     problems = [f"The fit is not reliable. {problem}" for problem in fit.problems]
@@ -79,6 +83,7 @@ def _integrate(
     target: Target,
     geometry: Geometry,
     points: np.ndarray,
+    step: float,
     method: str,
     rng: np.random.Generator,
     progress: Progress,
@@ -104,6 +109,11 @@ def _integrate(
                 "more draws, or use method='smc'."
             )
             return Evidence(log_evidence, error, "bridge", (problem,))
+    if points.shape[-1] > _MAX_SMC_SIZE:
+        flat = points.reshape(-1, points.shape[-1])
+        return Evidence(
+            *anneal(density, draws.proposal(geometry), flat, step, rng, progress), "annealing"
+        )
     log_evidence, error, finished = temper(density, draws.proposal(geometry), rng, progress)
     problem = "Tempering did not reach the posterior: take more draws, or use fewer components."
     return Evidence(log_evidence, error, "smc", () if finished else (problem,))

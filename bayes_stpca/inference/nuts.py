@@ -98,11 +98,11 @@ def sample(
     progress: Progress,
     *,
     settled: Settled | None = None,
-    length: int = DRAWS,
+    length: int | None = None,
     with_estimate: bool = True,
 ) -> Fit:
     """`nuts` for a resolved model. `length` is the number of draws to start from."""
-    began, length = time.perf_counter(), settings.draws or length
+    began, length = time.perf_counter(), settings.draws or length or DRAWS
     require_feasible(model, observations, settings)
     rng = generator(settings.seed, "nuts")
     target, mode, geometry, _ = settled or prepare_target(model, observations, progress)

@@ -12,7 +12,7 @@ import scipy.special
 from blackjax.smc import extend_params, resampling
 
 from bayes_stpca._runtime import Progress, checkpoint, compiled, parallel_map, random_key
-from bayes_stpca.inference.bridge import log_normal
+from bayes_stpca.inference.bridge import log_normal, log_ratio
 from bayes_stpca.inference.geometry import Geometry
 from bayes_stpca.models.target import Density
 
@@ -82,15 +82,10 @@ def _run(density: Density, proposal: Geometry, step: float, rng: np.random.Gener
 def _stage(
     density: Density, proposal: Geometry, key: jax.Array, state: Any, step: jax.Array, leaps: int
 ) -> tuple[Any, jax.Array]:
-    def log_ratio(y: Any) -> jax.Array:
-        x, log_slope = proposal.forward(y, jnp)
-        ratio = density(x) + log_slope - log_normal(y)
-        return jnp.where(jnp.isfinite(ratio), ratio, -1e30)
-
     metric = jnp.ones(len(proposal.centre))
     sampler = blackjax.adaptive_tempered_smc(
         log_normal,
-        log_ratio,
+        partial(log_ratio, density, proposal),
         partial(
             blackjax.hmc.build_kernel(), inverse_mass_matrix=metric, num_integration_steps=leaps
         ),

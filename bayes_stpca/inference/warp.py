@@ -19,6 +19,7 @@ from bayes_stpca.models.target import Density
 _KNOTS = np.linspace(-3, 3, 9)  # Where the slope changes, in normal sds.
 _SHARPNESS = 3.0
 _LEAST_SLOPE = 0.02  # As a share of the greatest.
+_RIDGE, _CLIFF = 0.3, 3.0  # Ratios of a conditional to a marginal sd, and between slopes.
 _STEPS = np.sinh(np.linspace(0, 5.5, 21))[1:]  # Along a profile, in sds.
 _DROP = 12.0  # Nats below the mode, where a profile ends.
 
@@ -35,6 +36,15 @@ class Warp(NamedTuple):
         """For the first `count` coordinates."""
         fits = [_fit(*_profile(density, mode, i)) for i in range(count)]
         rows = np.reshape(fits, (count, len(_KNOTS) + 2))
+        # Bending one coordinate of a narrow ridge would curve the ridge; only a cliff is worth it.
+        sds = np.linalg.norm(mode.root[:count], axis=1)
+        given_the_rest = 1 / np.linalg.norm(
+            np.linalg.solve(mode.root, np.eye(len(mode.root), count)), axis=0
+        )
+        levels = rows[:, 1:].cumsum(1)[:, 2:-2]
+        is_ridge = (given_the_rest < _RIDGE * sds) & (levels.max(1) < _CLIFF * levels.min(1))
+        rows[is_ridge, 1], rows[is_ridge, 2:] = sds[is_ridge], 0.0
+        rows[is_ridge, 0] = 0.0
         return cls(rows[:, 0], rows[:, 1], rows[:, 2:])
 
     def forward(self, z: Any, xp: Any = np) -> tuple[Any, Any]:

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from typing import Any, ClassVar
 
 import jax.numpy as jnp
@@ -55,9 +56,10 @@ class Model(Specification, ABC):
         """
         with numerics():
             model, observations = self._prepare(data, locations, fitting=False)
-        hyperparameters = model._hyperparameters()
-        for name, prior in hyperparameters.items():
-            priors.require_proper(name, prior, "The model is not generative")
+            hyperparameters = model._hyperparameters()
+            for name, prior in hyperparameters.items():
+                priors.require_proper(name, prior, "The model is not generative")
+            sample_loadings = model._loading_sampler(observations.sites)
         n, k = len(observations.rows), self.n_components
 
         def generative(X: Any = observations.rows) -> None:
@@ -65,9 +67,7 @@ class Model(Specification, ABC):
                 name: numpyro.sample(name, prior) if priors.is_free(prior) else prior
                 for name, prior in hyperparameters.items()
             }
-            loadings = numpyro.deterministic(
-                "loadings", model._loadings(values, observations.sites)
-            )
+            loadings = numpyro.deterministic("loadings", sample_loadings(values))
             scores = numpyro.sample("scores", dist.Normal().expand([n, k]).to_event(2))
             likelihood = model._likelihood(scores @ loadings.T, values, observations.sites)
             numpyro.sample("X", likelihood, obs=X)
@@ -136,6 +136,10 @@ class Model(Specification, ABC):
     def _with(self, values: Mapping[str, Any]) -> "Model":
         """This model with some flat hyper-parameters replaced by numbers or priors."""
         return self._replace(**{k: v for k, v in values.items() if k in self.__dataclass_fields__})
+
+    def _loading_sampler(self, sites: Sites) -> Callable[[Mapping[str, Any]], Any]:
+        """`_loadings` for these sites. It is called outside any trace, so it may tabulate."""
+        return partial(self._loadings, sites=sites)
 
     def _likelihood(self, signal: Any, values: Mapping[str, Any], sites: Sites) -> Any:
         return dist.Normal(signal, jnp.sqrt(values["noise_variance"])).to_event(2)

@@ -124,7 +124,8 @@ class ChartedScores:
     @cached_property
     def chart(self) -> Chart:
         """The map that this target's coordinates go through."""
-        return Chart.of(*self.frame.basis.shape, len(self.frame.norms), self.anchors)
+        n, r = self.frame.basis.shape
+        return Chart.of(n, r, len(self.frame.norms), self.anchors)
 
     @property
     def weak(self) -> int:

@@ -206,7 +206,9 @@ class _Stationary(_Correlated):
 
         size = None if any(supports) else self._state_size()
         localised = self._always_product or any(supports)
-        return Correlation(between, along, separable, localised, (size, lengths) if size else None)
+        return Correlation(
+            between, along, separable, localised, (size, tuple(lengths)) if size else None
+        )
 
 
 class SquaredExponential(_Stationary):

@@ -39,7 +39,9 @@ def checked(
     number = value.item() if getattr(value, "shape", None) == () else value
     if isinstance(number, bool) or not isinstance(number, Real):
         raise InputError(f"{name} must be a number or a NumPyro distribution, not {value!r}.")
-    if not (low < float(number) < high or (closed and number in (low, high) and abs(number) < 2)):
+    if not (
+        low < float(number) < high or (closed and number in (low, high) and math.isfinite(number))
+    ):
         raise InputError(f"{name} must be a finite number {allowed}, not {number!r}.")
     return float(number)
 

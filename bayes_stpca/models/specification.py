@@ -85,7 +85,7 @@ def decode(description: Any, custom: Mapping[str, Any] | None = None) -> Any:
         return (custom or {}).get(description["unsaved"], Unsaved(description["unsaved"]))
     # A model's class and the kernels are registered on import, which the package does on first use.
     getattr(import_module("bayes_stpca"), description.get("class", ""), None)
-    items = description.get("mapping", description.get("arguments"))
+    items = description["mapping" if "mapping" in description else "arguments"]
     arguments = {name: decode(item, custom) for name, item in items.items()}
     if "mapping" in description:
         return arguments

@@ -13,7 +13,7 @@ class Evidence:
         In nats. `error` is the Monte Carlo standard error. A Laplace approximation has none (0),
         which says nothing about its bias.
     method
-        "bridge", "smc", "path", "exact", or "laplace (variant)".
+        "bridge", "smc", "annealing", "quadrature", or "laplace (variant)".
     problems
         Why the estimate cannot be trusted, with the remedy.
     """

@@ -159,10 +159,11 @@ class Fit:
             f"{self.method}: {'NOT RELIABLE' if problems else 'reliable'}"
         ]
         if self._is_sampled:
+            figures: dict[Any, Any] = {**sizes, **self.idata.attrs}
             lines.append(
                 "{chain} chains of {draw} draws; R-hat {r_hat:.3f}, bulk ESS {ess_bulk:.0f}, tail "
                 "ESS {ess_tail:.0f}, {divergences} divergences, BFMI {bfmi:.2f}, table error "
-                "{table_error:.1g} nat".format_map({**sizes, **verdict.figures, **self.idata.attrs})
+                "{table_error:.1g} nat".format_map(figures | verdict.figures)
             )
         else:
             lines.append("An approximation: check_approximation measures it against NUTS.")
@@ -191,7 +192,7 @@ class Fit:
 
     def _notes(self, verdict: Verdict) -> list[str]:
         notes = verdict.notes + self.model._cautions()
-        terms = self.idata["log_likelihood"]["X"].values.T
+        terms = np.transpose(self.idata["log_likelihood"].to_dataset()["X"].values)
         influential = sum(statistics.pareto_k(-term) > statistics.MAX_PARETO_K for term in terms)
         if influential:
             notes.append(
@@ -264,7 +265,7 @@ def _labelled(
 ) -> xr.DataArray:
     """With the samples first and labelled, and any flat draws as chains again."""
     if "draws" in array.dims:
-        coords = {
+        coords: dict[Any, Any] = {
             **array.coords,
             **{dim: predictor.draws[dim].values for dim in layout.SAMPLE_DIMS},
         }

@@ -80,7 +80,7 @@ class Predictor:
     def mean_scores(self, samples: np.ndarray) -> np.ndarray:
         """(m, k) posterior means."""
         sums = self.over_draws(samples, lambda given: given.means.sum(0), own_means=False)
-        return sum(sums) / self.count
+        return np.asarray(sum(sums)) / self.count
 
     def mean_signal(self, samples: np.ndarray) -> np.ndarray:
         """(m, d) posterior means of the samples without their noise."""

@@ -67,7 +67,7 @@ def mixture_target(rows: np.ndarray, k: int, parameters: Parameters) -> Target:
 
 
 @dataclass(frozen=True, eq=False)
-class MixtureTarget(ChartedScores, Target):
+class MixtureTarget(ChartedScores, Target):  # type: ignore[override]
     """The posterior of the scores and the hyper-parameters."""
 
     rows: np.ndarray  # The data in the chart's basis.

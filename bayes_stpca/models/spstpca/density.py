@@ -7,6 +7,7 @@ W's standardised distance from the Gaussian that results. No choice of it change
 
 import math
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -67,12 +68,16 @@ class SparseDensity:
         given, turn = self.gaussian(scalars, charted, jnp), rotation.cayley(theta, len(z), jnp)
         u, w, sd = self.loadings(given, turn, z, jnp)
         noise, log_z = given.values["noise_variance"], self.curve.at(jnp.log(given.t), jnp)[0]
-        terms = u * (given.pull - 0.5 * given.curvature * u) - 0.5 * jnp.log(given.precision)
+        # Logarithms are the dearest step, so the components' precisions are multiplied first.
+        total = jnp.vdot(u, given.pull - 0.5 * given.curvature * u)
+        total -= 0.5 * jnp.log(reduce(jnp.multiply, given.precision)).sum()
         if self.blurred:
-            terms -= 0.5 * given.curvature / given.precision + given.t * _mean_absolute(w, sd)
-            total = terms.sum() - 0.5 * jnp.sum((theta / rotation.ANGLE_SD) ** 2)
+            total -= jnp.sum(
+                0.5 * given.curvature / given.precision + given.t * _mean_absolute(w, sd)
+            )
+            total -= 0.5 * jnp.sum((theta / rotation.ANGLE_SD) ** 2)
         else:
-            total = terms.sum() - given.t * smoothed_l1(w, _ROUNDING * sd).sum()
+            total -= given.t * smoothed_l1(w, _ROUNDING * sd).sum()
             total += rotation.log_weight(turn) - 0.5 * z.size * math.log(2 * math.pi)
         total -= (
             0.5 * (self.size * jnp.log(2 * math.pi * noise) + self.total / noise) + len(z) * log_z

@@ -1,17 +1,16 @@
 """SpStPCA's definition."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any, ClassVar
 
-import jax.numpy as jnp
 import numpy as np
 import numpyro
 
 from bayes_stpca._errors import InputError
-from bayes_stpca._runtime import Progress, numerics, random_key
+from bayes_stpca._runtime import Progress, random_key
 from bayes_stpca.data.features import Sites
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.models import priors
@@ -81,7 +80,8 @@ class SpStPCA(KernelModel):
     def _dense(self, kernel: Kernel | None = None) -> StPCA:
         """The same model without the L1 term."""
         settings = {name: value for name, value in self._settings().items() if name != "l1_scale"}
-        return StPCA(**settings | {"kernel": kernel or self.kernel})
+        settings["kernel"] = kernel or self.kernel
+        return StPCA(**settings)
 
     def _hyperparameters(self) -> dict[str, Any]:
         own = self.kernel._hyperparameters() | {"l1_scale": self.l1_scale}
@@ -99,11 +99,13 @@ class SpStPCA(KernelModel):
         has_dense = any(isinstance(model, StPCA) for model in family.values())
         return family, _SAME_SHAPE if has_dense else _OWN_SHAPE
 
-    def _loadings(self, values: Mapping[str, Any], sites: Sites) -> Any:
+    def _loading_sampler(self, sites: Sites) -> Callable[[Mapping[str, Any]], Any]:
         if not self.n_components:
-            return jnp.zeros((len(sites), 0))
-        with numerics():
-            normaliser = self._normaliser(sites).reaching(self._log_t_reach(4.5))
+            return self._dense()._loading_sampler(sites)
+        normaliser = self._normaliser(sites).reaching(self._log_t_reach(4.5))
+        return partial(self._loadings, sites=sites, normaliser=normaliser)
+
+    def _loadings(self, values: Mapping[str, Any], sites: Sites, normaliser: Any = None) -> Any:
         variances = values["signal_variance"], values["l1_scale"]
         prior = SparseNormal(normaliser.column, normaliser.curve, *variances)
         return numpyro.sample("columns", prior.expand([self.n_components]).to_event(1)).T

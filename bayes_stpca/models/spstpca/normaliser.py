@@ -15,7 +15,7 @@ import numpy as np
 import scipy.integrate
 import scipy.interpolate
 
-from bayes_stpca._runtime import generator, parallel_map, random_key
+from bayes_stpca._runtime import compiled, generator, parallel_map, random_key
 from bayes_stpca.models.spstpca.prior import MEAN_ABSOLUTE, Column, wander
 
 _GRID = np.linspace(-32.0, 16.0, 1537)  # Of log t. Below it Z is 1.
@@ -23,6 +23,7 @@ _SPACING = 0.8  # Of the nodes.
 _NEGLIGIBLE = 0.03  # Below this t·d, the variational slope is as good as exact.
 _PROCESS_SD, _PROCESS_LENGTH = 0.05, 2.0  # Of the relative correction to the slope.
 _BATCHES = 8
+_wander = compiled(wander, static=("chains", "moves"))
 
 
 class Curve(NamedTuple):
@@ -124,7 +125,7 @@ class Normaliser:
         d = len(self.column.eigenvalues)
         chains, moves = max(min(4000 // d, 64), 1), 128 if d <= 4000 else 64
         key = random_key(generator(0, "normaliser", round(1000 * (log_t - _GRID[0]))))
-        found = wander(self.column, np.exp(log_t), key, chains, moves)[1:]
+        found = _wander(self.column, np.exp(log_t), key, chains, moves)[1:]
         penalties, controls = (a[moves // 4 :].ravel() for a in jax.device_get(found))
         moments = np.cov(penalties, controls)
         estimates = penalties - controls * moments[0, 1] / max(moments[1, 1], 1e-300)

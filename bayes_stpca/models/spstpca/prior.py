@@ -56,7 +56,6 @@ def smoothed_l1(w: jax.Array, width: jax.Array) -> jax.Array:
     return jnp.sum(jnp.abs(fixed) + slope * (w - fixed), axis=-1)
 
 
-@partial(jax.jit, static_argnames=("chains", "moves"))
 def wander(
     column: Column, t: jax.Array, key: jax.Array, chains: int, moves: int
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
@@ -107,6 +106,7 @@ def wander(
     return z, penalties, controls
 
 
+@partial(jax.jit, static_argnames="count")
 def draw_columns(column: Column, t: Any, key: jax.Array, count: int) -> jax.Array:
     """(count, d) independent draws of z."""
     return wander(column, t, key, count, _FORGETTING_MOVES)[0]

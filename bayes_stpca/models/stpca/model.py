@@ -45,6 +45,11 @@ class KernelModel(Model):
     def _with(self, values: Mapping[str, Any]) -> Model:
         return super()._with(values)._replace(kernel=self.kernel._with(values))
 
+    def _describe(self) -> list[str]:
+        ratio = getattr(self.kernel, "_nugget_ratio", None)
+        tied = [] if ratio is None else [f"nugget = {ratio:.4g} × signal_variance"]
+        return super()._describe() + tied
+
     def _covariance(self, values: Mapping[str, Any], sites: Sites, smooth: Any, white: Any) -> Any:
         """smooth·R + white·I, dense."""
         correlation = self.kernel._correlation(values, sites, jnp)

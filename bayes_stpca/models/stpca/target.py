@@ -83,7 +83,7 @@ def collapsed_target(problem: Problem, progress: Progress) -> Target:
 
 
 @dataclass(frozen=True, eq=False)
-class CollapsedTarget(ChartedScores, Target):
+class CollapsedTarget(ChartedScores, Target):  # type: ignore[override]
     """The posterior with the loadings integrated out."""
 
     problem: Problem
@@ -123,7 +123,7 @@ class CollapsedTarget(ChartedScores, Target):
         lowest = np.append(shapes.min(0), log_taus.min())
         highest = np.append(shapes.max(0), log_taus.max())
         sd = np.append(shapes.std(0), log_taus.std(0).max())
-        low, high, nodes, tolerance = self.window
+        low, high, counts, tolerance = self.window
         if np.any(np.maximum(lowest - sd / 2, np.append(-np.inf * sd[:-1], 0)) < low) or np.any(
             highest + sd / 2 > high
         ):
@@ -140,7 +140,7 @@ class CollapsedTarget(ChartedScores, Target):
         if error < TABLE_TOLERANCE / 3:
             return Review(error)
         assert self.tails is not None
-        nodes = np.where(self.tails > self.tails.max() / 10, 2 * np.array(nodes) - 1, nodes)
+        nodes = np.where(self.tails > self.tails.max() / 10, 2 * np.array(counts) - 1, counts)
         numbers = nodes.prod() * len(self.rows) ** 2 / 2
         if (
             numbers > _MAX_TABLE_NUMBERS

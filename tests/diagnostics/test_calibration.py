@@ -1,0 +1,121 @@
+import numpy as np
+import numpyro.distributions as dist
+import pandas as pd
+import pytest
+
+import bayes_stpca as bs
+from bayes_stpca import kernels
+from bayes_stpca.diagnostics import calibration, ranks
+from bayes_stpca.models.chart import Chart
+from tests.cases import compilations, traces
+
+SMALL = traces(n=10, d=20)
+
+
+def test_uniform_ranks_rarely_fail_and_skewed_ones_do():
+    rng = np.random.default_rng(0)
+    verdicts = [
+        ranks.assess(pd.DataFrame(rng.integers(100, size=(100, 8))))["passed"].all()
+        for _ in range(1000)
+    ]
+    assert np.mean(verdicts) > 0.985
+    table = ranks.assess(
+        pd.DataFrame(
+            {"even": np.arange(100), "narrow": (100 * rng.beta(0.4, 0.4, 100)).astype(int)}
+        )
+    )
+    assert list(table["passed"]) == [True, False]
+    np.testing.assert_allclose(table.loc["even"].iloc[2:].astype(float), [0.5, 0.9, 0.95])
+
+
+def test_nuts_passes_without_compiling_for_each_replicate():
+    model = bs.GsPPCA(2)
+    bs.calibrate(model, like=traces(), replicates=1, progress=False)
+    with compilations() as compiled:
+        found = bs.calibrate(model, like=traces(), replicates=12, progress=False)
+    assert not compiled
+    assert found.passed
+    assert found.ranks.shape == (12, len(found.table))
+
+
+def test_a_wrong_model_fails():
+    truth = bs.StPCA(0, noise_variance=dist.LogNormal(0, 0.1))
+    model = bs.StPCA(0, noise_variance=dist.LogNormal(0.5, 0.05))
+    found = bs.calibrate(
+        model, like=traces(), truth=truth, replicates=15, method="laplace", progress=False
+    )
+    assert not found.passed
+    assert "Not calibrated: noise_variance" in str(found)
+
+
+def test_the_block_variant_fails():
+    model = bs.StPCA(
+        2, kernels.Matern(signal_variance=1.0, length=2.0, nugget=0.01), noise_variance=0.2
+    )
+    found = bs.calibrate(model, like=traces(), replicates=30, method="block", progress=False)
+    assert not found.table.loc["component_variance[0]", "passed"]
+
+
+def test_failed_replicates_are_counted(monkeypatch):
+    approximate = calibration.laplace.approximate
+
+    def fragile(model, observations, *rest):
+        if observations.values[0, 0] > 0:
+            raise ArithmeticError("It broke.")
+        return approximate(model, observations, *rest)
+
+    monkeypatch.setattr(calibration.laplace, "approximate", fragile)
+    found = bs.calibrate(
+        bs.StPCA(0), like=traces(), replicates=12, method="laplace", progress=False
+    )
+    assert len(found.failures) + len(found.ranks) == 12
+    assert not found.passed
+    assert "It broke." in str(found)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "model",
+    [bs.StPCA(2), bs.GsPPCA(2), bs.SpStPCA(2, kernels.Matern(length=2.0, nugget=0.05))],
+    ids=lambda model: type(model).__name__,
+)
+def test_nuts_is_calibrated(model):
+    found = bs.calibrate(model, like=SMALL, replicates=500, progress=False)
+    print(found, *found.unreliable.items(), *found.failures.items(), sep="\n")
+    assert found.passed
+    assert len(found.unreliable) + len(found.failures) < 0.02 * 500
+
+
+@pytest.mark.slow
+def test_a_dropped_jacobian_term_fails(monkeypatch):
+    right = Chart.of
+
+    def wrong(n, r, k, c):
+        chart = right(n, r, k, c)
+        return chart._replace(power=chart.power / 2)
+
+    monkeypatch.setattr(Chart, "of", wrong)
+    found = bs.calibrate(
+        bs.GsPPCA(2, noise_variance=0.1, inclusion_rate=0.8),
+        like=SMALL,
+        replicates=60,
+        progress=False,
+    )
+    print(found)
+    assert not found.passed
+
+
+@pytest.mark.slow
+def test_model_probabilities_are_calibrated():
+    """The signal is weak, so that the probabilities are not all 0 or 1."""
+    noise, kernel = (
+        dist.LogNormal(0, 0.3),
+        kernels.Independent(signal_variance=dist.LogNormal(-1.5, 0.5)),
+    )
+    models = {k: bs.StPCA(k, kernel, noise_variance=noise) for k in (0, 1)}
+    found = bs.calibrate(models, like=traces(n=8, d=10), replicates=100, progress=False)
+    print(found)
+    assert found.passed
+    table = found.frequencies
+    errors = np.sqrt(table["stated"] * (1 - table["stated"]) / table["count"])
+    assert (abs(table["observed"] - table["stated"]) <= 3 * errors + 1 / table["count"]).all()

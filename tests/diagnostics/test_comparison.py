@@ -1,0 +1,135 @@
+import numpy as np
+import numpyro.distributions as dist
+import pytest
+
+import bayes_stpca as bs
+from bayes_stpca import kernels
+from bayes_stpca.diagnostics import held_out, sensitivity
+from tests.cases import thesis_benchmark, traces
+
+QUICK = {"method": "laplace", "draws": 200, "progress": False}
+
+
+def test_the_true_rank_wins_and_a_failure_loses_nothing():
+    found = bs.compare_models({k: bs.StPCA(k) for k in (0, 2, 40)}, traces(), progress=False)
+    assert (found.best, list(found.fits)) == (2, [0, 2])
+    assert list(found.table["reliable"]) == [True, True, False]
+    assert found.table["probability"].sum() == pytest.approx(1)
+    assert "too many" in found.table.loc[40, "problems"]
+    assert "is the largest tried" in str(found)
+    assert found.fits[0].model.noise_variance.loc == found.fits[2].model.noise_variance.loc
+
+
+def test_pure_noise_wins_on_pure_noise():
+    found = bs.compare_models(
+        {k: bs.StPCA(k) for k in (0, 2)}, traces(strengths=()), progress=False
+    )
+    assert found.best == 0
+    assert found.table["reliable"].all()
+
+
+def test_a_model_against_itself_is_a_tie():
+    found = bs.compare_models({("a", 2): bs.StPCA(2), ("b", 2): bs.StPCA(2)}, traces(), **QUICK)
+    np.testing.assert_allclose(found.table["probability"], 0.5)
+    assert "their order is not known" in str(found)
+
+
+def test_an_unreliable_model_cannot_win_silently():
+    with pytest.warns(UserWarning, match="2 has the highest evidence, but is not reliable"):
+        found = bs.compare_models(
+            {k: bs.StPCA(k) for k in (0, 2)}, traces(), draws=20, progress=False
+        )
+    assert not found.reliable
+    assert not found.table["reliable"].any()
+
+
+def test_different_scalings_are_never_compared(exact):
+    with pytest.raises(bs.InputError, match="scale"):
+        bs.compare_models([bs.StPCA(2), bs.StPCA(2, scale="feature")], traces())
+    for other in (traces(seed=1), traces().where(lambda x: x["time"] > 0)):
+        with pytest.raises(bs.InputError, match="other data"):
+            bs.check_approximation(
+                exact, {"other": bs.laplace(bs.StPCA(2), other, variant="block", progress=False)}
+            )
+
+
+def test_stpca_and_spstpca_share_one_fixed_shape():
+    models = {
+        "dense": bs.StPCA(2),
+        "sparse": bs.SpStPCA(2),
+        "white": bs.StPCA(2, kernels.Independent()),
+    }
+    found = bs.compare_models(models, traces(), **QUICK)
+    assert found.fits["dense"].model.kernel == found.fits["sparse"].model.kernel
+    assert isinstance(found.fits["dense"].model.kernel.length, float)
+    assert ["same fixed kernel shape" in note for note in found.table["note"]] == [
+        True,
+        True,
+        False,
+    ]
+
+
+def test_reweighting_equals_refitting_with_the_other_prior():
+    def models(width):
+        return {
+            loc: bs.StPCA(0, noise_variance=dist.LogNormal(loc, 0.5 * width)) for loc in (0.0, 1.0)
+        }
+
+    found = bs.compare_models(models(1), traces(), progress=False)
+    assert found.sensitivity["reliable"].all()
+    for name, width in sensitivity.WIDTHS.items():
+        refitted = bs.compare_models(models(width), traces(), progress=False).table["log_evidence"]
+        np.testing.assert_allclose(
+            found.sensitivity[name], refitted - refitted[found.best], atol=0.05
+        )
+
+
+def test_reweighting_too_far_is_flagged(exact, monkeypatch):
+    monkeypatch.setitem(sensitivity.WIDTHS, "narrower", 1e-3)
+    table = bs.compare_models({2: bs.StPCA(2)}, traces(), **QUICK).sensitivity
+    assert not table["reliable"].any()
+
+
+def test_folds_keep_groups_whole():
+    data = traces().assign_coords(group=("sample", np.arange(12) // 2))
+    for training, test in held_out.split(data, 3, seed=0):
+        assert not set(data["group"].values[training]) & set(data["group"].values[test])
+    table = bs.compare_models({k: bs.GsPPCA(k) for k in (0, 2)}, data, folds=3, **QUICK).table
+    assert (
+        table.loc[2, "held_out"] - table.loc[0, "held_out"] > 2 * table.loc[0, "held_out_error"] > 0
+    )
+    with pytest.raises(bs.InputError, match="6 groups"):
+        bs.compare_models([bs.StPCA(2)], data, folds=7)
+
+
+def test_check_approximation_tells_good_from_bad(exact):
+    approximations = {
+        "itself": bs.nuts(bs.StPCA(2), traces(), seed=1, progress=False),
+        "block": bs.laplace(bs.StPCA(2), traces(), variant="block", progress=False),
+    }
+    table = bs.check_approximation(exact, approximations)
+    assert table.loc["itself", "adequate"].all()
+    np.testing.assert_allclose(table.loc["itself", "coverage"], 0.9, atol=0.04)
+    assert abs(table.loc["itself", "evidence_error"]).max() < 0.2
+    assert table.loc[("block", "signal_variance"), "sd_ratio"] == pytest.approx(0)
+    assert not table.loc[("block", "component_variance[0]"), "adequate"]
+
+
+@pytest.mark.slow
+def test_the_thesis_benchmark_has_four_components(shared):
+    data, locations = thesis_benchmark(shared)
+    models = {k: bs.StPCA(k, kernels.SquaredExponential()) for k in range(1, 9)}
+    found = bs.compare_models(models, data, locations=locations, progress=False)
+    print(found)
+    assert found.best == 4
+    assert found.table["reliable"].all()
+    assert found.table["error"].max() < 0.5
+
+
+@pytest.mark.slow
+def test_smooth_noise_predicts_the_wine_far_better(shared):
+    data = bs.read(shared / "data" / "enose_wine.npz")
+    models = {"white": bs.StPCA(3), "smooth": bs.StPCA(3, smooth_noise=True)}
+    density = bs.compare_models(models, data, folds=2, **QUICK).table["held_out"] / data.size
+    print(density)
+    assert density["smooth"] > density["white"] + 1

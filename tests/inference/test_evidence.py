@@ -1,0 +1,109 @@
+import numpy as np
+import numpyro.distributions as dist
+import pytest
+import scipy.integrate
+import scipy.stats
+
+import bayes_stpca as bs
+from bayes_stpca import kernels
+from bayes_stpca.inference import evidence
+from bayes_stpca.inference.bridge import Evaluated
+from tests.cases import traces
+
+
+@pytest.fixture(scope="module")
+def bridged(exact):
+    return bs.evidence(exact, progress=False)
+
+
+def test_pure_noise_has_its_closed_form_and_its_quadrature():
+    data = traces(strengths=())
+    size, squares = 11 * 30, float(((data - data.mean("sample")) ** 2).sum())
+
+    def log_likelihood(noise):
+        return -0.5 * (size * np.log(2 * np.pi * noise) + squares / noise)
+
+    def found(noise):
+        fit = bs.nuts(bs.StPCA(0, noise_variance=noise), data, progress=False)
+        return bs.evidence(fit, progress=False).log_evidence
+
+    base, prior = log_likelihood(0.2), scipy.stats.lognorm(0.7, scale=np.exp(-1))
+    mass = scipy.integrate.quad(
+        lambda v: np.exp(log_likelihood(v) - base) * prior.pdf(v), 0.05, 0.5
+    )[0]
+    assert found(0.2) == pytest.approx(base, abs=1e-6)
+    assert found(dist.LogNormal(-1, 0.7)) == pytest.approx(base + np.log(mass), abs=1e-4)
+
+
+def test_the_three_estimators_agree(exact, bridged, monkeypatch):
+    tempered = bs.evidence(exact, method="smc", progress=False)
+    monkeypatch.setattr(evidence, "_MAX_SMC_SIZE", 0)
+    annealed = bs.evidence(exact, method="smc", progress=False)
+    assert [e.method for e in (bridged, tempered, annealed)] == ["bridge", "smc", "annealing"]
+    for other in (tempered, annealed):
+        assert other.reliable
+        assert abs(other.log_evidence - bridged.log_evidence) < 4 * np.hypot(
+            other.error, bridged.error
+        )
+
+
+def test_a_bad_proposal_is_flagged_or_repaired(exact, bridged, monkeypatch):
+    monkeypatch.setattr(
+        Evaluated,
+        "proposal",
+        lambda _, g: g._replace(shift=g.shift + g.root @ np.full(len(g.shift), 1.2)),
+    )
+    flagged = bs.evidence(exact, method="bridge", progress=False)
+    assert not flagged.reliable
+    assert "overlap" in str(flagged)
+    repaired = bs.evidence(exact, progress=False)
+    assert repaired.method == "smc"
+    assert repaired.log_evidence == pytest.approx(bridged.log_evidence, abs=4 * repaired.error)
+
+
+@pytest.mark.parametrize("draws", [3, 20])
+def test_too_few_draws_are_flagged(draws):
+    found = bs.evidence(
+        bs.nuts(bs.StPCA(2), traces(), draws=draws, progress=False), method="bridge", progress=False
+    )
+    assert not found.reliable
+    assert "too few" in " ".join(found.problems)
+
+
+def test_laplace_gives_its_own(bridged):
+    found = bs.evidence(bs.laplace(bs.StPCA(2), traces(), progress=False))
+    assert found.approximate
+    assert not bridged.approximate
+    assert found.log_evidence == pytest.approx(bridged.log_evidence, abs=1)
+
+
+def test_laplace_says_when_components_are_weak():
+    fit = bs.laplace(bs.StPCA(2), traces(strengths=(2,)), progress=False)
+    assert "1 of the 2 components" in bs.evidence(fit).problems[-1]
+    assert (fit.idata["feature_summary"]["loadings_sd"] > 0).all()
+
+
+def test_an_improper_prior_has_no_evidence():
+    flat = dist.ImproperUniform(dist.constraints.positive, (), ())
+    fit = bs.nuts(bs.StPCA(0, noise_variance=flat), traces(), draws=20, progress=False)
+    with pytest.raises(bs.InputError, match="noise_variance is improper"):
+        bs.evidence(fit)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["auto", "smc"])
+@pytest.mark.parametrize("strengths", [(2.0, 1.2), (2.0,)], ids=["strong", "overfitted"])
+def test_the_stated_error_is_honest(strengths, method):
+    model, data = bs.StPCA(2, kernels.Matern()), traces(strengths=strengths)
+    found = [
+        bs.evidence(
+            bs.nuts(model, data, seed=seed, progress=False),
+            method=method,
+            seed=seed,
+            progress=False,
+        )
+        for seed in range(20)
+    ]
+    ratio = np.std([e.log_evidence for e in found], ddof=1) / np.mean([e.error for e in found])
+    print(f"spread over stated error: {ratio:.2f}")
+    assert 0.5 < ratio < 2

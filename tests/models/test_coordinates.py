@@ -1,0 +1,108 @@
+"""The chart, the rotation and the sparse prior's normaliser."""
+
+import jax
+import numpy as np
+import pytest
+import scipy.special
+from hypothesis import given
+from hypothesis import strategies as st
+
+from bayes_stpca._runtime import numerics
+from bayes_stpca.data.features import labelled
+from bayes_stpca.data.observations import Observations
+from bayes_stpca.models.chart import ChartedScores, Frame, rotations, row_basis
+from bayes_stpca.models.priors import Parameters
+from bayes_stpca.models.spstpca import rotation
+from bayes_stpca.models.spstpca.normaliser import Normaliser
+from bayes_stpca.models.spstpca.prior import Column
+from bayes_stpca.models.target import Draws
+from bayes_stpca.solvers.spectral import Spectral
+
+seeds = st.integers(0, 2**32 - 1)
+
+
+def charted(rng, n, d, k, anchors):
+    basis = row_basis(rng.normal(size=(n, d)), k)
+    frame = Frame(basis, np.ones(k), np.ones((k, basis.shape[1])))
+    return ChartedScores(Parameters.of({}), np.zeros(0), frame, anchors)
+
+
+@given(seeds, st.integers(5, 12), st.integers(4, 8), st.integers(1, 3), st.integers(0, 3))
+def test_the_chart_loses_only_what_the_data_cannot_see(seed, n, d, k, anchors):
+    rng = np.random.default_rng(seed)
+    chart, scores = charted(rng, n, d, k, min(anchors, k)), rng.normal(size=(3, n, k))
+    points, turns = chart.locate_scores(Draws({}, scores, None), rng)
+    again, turned = chart.to_rows(chart.scores(points), rng), scores @ turns
+    np.testing.assert_allclose(again.mT @ again, turned.mT @ turned, atol=1e-7)
+    np.testing.assert_allclose(chart.frame.basis.T @ again, chart.frame.basis.T @ turned, atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("n", "d", "anchors"), [(5, 9, 0), (5, 9, 1), (5, 9, 2), (9, 3, 1), (9, 3, 2)]
+)
+def test_located_normal_scores_have_the_chart_s_density(n, d, anchors):
+    """Under the right density, the gradient of its log has mean zero and E[z · gradient] = −1."""
+    rng = np.random.default_rng(0)
+    chart = charted(rng, n, d, 2, anchors)
+    points = chart.locate(Draws({}, rng.normal(size=(20_000, n, 2)), None), rng)
+    with numerics():
+        slope = jax.grad(lambda z: chart.chart.log_prior(z, chart.chart.scores(z, jax.numpy)))
+        gradients = np.asarray(jax.jit(jax.vmap(slope))(points))
+    # B has Cauchy tails, so the field is bounded: tanh z, whose derivative is 1 − tanh² z.
+    for terms in (gradients, np.tanh(points) * gradients + 1 - np.tanh(points) ** 2):
+        assert np.all(np.abs(terms.mean(0)) < 4.5 * terms.std(0) / np.sqrt(len(terms)))
+
+
+@pytest.mark.parametrize("k", [1, 2, 3])
+def test_the_rotation_s_weight_integrates_to_one(k):
+    axis = np.linspace(-4, 4, 41)
+    count = rotation.angles(k)
+    grid = axis[np.indices([41] * count).reshape(count, 41**count).T]
+    with numerics():
+        logs = np.asarray(jax.jit(jax.vmap(rotation.log_weight))(rotation.cayley(grid, k)))
+    assert np.exp(logs).sum() * 0.2**count == pytest.approx(1, abs=2e-3)
+
+
+def test_uniform_rotations_are_located_with_that_weight():
+    rng = np.random.default_rng(0)
+    found = rotation.locate(rotations(rng, 4000, 3), rng)
+    grid = rng.uniform(-2.5, 2.5, (100_000, 3))
+    with numerics():
+        weights = np.exp(jax.jit(jax.vmap(rotation.log_weight))(rotation.cayley(grid, 3)))
+    assert np.mean(found**2) == pytest.approx(
+        np.average((grid**2).mean(1), weights=weights), rel=0.05
+    )
+
+
+def test_the_normaliser_of_a_diagonal_kernel_has_a_closed_form():
+    d, log_t = 30, np.array([-12.0, -3, -1, 0, 1, 2.5])
+    with numerics():
+        normaliser = Normaliser(Column.of(Spectral.identity(d), 0.0)).reaching(3.0)
+    closed = d * np.log(scipy.special.erfcx(np.exp(log_t) / np.sqrt(2)))
+    errors = np.array([normaliser.error(value) for value in log_t])
+    assert np.all(np.abs(normaliser.curve.at(log_t)[0] - closed) < 4 * errors + 1e-3)
+    assert errors.max() < 0.05
+
+
+def test_the_normaliser_of_a_smooth_kernel_equals_plain_monte_carlo():
+    line = np.arange(8.0)
+    matrix = np.exp(-((line[:, None] - line) ** 2) / 8)
+    z = np.random.default_rng(0).multivariate_normal(
+        np.zeros(8), matrix + 0.01 * np.eye(8), 400_000
+    )
+    with numerics():
+        curve = Normaliser(Column.of(Spectral.dense(matrix), 0.01)).reaching(1.0).curve
+    for t in (0.1, 0.5, 1.5):
+        plain = np.log(np.exp(-t * np.abs(z).sum(1)).mean())
+        assert curve.at(np.log(t))[0] == pytest.approx(plain, abs=0.03)
+
+
+@given(seeds, st.integers(3, 20))
+def test_the_contrasts_are_orthonormal_and_ignore_the_mean(seed, n):
+    values = np.random.default_rng(seed).normal(size=(n, 4)) + 100
+    observations = Observations.of(labelled(values), center=True, scale=None)
+    np.testing.assert_allclose(
+        observations.to_samples(observations.rows), values - values.mean(0), atol=1e-9
+    )
+    contrasts = observations.to_rows(np.eye(n))
+    np.testing.assert_allclose(contrasts @ contrasts.T, np.eye(n - 1), atol=1e-12)

@@ -1,0 +1,139 @@
+import json
+from pathlib import Path
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+import pytest
+import xarray as xr
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import bayes_stpca as bs
+from bayes_stpca import kernels
+from bayes_stpca.models.specification import decode, encode
+from tests.cases import traces
+
+SAVED = Path(__file__).parent / "saved"
+FIXED = kernels.Matern(signal_variance=2.0, length=1.0, nugget=0.1)
+SHORT = {"draws": 40, "progress": False}
+
+
+def reloaded(fit, folder, **options):
+    fit.save(folder / "fit.nc")
+    return bs.load(folder / "fit.nc", **options)
+
+
+@pytest.mark.parametrize(
+    ("method", "model", "options"),
+    [
+        (bs.nuts, bs.StPCA(2), {}),
+        (bs.nuts, bs.StPCA(0), {}),
+        (bs.nuts, bs.GsPPCA(2), {}),
+        (bs.nuts, bs.SpStPCA(2, FIXED, l1_scale=1.0), {}),
+        (bs.laplace, bs.StPCA(2, scale="pareto"), {}),
+        (bs.laplace, bs.StPCA(2, noise_variance="jeffreys"), {"variant": "block"}),
+        (bs.laplace, bs.GsPPCA(2), {}),
+        (bs.laplace, bs.SpStPCA(2), {}),
+    ],
+)
+def test_a_loaded_fit_does_all_that_a_fresh_one_does(method, model, options, tmp_path):
+    fresh, new = method(model, traces(), **SHORT, **options), traces(seed=1)
+    loaded = reloaded(fresh, tmp_path)
+    assert loaded.idata.identical(fresh.idata)
+    assert (loaded.model, loaded.kernel, str(loaded)) == (fresh.model, fresh.kernel, str(fresh))
+    for name in ("transform", "denoise", "log_predictive"):
+        xr.testing.assert_allclose(
+            getattr(loaded, name)(new, draws=True), getattr(fresh, name)(new, draws=True)
+        )
+    first, second = (bs.evidence(fit, method="bridge", progress=False) for fit in (fresh, loaded))
+    assert first.log_evidence == pytest.approx(second.log_evidence, abs=1e-6)
+
+
+def decaying(t1, t2, rate):
+    return jnp.exp(-rate * jnp.abs(t1 - t2).sum())
+
+
+def test_a_custom_kernel_is_asked_for_only_where_it_is_needed(tmp_path):
+    fit = bs.nuts(
+        bs.StPCA(2, kernels.Custom(decaying, rate=dist.LogNormal(-1, 1))), traces(), **SHORT
+    )
+    loaded = reloaded(fit, tmp_path)
+    xr.testing.assert_allclose(loaded.transform(traces()), fit.transform(traces()))
+    with pytest.raises(bs.InputError, match="custom=.*decaying"):
+        bs.evidence(loaded, progress=False)
+    given_it = reloaded(fit, tmp_path, custom={"decaying": decaying})
+    assert np.isfinite(bs.evidence(given_it, method="bridge", progress=False).log_evidence)
+
+
+def test_damaged_and_newer_files_are_named(exact, tmp_path):
+    path = tmp_path / "fit.nc"
+    exact.save(path)
+    path.write_bytes(path.read_bytes()[:100_000])
+    with pytest.raises(bs.InputError, match=r"fit\.nc is truncated"):
+        bs.load(path)
+    newer = exact.idata.copy()
+    newer.attrs["format_version"] = 99
+    newer.to_netcdf(path, engine="h5netcdf")
+    with pytest.raises(bs.InputError, match=r"fit\.nc has format version 99"):
+        bs.load(path)
+    traces().to_netcdf(path, engine="h5netcdf")
+    with pytest.raises(bs.InputError, match="not a fit"):
+        bs.load(path)
+
+
+def test_a_failed_save_keeps_the_old_file(exact, tmp_path):
+    path = tmp_path / "fit.nc"
+    path.write_text("precious")
+    broken = bs.Fit(exact.idata.copy(), exact.model)
+    broken.idata.attrs["note"] = {"netCDF": "cannot hold this"}
+    with pytest.raises(TypeError):
+        broken.save(path)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["precious"]
+
+
+@pytest.mark.parametrize("name", ["stpca", "spstpca", "gsppca"])
+def test_fits_in_format_1_still_open(name):
+    """These files are never regenerated: they stand for what users have saved."""
+    fit = bs.load(SAVED / f"{name}-format-1.nc")
+    expected = json.loads((SAVED / "format-1.json").read_text())[name]
+    sample = fit.idata["observed_data"]["X"][0]
+    assert type(fit.model).__name__.lower() == name
+    np.testing.assert_allclose(fit.transform(sample)[0], expected["scores"])
+    assert fit.log_predictive(sample).item() == pytest.approx(expected["log_predictive"])
+    found = bs.evidence(fit, method="bridge", progress=False)
+    assert found.log_evidence == pytest.approx(expected["log_evidence"], abs=4 * found.error)
+
+
+positive = st.floats(1e-6, 1e6)
+priors = st.one_of(
+    st.none(),
+    positive,
+    st.builds(dist.LogNormal, st.floats(-20, 20), positive),
+    st.builds(dist.Gamma, positive, positive),
+    st.builds(dist.HalfCauchy, positive),
+    st.builds(dist.TruncatedNormal, positive, positive, low=st.just(0.0)),
+)
+
+
+@given(priors, priors, st.one_of(priors, st.fixed_dictionaries({"time": positive})))
+def test_a_model_survives_json(noise, nugget, length):
+    model = bs.StPCA(
+        3, kernels.RationalQuadratic(nugget=nugget, length=length), noise_variance=noise
+    )
+    text = json.dumps(encode(model), allow_nan=False)
+    assert "unsaved" not in text
+    assert decode(json.loads(text)) == model
+
+
+@settings(max_examples=5)
+@given(
+    st.lists(
+        st.text(st.characters(codec="utf-8", exclude_categories=["Cc"])), min_size=12, max_size=12
+    )
+)
+def test_any_labels_survive_the_file(tmp_path_factory, labels):
+    data = traces().assign_coords(label=("sample", labels)).assign_attrs(operator=None, ok=True)
+    fit = bs.laplace(bs.GsPPCA(2), data, draws=4, progress=False)
+    loaded = reloaded(fit, tmp_path_factory.mktemp("labels"))
+    assert list(loaded.mode["label"].values) == labels
