@@ -22,12 +22,6 @@ from bayes_stpca._errors import require_count
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_XLA_SWITCHES = {
-    "xla_cpu_use_fusion_emitters": False,  # Halves the time to compile the sampler.
-    # The library is good at products, but takes twice as long over long float64 sums.
-    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
-}
-
 _blas = cache(ThreadpoolController)
 _blas_lock = threading.Lock()
 _blas_limit = ExitStack()
@@ -57,19 +51,28 @@ def numerics() -> Iterator[None]:
 
 
 def compiled(
-    function: Callable[..., Result], static: tuple[str, ...] = ()
+    function: Callable[..., Result], static: tuple[str, ...] = (), *, small: bool = False
 ) -> Callable[..., Result]:
-    """`jax.jit` for a top-level function of many small operations, with `static` arguments."""
+    """`jax.jit` for a top-level function with `static` arguments; `small` if its products are."""
     # Built on first use, since asking the compiler anything would start JAX at import.
-    build = cache(lambda: jax.jit(function, static_argnames=static, compiler_options=_options()))
+    build = cache(
+        lambda: jax.jit(function, static_argnames=static, compiler_options=_options(small))
+    )
     return wraps(function)(lambda *args, **kwargs: build()(*args, **kwargs))
 
 
 @cache
-def _options() -> dict[str, Any]:
+def _options(small: bool) -> dict[str, Any]:
     """Those of our switches that this version of XLA has."""
+    wanted = {
+        "xla_cpu_use_fusion_emitters": False,  # Halves the time to compile the sampler.
+        # XLA's kernel library is good at large products, and slow at small ones and at long sums.
+        "xla_cpu_experimental_ynn_fusion_type": ""
+        if small
+        else "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
+    }
     known = {}
-    for name, value in _XLA_SWITCHES.items():
+    for name, value in wanted.items():
         with suppress(jax.errors.JaxRuntimeError):
             jax.jit(lambda: 0, compiler_options={name: value}).lower().compile()
             known[name] = value

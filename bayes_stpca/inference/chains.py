@@ -84,7 +84,9 @@ class Chains:
         density, geometry = self.target.density, jax.device_put(self.geometry)
         size, adapts = self._points.shape[1], target_accept is not None
         advance = partial(
-            _advance, depth=self.target.max_tree_depth, capacity=max(4, min(100, 2**19 // size))
+            _ADVANCE[size <= _COMPACT_SIZE],
+            depth=self.target.max_tree_depth,
+            capacity=max(4, min(100, 2**19 // size)),
         )
         dtype = np.float32 if size > _COMPACT_SIZE else np.float64
         segment = Segment(
@@ -143,7 +145,6 @@ def _off_resonance(step: float, target_accept: float) -> float:
     return 1.0
 
 
-@partial(compiled, static=("depth", "capacity"))
 def _advance(
     density: Density,
     geometry: Geometry,
@@ -191,3 +192,8 @@ def _advance(
 
     empty = tuple(jnp.zeros((capacity, n)) for n in (len(state.y), len(state.y), len(STATISTICS)))
     return jax.lax.fori_loop(0, count, step, (state, empty))
+
+
+_ADVANCE = {
+    small: compiled(_advance, ("depth", "capacity"), small=small) for small in (True, False)
+}

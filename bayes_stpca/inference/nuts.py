@@ -20,7 +20,7 @@ from bayes_stpca.results import layout
 from bayes_stpca.results.alignment import canonical
 from bayes_stpca.results.collection import Collection
 from bayes_stpca.results.fit import Fit, add_log_likelihood, assemble
-from bayes_stpca.results.verdict import MAX_DIVERGENT_SHARE
+from bayes_stpca.results.verdict import MAX_DIVERGENT_SHARE, judge_mixing
 
 DRAWS, WARMUP = 1000, 200
 _ACCEPTS = (0.85, 0.95, 0.99)  # Tried in turn while too many draws diverge.
@@ -114,6 +114,12 @@ def sample(
     run = _Run(Chains(target, geometry, settings.chains, rng, progress), settings, progress)
     run.start(length)
     while True:
+        may_extend = settings.draws is None and run.length < _MAX_EXTENSION * DRAWS
+        may_extend = may_extend and fits_in_memory(model, observations, 2 * len(run.flat_points))
+        may_extend = may_extend and run.table_error < TABLE_TOLERANCE and not target.problems
+        if may_extend and run.mixes_slowly():  # Known before the loadings are drawn, which is dear.
+            run.extend()
+            continue
         jobs = run.chains.target.jobs(run.flat_points)
         shape = (settings.chains, run.length)
         draws = Collection(model, observations, reference, shape).run(jobs, rng, progress)
@@ -127,11 +133,7 @@ def sample(
             problems=[*target.problems, *run.problems],
             table_error=run.table_error,
         )
-        can_extend = settings.draws is None and run.length < _MAX_EXTENSION * DRAWS
-        if not (can_extend and fits_in_memory(model, observations, 2 * len(run.flat_points))):
-            break
-        verdict = fit._verdict()
-        if verdict.faults or not verdict.slow_mixing or run.table_error >= TABLE_TOLERANCE:
+        if not may_extend or (verdict := fit._verdict()).faults or not verdict.slow_mixing:
             break
         run.extend()
     add_log_likelihood(fit)
@@ -187,6 +189,11 @@ class _Run:
         self._points = np.concatenate([self._points, points], axis=1)
         self._statistics = np.concatenate([self._statistics, statistics], axis=1)
         self._review()
+
+    def mixes_slowly(self) -> bool:
+        own = np.moveaxis(self._points[..., : len(self.chains.target.parameters)], -1, 0)
+        verdict = judge_mixing(dict(enumerate([*own, self.statistics()["lp"]])))
+        return bool(verdict.slow_mixing and not verdict.faults)
 
     def statistics(self) -> dict[str, np.ndarray]:
         found = dict(zip(STATISTICS, np.moveaxis(self._statistics, -1, 0), strict=True))

@@ -1,6 +1,6 @@
 """Whether a sampler's draws can be trusted, and if not, why and what to do."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -30,8 +30,7 @@ def judge(model: Model, tree: xr.DataTree) -> Verdict:
     """Judge the quantities that no rotation of the components changes."""
     posterior, stats = tree["posterior"].to_dataset(), tree["sample_stats"].to_dataset()
     quantities = invariants(model, posterior) | {"the log density": stats["lp"].values}
-    verdict = Verdict({}, [], [], [])
-    _judge_mixing(verdict, quantities)
+    verdict = judge_mixing(quantities)
     _judge_trajectories(verdict, stats)
     for name in model._by_feature:
         _judge_agreement(verdict, name, tree["feature_summary"].to_dataset())
@@ -49,7 +48,9 @@ def table_problems(error: float) -> list[str]:
     ]
 
 
-def _judge_mixing(verdict: Verdict, quantities: dict[str, np.ndarray]) -> None:
+def judge_mixing(quantities: dict[Any, np.ndarray]) -> Verdict:
+    """Judge (chain, draw) values by R-hat and ESS alone."""
+    verdict = Verdict({}, [], [], [])
     names, chains = list(quantities), np.array([*quantities.values()])
     count, draws = chains.shape[1:]
     broken = ~np.isfinite(chains).all((0, 2))
@@ -77,6 +78,7 @@ def _judge_mixing(verdict: Verdict, quantities: dict[str, np.ndarray]) -> None:
                 f"The {kind} ESS is {ess.min():.0f} for {names[ess.argmin()]}, and should be at "
                 f"least {MIN_ESS_PER_CHAIN * count}: take more draws."
             )
+    return verdict
 
 
 def _judge_trajectories(verdict: Verdict, stats: xr.Dataset) -> None:

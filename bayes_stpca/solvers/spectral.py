@@ -1,7 +1,7 @@
 """Solvers that hold R's eigendecomposition: dense, Kronecker, and the identity."""
 
-from dataclasses import dataclass, field
-from functools import reduce
+from dataclasses import dataclass, field, replace
+from functools import cache, lru_cache, reduce
 from typing import Any
 
 import jax
@@ -9,6 +9,9 @@ import numpy as np
 
 from bayes_stpca.data.features import Grid
 from bayes_stpca.solvers.base import Correlation, Shifted, Smoother, Solver, Variances
+
+_LARGE = 100_000  # Numbers in the rows, beyond which the shortcuts below pay.
+_BIN_NODES = 10  # Gives a relative error under 1e-10.
 
 
 @jax.tree_util.register_dataclass
@@ -66,7 +69,7 @@ class Spectral(Solver):
         """A product kernel on a full grid."""
         values, vectors = zip(
             (np.ones(grid.shape[0]), None),
-            *(eigen(axis_matrix(correlation, grid, axis)) for axis in range(len(grid.axes))),
+            *(axis_eigen(axis_matrix(correlation, grid, axis)) for axis in range(len(grid.axes))),
             strict=True,
         )
         in_order = np.array_equal(grid.cells, np.arange(len(grid.cells)))
@@ -92,6 +95,12 @@ class Spectral(Solver):
 
     def forms(self, rows: np.ndarray, taus: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         rotated, scaled = self.basis.rotate(rows), np.outer(taus, self.eigenvalues)
+        if (
+            len(taus) > 2 * _BIN_NODES
+            and rotated.size > max(_LARGE, 100 * len(rows) ** 2)
+            and not self.lowest
+        ):
+            return np.log1p(scaled).sum(1), _binned_forms(rotated, self.eigenvalues, taus)
         g = np.empty((len(taus), len(rows), len(rows)))
         for i, root in enumerate((1 + scaled) ** -0.5):
             whitened = rotated * root
@@ -104,6 +113,8 @@ class Spectral(Solver):
 
     def smoother(self, rows: np.ndarray) -> Smoother:
         rotated = self.basis.rotate(rows)
+        factors = self.basis.factors
+        single = cache(lambda: replace(self.basis, factors=jax.tree.map(np.float32, factors)))
 
         def smooth(
             weights: np.ndarray, s: np.ndarray, v: Variances, rng: np.random.Generator | None
@@ -116,9 +127,41 @@ class Spectral(Solver):
             if rng is not None:
                 gain *= noise
                 coefficients += np.sqrt(gain, out=gain) * rng.standard_normal(gain.shape)
-            return self.basis.restore(coefficients)
+            if rng is None or rotated.size <= _LARGE:
+                return self.basis.restore(coefficients)
+            # The transform is orthogonal, so float32 costs a draw only 1e-7 of its own size.
+            size = np.abs(coefficients).max()
+            coefficients /= size
+            return np.multiply(
+                size, single().restore(coefficients.astype(np.float32)), out=coefficients
+            )
 
         return smooth
+
+
+def _binned_forms(rotated: np.ndarray, eigenvalues: np.ndarray, taus: np.ndarray) -> np.ndarray:
+    """G at many τ, for the work of a few: 1/(1 + τλ) is a polynomial over each unit of log λ."""
+    logs = np.log(eigenvalues.clip(1e-14 / taus.max()))
+    order, n = np.argsort(logs), len(rotated)
+    logs, rotated = logs[order], rotated[:, order]
+    nodes = np.polynomial.chebyshev.chebpts1(_BIN_NODES)
+    to_nodes = np.linalg.inv(np.polynomial.chebyshev.chebvander(nodes, _BIN_NODES - 1))
+    bins, starts = np.unique(np.floor(logs), return_index=True)
+    moments = np.zeros((len(bins), _BIN_NODES * n, n))
+    for moment, low, start, end in zip(
+        moments, bins, starts, [*starts[1:], len(logs)], strict=True
+    ):
+        for first in range(start, end, 256):
+            part = slice(first, min(first + 256, end))
+            shares = (
+                np.polynomial.chebyshev.chebvander(2 * (logs[part] - low) - 1, _BIN_NODES - 1)
+                @ to_nodes
+            )
+            moment += (shares.T[:, None] * rotated[:, part]).reshape(len(moment), -1) @ rotated[
+                :, part
+            ].T
+    gains = 1 / (1 + np.outer(taus, np.exp(bins[:, None] + (nodes + 1) / 2)))
+    return (gains @ moments.reshape(-1, n * n)).reshape(len(taus), n, n)
 
 
 def axis_matrix(correlation: Correlation, grid: Grid, axis: int) -> np.ndarray:
@@ -127,6 +170,16 @@ def axis_matrix(correlation: Correlation, grid: Grid, axis: int) -> np.ndarray:
     if correlation.along is None:  # Then the grid has only this axis.
         return np.asarray(correlation.between(locations[:, None], locations[:, None]))
     return correlation.along(axis, np.abs(locations[:, None] - locations))
+
+
+def axis_eigen(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`eigen`, remembering the last few: a table meets each axis's lengths many times."""
+    return _remembered(matrix.tobytes(), len(matrix)) if 50 < len(matrix) <= 1024 else eigen(matrix)
+
+
+@lru_cache(maxsize=12)
+def _remembered(content: bytes, side: int) -> tuple[np.ndarray, np.ndarray]:
+    return eigen(np.frombuffer(content).reshape(side, side))
 
 
 def eigen(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

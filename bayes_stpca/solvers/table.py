@@ -26,7 +26,8 @@ _MOST_SHAPE_NODES = {0: 1, 1: 33, 2: 9, 3: 5}  # To begin with, by the number of
 _USUAL_SHAPE_NODES = _MOST_SHAPE_NODES | {1: 14}
 _MOST_TAU_NODES, _USUAL_TAU_NODES = 48, 28
 _PADDED_RANK = 56
-_RANK_TOLERANCE = 1e-3  # In units of the noise variance; the error in nats is far smaller.
+_RANK_TOLERANCE = 3e-3  # In units of the noise variance; the error in nats is smaller.
+_SINGLE_PRECISION = 1e5  # Terms below this many tolerances lose nothing in float32.
 _WALL_WIDTH = 0.03  # As a share of the window's half-width.
 
 
@@ -51,11 +52,9 @@ class Window(NamedTuple):
     def over(cls, low: np.ndarray, high: np.ndarray) -> "Window":
         """A window with as many nodes as its width is likely to need."""
         low = np.append(low[:-1], low[-1] if low[-1] > 1 else 0.0)
-        *shape_radii, tau_radius = (high - low) / 2
-        most = _MOST_SHAPE_NODES[len(shape_radii)]
-        nodes = [
-            min(int((8 + 16 * radius) / len(shape_radii) ** 0.5), most) for radius in shape_radii
-        ]
+        *radii, tau_radius = (high - low) / 2
+        most = _MOST_SHAPE_NODES[len(radii)]
+        nodes = [min(int((8 + 16 * radius) / len(radii) ** 0.7), most) for radius in radii]
         # Poles lie π off the real axis, which fixes the rate of convergence in τ.
         return cls(low, high, (*nodes, int(4 + 15 / np.arcsinh(np.pi / tau_radius))))
 
@@ -65,37 +64,48 @@ def tau_coordinate(tau: Any, d: Any, xp: Any = np) -> Any:
     return xp.log1p(tau * d)
 
 
+class _Terms(NamedTuple):
+    """Some of G's basis, in one precision. Reading a large table is most of a gradient's time."""
+
+    coefficients: Any  # (*nodes, 2 + ranks): of h, of tr G, and of G in the two bases.
+    edge: Any  # (rank, k, n): G's first rows, with what lies below the diagonal moved above it.
+    bulk: Any  # (rank, n − k, n − k)
+
+    def at(self, *arguments: jax.Array) -> jax.Array:
+        """(T, 2 + k) h, tr G and uᵀGu, from the nodes' weights and the directions."""
+        by_shape, by_tau, directions = (a.astype(self.edge.dtype) for a in arguments)
+        at_shape = by_shape @ self.coefficients.reshape(len(by_shape), -1)
+        values = by_tau @ at_shape.reshape(self.coefficients.shape[-2:])
+        # The bulk is symmetric, so one product with it gives both the value and the gradient.
+        first, rest = jnp.split(directions, [self.edge.shape[1]])
+        fixed = jax.lax.stop_gradient(rest)
+        in_edge = (jnp.tensordot(self.edge, directions, 1) * first).sum(1)
+        in_bulk = (jnp.tensordot(self.bulk, fixed, 1) * (2 * rest - fixed)).sum(1)
+        return jnp.hstack([values[:, :2], values[:, 2:] @ jnp.concatenate([in_edge, in_bulk])])
+
+
 class Table(NamedTuple):
     """An interpolant of `Forms` over a window."""
 
     low: Any
     high: Any
     d: Any
-    coefficients: Any  # (*nodes, 2 + ranks): of h, of tr G, and of G in the two bases.
-    edge: Any  # (rank, k, n): G's first rows, with what lies below the diagonal moved above it.
-    bulk: Any  # (rank, n − k, n − k)
+    terms: tuple[_Terms, ...]
 
     def forms(self, shape: jax.Array, taus: jax.Array, directions: jax.Array) -> Forms:
         """Interpolate. Outside the window nothing is extrapolated, and a penalty pushes back."""
         centre, radius = (self.high + self.low) / 2, (self.high - self.low) / 2
         shape_units = (shape - centre[:-1]) / radius[:-1]
         tau_units = (tau_coordinate(taus, self.d, jnp) - centre[-1]) / radius[-1]
-        *shape_nodes, tau_nodes, width = self.coefficients.shape
+        *shape_nodes, tau_nodes, _ = self.terms[0].coefficients.shape
         weights = [_chebyshev(shape_units[i], nodes) for i, nodes in enumerate(shape_nodes)]
-        weight = reduce(lambda a, b: jnp.outer(a, b).ravel(), weights, jnp.ones(1))
-        at_shape = (weight @ self.coefficients.reshape(len(weight), -1)).reshape(tau_nodes, width)
-        values = _chebyshev(tau_units, tau_nodes) @ at_shape
-
-        # The bulk is symmetric, so one product with it gives both the value and the gradient.
-        first, rest = jnp.split(directions, [self.edge.shape[1]])
-        fixed = jax.lax.stop_gradient(rest)
-        in_edge = (jnp.tensordot(self.edge, directions, 1) * first).sum(1)
-        in_bulk = (jnp.tensordot(self.bulk, fixed, 1) * (2 * rest - fixed)).sum(1)
-        in_basis = jnp.concatenate([in_edge, in_bulk])
+        by_shape = reduce(lambda a, b: jnp.outer(a, b).ravel(), weights, jnp.ones(1))
+        by_tau = _chebyshev(tau_units, tau_nodes)
+        values = reduce(jnp.add, [part.at(by_shape, by_tau, directions) for part in self.terms])
 
         excess = jnp.maximum(jnp.abs(jnp.concatenate([shape_units, tau_units])) - 1, 0)
         outside = 0.5 * jnp.sum((excess / _WALL_WIDTH) ** 2)
-        return Forms(values[:, 0], values[:, 1], values[:, 2:] @ in_basis, outside)
+        return Forms(values[:, 0], values[:, 1], values[:, 2:], outside)
 
 
 def tabulate(
@@ -110,28 +120,11 @@ def tabulate(
     The (S, n, k) `directions` are typical ones: the basis need not be exact in entries that no
     direction visits.
     """
-    n, d = rows.shape
-    units = [np.polynomial.chebyshev.chebpts1(count) for count in window.nodes]
-    *shapes, tau_nodes = (
-        low + (high - low) * (unit + 1) / 2
-        for low, high, unit in zip(window.low, window.high, units, strict=True)
-    )
-    upper, k = np.triu_indices(n), directions.shape[-1]
-    reach = np.clip(np.abs(directions).max((0, 2), initial=0) * n**0.25, 1e-6, 1)
-    weight = np.outer(reach, reach)[upper] / noise_variance
-
-    def at_shape(shape: tuple[float, ...]) -> np.ndarray:
-        with np.errstate(invalid="ignore"):
-            h, g = solver_at(np.array(shape)).forms(rows, np.expm1(tau_nodes) / d)
-        return np.column_stack([h, np.einsum("tii->t", g), g[:, *upper] * weight])
-
-    values = np.concatenate(list(parallel_map(at_shape, itertools.product(*shapes))))
-    if not np.isfinite(values).all():
-        raise InputError(
-            "The kernel's correlation matrix is not positive semi-definite at these locations: "
-            "use another function, or laplace(variant='block') with a large enough nugget."
-        )
-    least, cut = _PADDED_RANK if n <= _PADDED_ROWS else 1, np.sum(upper[0] < k)
+    (n, d), k, upper = rows.shape, directions.shape[-1], np.triu_indices(len(rows))
+    reach = np.clip(2 * np.sqrt(np.mean(directions**2, 0)).max(1, initial=0), 1e-6, 1)
+    weight, cut = np.outer(reach, reach)[upper] / noise_variance, np.sum(upper[0] < k)
+    values = _at_nodes(solver_at, rows, window, weight)
+    least = _PADDED_RANK if n <= _PADDED_ROWS else 1
     edge_loads, packed_edge = _compress(values[:, 2 : 2 + cut], least, window.tolerance)
     bulk_loads, packed_bulk = _compress(values[:, 2 + cut :], least, window.tolerance)
     edge, bulk = np.zeros((len(packed_edge), k, n)), np.zeros((len(packed_bulk), n - k, n - k))
@@ -140,21 +133,71 @@ def tabulate(
     row, column = np.triu_indices(n - k)
     bulk[:, row, column] = bulk[:, column, row] = packed_bulk / weight[cut:]
 
-    coefficients = np.column_stack([values[:, :2], edge_loads, bulk_loads])
-    coefficients = coefficients.reshape(*window.nodes, -1)
-    for axis, unit in enumerate(units):
-        inverse = np.linalg.inv(np.polynomial.chebyshev.chebvander(unit, len(unit) - 1))
-        coefficients = np.moveaxis(np.tensordot(inverse, coefficients, (1, axis)), 0, axis)
+    loads = np.column_stack([values[:, :2], edge_loads, bulk_loads])
+    coefficients = loads.reshape(*window.nodes, -1)
+    for axis, count in enumerate(window.nodes):
+        vandermonde = np.polynomial.chebyshev.chebvander(
+            np.polynomial.chebyshev.chebpts1(count), count - 1
+        )
+        coefficients = np.moveaxis(
+            np.tensordot(np.linalg.inv(vandermonde), coefficients, (1, axis)), 0, axis
+        )
     last = np.delete(np.abs(coefficients), 1, axis=-1)
-    tails = np.array([last.take([-2, -1], axis).max() for axis in range(len(units))])
+    tails = np.array([last.take([-2, -1], axis).max() for axis in range(len(window.nodes))])
 
-    if n <= _PADDED_ROWS:
-        is_wide = d <= _FEW_FEATURES
-        sizes = [(_MOST_SHAPE_NODES if is_wide else _USUAL_SHAPE_NODES)[len(shapes)]] * len(shapes)
-        sizes += [_MOST_TAU_NODES if is_wide else _USUAL_TAU_NODES]
-        padding = [(0, -count % size) for count, size in zip(window.nodes, sizes, strict=True)]
-        coefficients = np.pad(coefficients, [*padding, (0, 0)])
-    return Table(window.low, window.high, np.float64(d), coefficients, edge, bulk), tails
+    terms = _Terms(coefficients, edge, bulk)
+    is_small = np.abs(loads[:, 2:]).max(0) < _SINGLE_PRECISION * window.tolerance
+    parts = (
+        (_padded(terms, d),)
+        if n <= _PADDED_ROWS
+        else _by_precision(terms, is_small, noise_variance)
+    )
+    return Table(window.low, window.high, np.float64(d), parts), tails
+
+
+def _at_nodes(
+    solver_at: Callable[[np.ndarray], Solver], rows: np.ndarray, window: Window, weight: np.ndarray
+) -> np.ndarray:
+    """By node: h, tr G, and G's weighted upper triangle."""
+    *shapes, tau_nodes = (
+        low + (high - low) * (np.polynomial.chebyshev.chebpts1(count) + 1) / 2
+        for low, high, count in zip(window.low, window.high, window.nodes, strict=True)
+    )
+    upper = np.triu_indices(len(rows))
+
+    def at_shape(shape: tuple[float, ...]) -> np.ndarray:
+        with np.errstate(invalid="ignore"):
+            h, g = solver_at(np.array(shape)).forms(rows, np.expm1(tau_nodes) / rows.shape[1])
+        return np.column_stack([h, np.einsum("tii->t", g), g[:, *upper] * weight])
+
+    values = np.concatenate(list(parallel_map(at_shape, itertools.product(*shapes))))
+    if not np.isfinite(values).all():
+        raise InputError(
+            "The kernel's correlation matrix is not positive semi-definite at these locations: "
+            "use another function, or laplace(variant='block') with a large enough nugget."
+        )
+    return values
+
+
+def _padded(terms: _Terms, d: int) -> _Terms:
+    *shape_nodes, _, _ = nodes = terms.coefficients.shape
+    is_wide, q = d <= _FEW_FEATURES, len(shape_nodes)
+    sizes = [(_MOST_SHAPE_NODES if is_wide else _USUAL_SHAPE_NODES)[q]] * q
+    sizes += [_MOST_TAU_NODES if is_wide else _USUAL_TAU_NODES, 1]
+    padding = [(0, -count % size) for count, size in zip(nodes, sizes, strict=True)]
+    return terms._replace(coefficients=np.pad(terms.coefficients, padding))
+
+
+def _by_precision(terms: _Terms, is_small: np.ndarray, noise_variance: float) -> tuple[_Terms, ...]:
+    def chosen(mask: np.ndarray, has_scalars: bool) -> _Terms:
+        coefficients = terms.coefficients[..., np.append([True, True], mask)]
+        coefficients[..., :2] *= has_scalars
+        in_edge, in_bulk = np.split(mask, [len(terms.edge)])
+        return _Terms(coefficients, terms.edge[in_edge], terms.bulk[in_bulk])
+
+    if is_small.sum() < 16 or not 1e-20 < noise_variance < 1e15:  # Too little to gain, or no range.
+        return (terms,)
+    return chosen(~is_small, True), _Terms(*(a.astype(np.float32) for a in chosen(is_small, False)))
 
 
 def _compress(values: np.ndarray, least: int, tolerance: float) -> tuple[np.ndarray, np.ndarray]:

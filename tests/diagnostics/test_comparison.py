@@ -1,5 +1,6 @@
 import numpy as np
 import numpyro.distributions as dist
+import pandas as pd
 import pytest
 
 import bayes_stpca as bs
@@ -20,10 +21,11 @@ def test_the_true_rank_wins_and_a_failure_loses_nothing():
     assert found.fits[0].model.noise_variance.loc == found.fits[2].model.noise_variance.loc
 
 
+@pytest.mark.slow
 def test_pure_noise_wins_on_pure_noise():
-    found = bs.compare_models(
-        {k: bs.StPCA(k) for k in (0, 2)}, traces(strengths=()), progress=False
-    )
+    """With few features a chance component can tie with it, so this takes many."""
+    models = {k: bs.StPCA(k, kernels.SquaredExponential()) for k in (0, 1)}
+    found = bs.compare_models(models, traces(d=441, strengths=()), progress=False)
     assert found.best == 0
     assert found.table["reliable"].all()
 
@@ -85,9 +87,13 @@ def test_reweighting_equals_refitting_with_the_other_prior():
 
 
 def test_reweighting_too_far_is_flagged(exact, monkeypatch):
-    monkeypatch.setitem(sensitivity.WIDTHS, "narrower", 1e-3)
-    table = bs.compare_models({2: bs.StPCA(2)}, traces(), **QUICK).sensitivity
-    assert not table["reliable"].any()
+    """The data say little about the nugget, so its draws cannot stand for a far wider prior."""
+    table = pd.DataFrame({"log_bayes_factor": [0.0]})
+    monkeypatch.setitem(sensitivity.WIDTHS, "wider", 30.0)
+    nugget = exact.model.kernel.nugget
+    narrow = exact.model._with({"nugget": dist.LogNormal(nugget.loc, nugget.scale / 2)})
+    found = sensitivity.prior_sensitivity({0: bs.Fit(exact.idata, narrow)}, table, 0)
+    assert not found["reliable"].any()
 
 
 def test_folds_keep_groups_whole():

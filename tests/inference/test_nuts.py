@@ -195,7 +195,8 @@ def test_no_global_state_changes(exact):
     script = """
 import jax, matplotlib, numpy as np
 def state():
-    return dict(jax.config.values), dict(matplotlib.rcParams), np.geterr(), np.random.get_state()[1].tolist()
+    stream = np.random.get_state()[1].tolist()
+    return dict(jax.config.values), dict(matplotlib.rcParams), np.geterr(), stream
 matplotlib.use("agg")
 before = state()
 import bayes_stpca as bs

@@ -60,7 +60,7 @@ def test_a_custom_kernel_is_asked_for_only_where_it_is_needed(tmp_path):
     )
     loaded = reloaded(fit, tmp_path)
     xr.testing.assert_allclose(loaded.transform(traces()), fit.transform(traces()))
-    with pytest.raises(bs.InputError, match="custom=.*decaying"):
+    with pytest.raises(bs.InputError, match=r"custom=.*decaying"):
         bs.evidence(loaded, progress=False)
     given_it = reloaded(fit, tmp_path, custom={"decaying": decaying})
     assert np.isfinite(bs.evidence(given_it, method="bridge", progress=False).log_evidence)

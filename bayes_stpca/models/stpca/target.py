@@ -30,7 +30,7 @@ MAX_TABULATED = 3  # Free shape parameters. More need the direct formula in ever
 MAX_DIRECT_FEATURES = 1000
 _MAX_TABLE_NUMBERS = 2**28
 _MAX_SHAPE_NODES = 1500
-_SHAPE_STEP = 0.02  # Draws whose log shapes differ by less share a factorisation.
+_SHAPE_STEP = 0.02  # For each parameter. Draws whose log shapes are closer share a factorisation.
 
 
 @jax.tree_util.register_dataclass
@@ -76,7 +76,7 @@ def collapsed_target(problem: Problem, progress: Progress) -> Target:
     points = np.array([target.scatter(point, rng) for point in points])
     points[:, : len(x)] = x
     taus_seen = target._table_coordinates(points)[1]
-    radius = np.minimum(9 * shape_sd, 6 * shape_sd + 1)
+    radius = np.minimum(7.5 * shape_sd, 6 * shape_sd + 1)
     low = np.append(x[problem.shape] - radius, taus_seen.min() - 1.5 - 2 * radius.sum())
     high = np.append(x[problem.shape] + radius, taus_seen.max() + 1.5 + min(2 * radius.sum(), 4))
     return target._tabulated(Window.over(low, high), points)
@@ -157,7 +157,8 @@ class CollapsedTarget(ChartedScores, Target):  # type: ignore[override]
 
     def jobs(self, points: np.ndarray) -> list[Job]:
         shapes = points[:, self.problem.shape]
-        step = np.maximum(_SHAPE_STEP, shapes.std(0) / (10 if shapes.shape[1] == 1 else 3))
+        count = shapes.shape[1]
+        step = np.maximum(_SHAPE_STEP * count, shapes.std(0) / (10 if count == 1 else 3))
         group = np.unique(np.round(shapes / step), axis=0, return_inverse=True)[1].ravel()
         members = np.split(np.argsort(group, kind="stable"), np.cumsum(np.bincount(group))[:-1])
         parts = [part for indices in members for part in split(indices)]

@@ -1,0 +1,53 @@
+"""What is done differently for large data, against the plain way."""
+
+import jax
+import numpy as np
+import pytest
+
+from bayes_stpca._runtime import numerics
+from bayes_stpca.solvers import spectral
+from bayes_stpca.solvers.base import Variances
+from bayes_stpca.solvers.spectral import Spectral
+from bayes_stpca.solvers.table import Table, Window, tabulate, tau_coordinate
+
+LINE = np.arange(400.0)
+
+
+def solver(log_length):
+    z = np.sqrt(3) * np.abs(LINE[:, None] - LINE) / np.exp(log_length)
+    return Spectral.dense((1 + z) * np.exp(-z))
+
+
+def test_binned_forms(monkeypatch):
+    rows, taus = np.random.default_rng(0).normal(size=(3, 400)), np.geomspace(1e-3, 1e7, 25)
+    plain = solver(3).forms(rows, taus)[1]
+    monkeypatch.setattr(spectral, "_LARGE", 0)
+    binned = solver(3).forms(rows, taus)[1]
+    assert 0 < (np.abs(binned - plain) / np.abs(plain).max((1, 2), keepdims=True)).max() < 1e-9
+
+
+@pytest.mark.parametrize("unit", [1e-40, 1.0, 1e40])
+def test_draws_in_single_precision(monkeypatch, unit):
+    rows = np.sqrt(unit) * np.random.default_rng(0).normal(size=(3, 400))
+    arguments = np.eye(3), np.full((3, 1), 1e3), Variances(unit, 0.0, unit, 0.0)
+    plain = solver(3).smoother(rows)(*arguments, np.random.default_rng(1))
+    monkeypatch.setattr(spectral, "_LARGE", 0)
+    single = solver(3).smoother(rows)(*arguments, np.random.default_rng(1))
+    assert 0 < np.abs(single - plain).max() < 1e-5 * plain.std()
+
+
+def test_a_table_with_many_rows_keeps_its_small_terms_in_single_precision():
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(50, 400))
+    rows[0] += 300 * solver(2).draw(rng, 1)[0]
+    directions = rng.normal(size=(20, 50, 2)) * np.array([[1e-3, 0.14]]) + np.eye(50, 2) * [1, 0]
+    window, taus = Window.over(np.array([1.8, 6.0]), np.array([2.2, 16.0])), np.array([1e4, 3.0])
+    assert window.low[1] < tau_coordinate(taus, 400).min()
+    with numerics():
+        table = tabulate(lambda shape: solver(shape[0]), rows, window, directions, 1.0)[0]
+        fast = jax.jit(Table.forms)(table, np.array([2.07]), taus, directions[0])
+    h, g = solver(2.07).forms(rows, taus)
+    assert [part.edge.dtype for part in table.terms] == [np.float64, np.float32]
+    np.testing.assert_allclose(fast.logdet, h, atol=3e-3)
+    plain = [u @ matrix @ u for u, matrix in zip(directions[0].T, g, strict=True)]
+    np.testing.assert_allclose(np.diag(fast.quadratic), plain, atol=3e-3)
