@@ -29,7 +29,11 @@ def test_binned_forms(monkeypatch):
 @pytest.mark.parametrize("unit", [1e-40, 1.0, 1e40])
 def test_draws_in_single_precision(monkeypatch, unit):
     rows = np.sqrt(unit) * np.random.default_rng(0).normal(size=(3, 400))
-    arguments = np.eye(3), np.full((3, 1), 1e3), Variances(unit, 0.0, unit, 0.0)
+    arguments = (
+        np.eye(3),
+        np.full((3, 1), 1e3),
+        Variances(*np.multiply.outer([unit, 0, unit, 0], np.ones((3, 1)))),
+    )
     plain = solver(3).smoother(rows)(*arguments, np.random.default_rng(1))
     monkeypatch.setattr(spectral, "_LARGE", 0)
     single = solver(3).smoother(rows)(*arguments, np.random.default_rng(1))
