@@ -70,9 +70,6 @@ def check_model(fit: Fit, *, seed: int = 0) -> pd.DataFrame:
         "" if passed[s.name] else _advice(s, s.values[0] > table["high"][s.name], failed, fit)
         for s in observed
     ]
-    if "largest leverage" in failed:  # The component that it took is missed by all the others.
-        doubt = " Deal with the sample of largest leverage first, as it may be the cause."
-        advice[:-1] = [text and text + doubt for text in advice[:-1]]
     return table.assign(passed=passed, advice=advice)
 
 
@@ -155,6 +152,8 @@ def _advice(statistic: Statistic, is_high: bool, failed: set[str], fit: Fit) -> 
     return (
         f"Sample {sample} is outlying, and has a component almost to itself (leverage "
         f"{value:.2f}): inspect it, and refit without it."
+        + " Do that first, as it may be why the other checks fail."
+        * (len(failed) > 1)
     )
 
 

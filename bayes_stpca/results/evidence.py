@@ -34,7 +34,7 @@ class Evidence:
         return not self.problems
 
     def __str__(self) -> str:
-        error = ", approximate" if self.approximate else f" ± {self.error:.2f}"
+        error = ", approximate" if self.approximate else f" ± {self.error:.2g}"
         verdict = "" if self.reliable else ": NOT RELIABLE"
         headline = f"log evidence {self.log_evidence:.2f}{error}, by {self.method}{verdict}"
         return "\n".join([headline, *(f"  - {problem}" for problem in self.problems)])

@@ -176,7 +176,7 @@ def _problems(mode: SparseMode, columns: list[_Column]) -> list[str]:
             "The search for the mode did not converge, so the approximation may be misplaced: "
             "use fewer components or a larger nugget, or use NUTS."
         )
-    if flat := [str(i + 1) for i, column in enumerate(columns) if not column.is_peak]:
+    if flat := [str(i) for i, column in enumerate(columns) if not column.is_peak]:
         problems.append(
             f"The log posterior curves upwards along component {', '.join(flat)}, so another mode "
             "may be near and the approximation is poor: use NUTS."
