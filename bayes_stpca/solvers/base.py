@@ -2,15 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from bayes_stpca.data.features import Sites
 
-# Drawing loadings rounds log τ to this step where each τ needs its own factorisation. That moves
-# the smoother's gain by at most an eighth of the step.
-_LOG_TAU_STEP = 0.1
+# Where each τ needs its own factorisation, draws of the loadings share those on a lattice of log τ
+# with this step. After `_moved`, the smoother's gain is within 0.005 of the exact one.
+_LOG_TAU_STEP = 0.6
+_KEPT_FACTORISATIONS = 16
 
 
 class Correlation(NamedTuple):
@@ -88,26 +90,24 @@ class Solver(ABC):
         It takes (b, n) weights, s and the variances as (b, 1) columns, and a random stream; with
         no stream it returns the mean. K may be singular and is never inverted.
         """
-        factorised: dict[float, Shifted] = {}
+        factorised = lru_cache(_KEPT_FACTORISATIONS)(self.shifted)
 
         def smooth(
             weights: np.ndarray, s: np.ndarray, v: Variances, rng: np.random.Generator | None
         ) -> np.ndarray:
-            residual, tau = weights @ rows, v.tau(s)[:, 0]
+            residual, tau = weights @ rows, v.tau(s)
             prior: Any = 0.0
+            levels = tau[:, 0]
             if rng is not None:
                 prior = self.draw_sum(rng, v.signal, v.nugget, residual.shape)
                 residual -= np.sqrt(s) * prior + self.draw_sum(rng, v.smooth, v.noise, prior.shape)
-                tau = np.exp(np.round(np.log(tau) / _LOG_TAU_STEP) * _LOG_TAU_STEP)
+                levels = np.exp(np.round(np.log(levels) / _LOG_TAU_STEP) * _LOG_TAU_STEP)
             solved = np.empty_like(residual)
-            for level in np.unique(tau):
-                if level not in factorised:
-                    if len(factorised) == 16:
-                        del factorised[next(iter(factorised))]
-                    factorised[level] = self.shifted(level)
-                solved[tau == level] = factorised[level].solve(residual[tau == level])
+            for level in np.unique(levels):
+                at = levels == level
+                solved[at] = _moved(factorised(level), residual[at], tau[at] / level)
             # K(I + τR)⁻¹ = (signal/τ)(I − (I + τR)⁻¹) + nugget (I + τR)⁻¹
-            gain = v.signal / v.tau(s) * (residual - solved) + v.nugget * solved
+            gain = v.signal / tau * (residual - solved) + v.nugget * solved
             return prior + np.sqrt(s) / v.white(s) * gain
 
         return smooth
@@ -120,3 +120,14 @@ class Solver(ABC):
         if np.any(smooth):
             draws += np.sqrt(smooth) * self.draw(rng, shape[0])
         return draws
+
+
+def _moved(shifted: Shifted, rows: np.ndarray, ratios: np.ndarray) -> np.ndarray:
+    """(I + ratio·τR)⁻¹ applied to each row, as a quadratic in S = (I + τR)⁻¹.
+
+    It is exact where an eigenvalue of S is 0, 1/2 or 1, and elsewhere within 0.05 log²(ratio).
+    """
+    once = shifted.solve(rows)
+    if np.all(ratios == 1):
+        return once
+    return once + 2 * (1 - ratios) / (1 + ratios) * (once - shifted.solve(once))

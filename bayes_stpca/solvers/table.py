@@ -23,7 +23,7 @@ from bayes_stpca.solvers.base import Solver
 # Beyond it the padding would cost more than a compilation. Few features leave a wide posterior.
 _PADDED_ROWS, _FEW_FEATURES = 40, 100
 _MOST_SHAPE_NODES = {0: 1, 1: 33, 2: 9, 3: 5}  # To begin with, by the number of parameters.
-_USUAL_SHAPE_NODES = _MOST_SHAPE_NODES | {1: 14}
+_USUAL_SHAPE_NODES = _MOST_SHAPE_NODES | {1: 28}  # Leaves room for one refinement.
 _MOST_TAU_NODES, _USUAL_TAU_NODES = 48, 28
 _PADDED_RANK = 56
 _RANK_TOLERANCE = 3e-3  # In units of the noise variance; the error in nats is smaller.

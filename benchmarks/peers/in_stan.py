@@ -68,7 +68,9 @@ def _run(
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         shutil.copy(Path(__file__).with_name(f"{name}.stan"), folder)
-        for stem, values in {"data": inputs, **dict(enumerate(starts))}.items():
+        # CmdStan would take a file name that starts with a digit for a radius.
+        files = {"data": inputs} | {f"start{i}": start for i, start in enumerate(starts)}
+        for stem, values in files.items():
             (folder / f"{stem}.json").write_text(json.dumps(values, default=np.ndarray.tolist))
         _build("src/cmdstan/main_native.o")  # Once for each installation, so it is not timed.
         began = time.perf_counter()
@@ -77,7 +79,7 @@ def _run(
         command = f"./{name} sample num_samples=1000000 {options} data file=data.json random seed=1"
         processes = [
             subprocess.Popen(
-                f"{command} id={i + 1} init={i}.json output file={i}.csv".split(),
+                f"{command} id={i + 1} init=start{i}.json output file={i}.csv".split(),
                 cwd=folder,
                 stdout=subprocess.DEVNULL,
             )

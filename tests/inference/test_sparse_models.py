@@ -70,7 +70,7 @@ def test_the_map_and_its_path_match_the_reference(shared):
     kernel = kernels.SquaredExponential(
         signal_variance=given["signal_variance"],
         length=given["length_scale"],
-        nugget=given["nugget_variance"],
+        nugget=given["nugget"],
     )
     options = {"center": False, "noise_variance": "jeffreys"}
     centred, scales, zeros = data - data.mean(0), [1, 0.5, 0.15, 0.06], [10, 13, 32, 48]
