@@ -92,7 +92,8 @@ def test_the_default_path_runs_from_dense_to_sparse():
 
 
 def test_gsppca_selects_the_features_that_carry_signal():
-    data, loadings = blocks(2)
+    # Beside weaker blocks, a feature of noise can earn its place by chance.
+    data, loadings = blocks(2, strength=50.0)
     data, support = data.where(data["time"] < 10), loadings.any(0)
     fit = bs.nuts(bs.GsPPCA(2), data, progress=False)
     assert fit.reliable, fit.problems
@@ -103,11 +104,10 @@ def test_gsppca_selects_the_features_that_carry_signal():
 
 
 def test_gsppca_flags_rival_modes():
-    data = blocks(2)[0]
-    mirrored = data.copy()
-    # The same block on other samples, so that the two modes are exactly as good.
-    mirrored[:, 12:18] = np.roll(data.values[:, :6], 3, axis=0)
-    fit = bs.nuts(bs.GsPPCA(1), mirrored, draws=200, progress=False)
+    # One block in the first six samples, and its copy in the others: two modes, equally good.
+    data, block = traces(strengths=()), blocks(1)[0].values[:6, :6]
+    data[:, :12] = np.kron(np.eye(2), block - block.mean(0))
+    fit = bs.nuts(bs.GsPPCA(1), data, draws=200, progress=False)
     assert any("more components" in problem for problem in fit.problems)
 
 

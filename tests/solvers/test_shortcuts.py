@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from bayes_stpca._runtime import numerics
-from bayes_stpca.solvers import spectral
+from bayes_stpca.solvers import base, spectral
 from bayes_stpca.solvers.base import Variances
 from bayes_stpca.solvers.spectral import Spectral
 from bayes_stpca.solvers.table import Table, Window, tabulate, tau_coordinate
@@ -38,6 +38,15 @@ def test_draws_in_single_precision(monkeypatch, unit):
     monkeypatch.setattr(spectral, "_LARGE", 0)
     single = solver(3).smoother(rows)(*arguments, np.random.default_rng(1))
     assert 0 < np.abs(single - plain).max() < 1e-5 * plain.std()
+
+
+@pytest.mark.parametrize("ratio", np.exp(base._LOG_TAU_STEP * np.array([-0.5, 0.1, 0.5])))
+def test_a_factorisation_serves_the_nearby_taus(ratio):
+    eigenvalues, ones = np.geomspace(1e-6, 1e6, 200), np.ones((1, 200))
+    diagonal = Spectral(eigenvalues, Spectral.identity(200).basis)
+    moved = base._moved(diagonal.shifted(2.0), ones, np.array([[ratio]]))
+    error = np.abs(moved - 1 / (1 + 2 * ratio * eigenvalues)).max()
+    assert error < min(0.005, 0.05 * np.log(ratio) ** 2)
 
 
 def test_a_table_with_many_rows_keeps_its_small_terms_in_single_precision():
