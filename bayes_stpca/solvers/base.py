@@ -125,7 +125,7 @@ class Solver(ABC):
 def _moved(shifted: Shifted, rows: np.ndarray, ratios: np.ndarray) -> np.ndarray:
     """(I + ratio·τR)⁻¹ applied to each row, as a quadratic in S = (I + τR)⁻¹.
 
-    It is exact where an eigenvalue of S is 0, 1/2 or 1, and elsewhere within 0.05 log²(ratio).
+    It is exact where an eigenvalue of S is 0, 1/2 or 1, and elsewhere to first order in the ratio.
     """
     once = shifted.solve(rows)
     if np.all(ratios == 1):

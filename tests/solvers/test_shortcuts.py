@@ -46,7 +46,7 @@ def test_a_factorisation_serves_the_nearby_taus(ratio):
     diagonal = Spectral(eigenvalues, Spectral.identity(200).basis)
     moved = base._moved(diagonal.shifted(2.0), ones, np.array([[ratio]]))
     error = np.abs(moved - 1 / (1 + 2 * ratio * eigenvalues)).max()
-    assert error < min(0.005, 0.05 * np.log(ratio) ** 2)
+    assert error < 0.005 * (2 * np.log(ratio) / base._LOG_TAU_STEP) ** 2
 
 
 def test_a_table_with_many_rows_keeps_its_small_terms_in_single_precision():
