@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.special
-from blackjax.smc import extend_params, resampling
+from blackjax.smc import ess, extend_params, resampling, solver
 
 from bayes_stpca._runtime import Progress, checkpoint, compiled, parallel_map, random_key
 from bayes_stpca.inference.bridge import log_normal, log_ratio
@@ -18,11 +18,12 @@ from bayes_stpca.models.target import Density
 
 _PARTICLES = 96
 _RUNS, _MAX_RUNS = 8, 48  # Independent runs give the error; more follow while they are cheap.
-_ENOUGH_ERROR = 0.04
+_ENOUGH_ERROR = 0.02  # Runs that spread more are skewed, and a few may agree by chance.
 _CHEAP_WORK = 5e7  # Gradients times coordinates.
 _MAX_STAGES = 200
 _MOVES, _TRAVEL, _MAX_LEAPS = 2, 1.5, 30  # Each move goes about this many sds.
 _ACCEPTANCE = 0.75
+_KEPT_ESS = 0.7  # The share of the particles that a stage's weights are worth.
 
 
 class Tempering(NamedTuple):
@@ -33,10 +34,13 @@ class Tempering(NamedTuple):
     finished: bool  # Every run reached the posterior.
 
 
-class _Run(NamedTuple):
-    log_evidence: float
-    work: float
-    step: float  # The step size at its end.
+class _Stage(NamedTuple):
+    temperature: float  # NaN leaves it to the particles.
+    step: float
+
+    @property
+    def leaps(self) -> int:
+        return min(math.ceil(_TRAVEL / self.step), _MAX_LEAPS)
 
 
 def temper(
@@ -44,57 +48,92 @@ def temper(
 ) -> Tempering:
     """Average the evidence over runs, whose spread is the only honest measure of their error."""
     progress.stage("Tempering")
-    run = partial(_run, density, jax.device_put(proposal))
-    # The first run compiles and finds the step size, with which the others start.
-    step = run(0.8 * len(proposal.centre) ** -0.25, rng).step
-    runs: list[_Run] = []
+    on_device, size = jax.device_put(proposal), len(proposal.centre)
+    schedule = _schedule(density, on_device, rng)
+    if not schedule:
+        return Tempering(math.nan, math.inf, False)
+    work = _MOVES * _PARTICLES * size * sum(stage.leaps for stage in schedule)
+    runs: list[float] = []
     while len(runs) < _MAX_RUNS:
-        runs += parallel_map(partial(run, step), rng.spawn(_RUNS))
-        estimates, work, _ = np.transpose(runs)
-        if not np.isfinite(estimates).all():
+        runs += parallel_map(partial(_run, density, on_device, schedule), rng.spawn(_RUNS))
+        if not np.isfinite(runs).all():
             return Tempering(math.nan, math.inf, False)
-        error = estimates.std(ddof=1) / math.sqrt(len(runs))
-        if error < _ENOUGH_ERROR or work.sum() > _CHEAP_WORK:
+        # The relative spread shows a rare high run; that of the logs has no upper bound.
+        relative = len(runs) * scipy.special.softmax(runs)
+        error = np.std([runs, relative], axis=1, ddof=1).max() / math.sqrt(len(runs))
+        if error < _ENOUGH_ERROR or len(runs) * work > _CHEAP_WORK:
             break
-    mean = scipy.special.logsumexp(estimates) - math.log(len(runs))
-    return Tempering(mean + proposal.log_volume, error, True)
+    mean = scipy.special.logsumexp(runs) - math.log(len(runs))
+    return Tempering(mean + proposal.log_volume, float(error), True)
 
 
-def _run(density: Density, proposal: Geometry, step: float, rng: np.random.Generator) -> _Run:
-    particles = rng.standard_normal((_PARTICLES, len(proposal.centre)))
-    state = blackjax.smc.tempered.TemperedSMCState(
-        particles, np.full(_PARTICLES, 1 / _PARTICLES), np.float64(0)
-    )
-    log_evidence = work = 0.0
+def _schedule(density: Density, proposal: Geometry, rng: np.random.Generator) -> list[_Stage]:
+    """The stages that a pilot run finds, or none if it does not reach the posterior.
+
+    The other runs follow them, because a run that adapts to its own particles comes out too low.
+    """
+    state, step, stages = _start(proposal, rng), 0.8 * len(proposal.centre) ** -0.25, []
     for _ in range(_MAX_STAGES):
-        checkpoint()
-        leaps = min(math.ceil(_TRAVEL / step), _MAX_LEAPS)
-        state, found = _stage(density, proposal, random_key(rng), state, np.float64(step), leaps)
-        increment, acceptance, temperature = np.asarray(found)
-        log_evidence, work = log_evidence + increment, work + _MOVES * leaps * particles.size
+        state, found = _advance(density, proposal, state, _Stage(math.nan, step), rng)
+        increment, acceptance, temperature = found
+        if not np.isfinite(increment):
+            break
         step = min(step * math.exp(acceptance - _ACCEPTANCE), 0.8)
-        if temperature >= 1 - 1e-12 or not np.isfinite(log_evidence):
-            return _Run(log_evidence, work, step)
-    return _Run(math.nan, work, step)
+        stages.append(_Stage(temperature, step))
+        if temperature >= 1 - 1e-12:
+            return stages
+    return []
+
+
+def _run(
+    density: Density, proposal: Geometry, schedule: list[_Stage], rng: np.random.Generator
+) -> float:
+    state, log_evidence = _start(proposal, rng), 0.0
+    for stage in schedule:
+        state, (increment, _, _) = _advance(density, proposal, state, stage, rng)
+        log_evidence += increment
+    return log_evidence
+
+
+def _start(proposal: Geometry, rng: np.random.Generator) -> Any:
+    particles = rng.standard_normal((_PARTICLES, len(proposal.centre)))
+    weights = np.full(_PARTICLES, 1 / _PARTICLES)
+    return blackjax.smc.tempered.TemperedSMCState(particles, weights, np.float64(0))
+
+
+def _advance(
+    density: Density, proposal: Geometry, state: Any, stage: _Stage, rng: np.random.Generator
+) -> tuple[Any, np.ndarray]:
+    """The next state; and the log evidence gained, the acceptance rate and the temperature."""
+    checkpoint()
+    state, found = _step(density, proposal, random_key(rng), state, np.array(stage), stage.leaps)
+    return state, np.asarray(found)
 
 
 @compiled
-def _stage(
-    density: Density, proposal: Geometry, key: jax.Array, state: Any, step: jax.Array, leaps: int
+def _step(
+    density: Density, proposal: Geometry, key: jax.Array, state: Any, stage: jax.Array, leaps: int
 ) -> tuple[Any, jax.Array]:
+    (temperature, step), ratio = stage, partial(log_ratio, density, proposal)
+
+    def adapted() -> jax.Array:
+        room = 1 - state.tempering_param
+        rise = ess.ess_solver(jax.vmap(ratio), state.particles, _KEPT_ESS, room, solver.dichotomy)
+        return state.tempering_param + jnp.clip(rise, 0, room)
+
     metric = jnp.ones(len(proposal.centre))
-    sampler = blackjax.adaptive_tempered_smc(
+    sampler = blackjax.tempered_smc(
         log_normal,
-        partial(log_ratio, density, proposal),
+        ratio,
         partial(
             blackjax.hmc.build_kernel(), inverse_mass_matrix=metric, num_integration_steps=leaps
         ),
         blackjax.hmc.init,
         extend_params({"step_size": step}),
         resampling.systematic,
-        target_ess=0.7,
         num_mcmc_steps=_MOVES,
     )
-    state, info = sampler.step(key, state)
+    temperature = jax.lax.cond(jnp.isnan(temperature), adapted, lambda: temperature)
+    state, info = sampler.step(key, state, temperature)
     acceptance = info.update_info.acceptance_rate.mean()
     return state, jnp.array([info.log_likelihood_increment, acceptance, state.tempering_param])
