@@ -58,6 +58,14 @@ class Window(NamedTuple):
         # Poles lie π off the real axis, which fixes the rate of convergence in τ.
         return cls(low, high, (*nodes, int(4 + 15 / np.arcsinh(np.pi / tau_radius))))
 
+    def moved(self, low: np.ndarray, high: np.ndarray) -> "Window":
+        """Another box, which keeps any refinement that this one needed."""
+        fresh = self.over(low, high)
+        if self.tolerance == fresh.tolerance:
+            return fresh
+        nodes = (*map(max, self.nodes[:-1], fresh.nodes[:-1]), fresh.nodes[-1])
+        return fresh._replace(nodes=nodes, tolerance=self.tolerance)
+
 
 def tau_coordinate(tau: Any, d: Any, xp: Any = np) -> Any:
     """Like log τ where τ matters, but with τ = 0 at its lower end, so that no edge lies there."""

@@ -135,7 +135,7 @@ def test_the_thesis_benchmark_has_four_components(shared):
 @pytest.mark.slow
 def test_smooth_noise_predicts_the_wine_far_better(shared):
     data = bs.read(shared / "data" / "enose_wine.npz")
-    models = {"white": bs.StPCA(3), "smooth": bs.StPCA(3, smooth_noise=True)}
-    density = bs.compare_models(models, data, folds=2, **QUICK).table["held_out"] / data.size
+    models = {"white": bs.StPCA(5), "smooth": bs.StPCA(5, smooth_noise=True)}
+    density = bs.compare_models(models, data, folds=5, **QUICK).table["held_out"] / data.size
     print(density)
     assert density["smooth"] > density["white"] + 1

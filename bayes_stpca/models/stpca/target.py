@@ -29,7 +29,8 @@ from bayes_stpca.solvers.table import Forms, Table, Window, tabulate, tau_coordi
 MAX_TABULATED = 3  # Free shape parameters. More need the direct formula in every gradient.
 MAX_DIRECT_FEATURES = 1000
 _MAX_TABLE_NUMBERS = 2**28
-_MAX_SHAPE_NODES = 1500
+_MAX_SHAPE_NODES, _MAX_AXIS_NODES = 1500, 600
+_MAX_MARGIN = 4.0  # Around the draws, on the log scale.
 _SHAPE_STEP = 0.02  # For each parameter. Draws whose log shapes are closer share a factorisation.
 
 
@@ -123,15 +124,15 @@ class CollapsedTarget(ChartedScores, Target):  # type: ignore[override]
         lowest = np.append(shapes.min(0), log_taus.min())
         highest = np.append(shapes.max(0), log_taus.max())
         sd = np.append(shapes.std(0), log_taus.std(0).max())
+        sd = sd.clip(max=_MAX_MARGIN)
         low, high, counts, tolerance = self.window
         if np.any(np.maximum(lowest - sd / 2, np.append(-np.inf * sd[:-1], 0)) < low) or np.any(
             highest + sd / 2 > high
         ):
-            margin = np.minimum(4 * sd, 2 * sd + 1) + 0.01
+            margin = np.minimum(4 * sd, 2 * sd + 1).clip(max=_MAX_MARGIN) + 0.01
             margin[-1] += 1
-            return Review(
-                np.inf, self._tabulated(Window.over(lowest - margin, highest + margin), points)
-            )
+            moved = self.window.moved(lowest - margin, highest + margin)
+            return Review(np.inf, self._tabulated(moved, points))
 
         extremes = np.column_stack([shapes, log_taus.min(1), log_taus.max(1)])
         spread = np.linspace(0, len(points) - 1, 6).astype(int)
@@ -145,7 +146,7 @@ class CollapsedTarget(ChartedScores, Target):  # type: ignore[override]
         if (
             numbers > _MAX_TABLE_NUMBERS
             or nodes[:-1].prod() > _MAX_SHAPE_NODES
-            or nodes.max() > 300
+            or nodes.max() > _MAX_AXIS_NODES
         ):
             return Review(error)
         return Review(
