@@ -64,3 +64,15 @@ def test_a_table_with_many_rows_keeps_its_small_terms_in_single_precision():
     np.testing.assert_allclose(fast.logdet, h, atol=3e-3)
     plain = [u @ matrix @ u for u, matrix in zip(directions[0].T, g, strict=True)]
     np.testing.assert_allclose(np.diag(fast.quadratic), plain, atol=3e-3)
+
+
+def test_a_moved_window_keeps_only_a_refinement():
+    wide = Window.over(np.array([0.0, 2.0]), np.array([3.0, 16.0]))
+    low, high = np.array([2.0, 4.0]), np.array([2.5, 9.0])
+    fresh = Window.over(low, high)
+    assert wide.moved(low, high).nodes == fresh.nodes < wide.nodes
+
+    refined = wide._replace(nodes=(99, wide.nodes[1]), tolerance=wide.tolerance / 10)
+    moved = refined.moved(low, high)
+    assert (moved.nodes, moved.tolerance) == ((99, fresh.nodes[1]), refined.tolerance)
+    np.testing.assert_array_equal([moved.low, moved.high], [low, high])
