@@ -80,6 +80,8 @@ def collapsed_target(problem: Problem, progress: Progress) -> Target:
     radius = np.minimum(7.5 * shape_sd, 6 * shape_sd + 1)
     low = np.append(x[problem.shape] - radius, taus_seen.min() - 1.5 - 2 * radius.sum())
     high = np.append(x[problem.shape] + radius, taus_seen.max() + 1.5 + min(2 * radius.sum(), 4))
+    if target.weak and low[-1] < high[-1] / 3:  # A surplus component's τ trails off towards zero.
+        low[-1] = 0.0
     return target._tabulated(Window.over(low, high), points)
 
 
