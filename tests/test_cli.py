@@ -122,6 +122,7 @@ def test_a_short_run_is_unreliable_and_gets_a_new_folder(table, no_report):
     assert not summary(out)["evidence"]["reliable"]
 
 
+@pytest.mark.slow
 def test_later_failures_keep_the_fit_and_no_stale_report(table, monkeypatch):
     def fail(*_, **__):
         raise RuntimeError("planted")

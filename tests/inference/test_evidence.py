@@ -35,6 +35,7 @@ def test_pure_noise_has_its_closed_form_and_its_quadrature():
     assert found(dist.LogNormal(-1, 0.7)) == pytest.approx(base + np.log(mass), abs=1e-4)
 
 
+@pytest.mark.slow
 def test_the_three_estimators_agree(exact, bridged, monkeypatch):
     tempered = bs.evidence(exact, method="smc", progress=False)
     monkeypatch.setattr(evidence, "_MAX_SMC_SIZE", 0)

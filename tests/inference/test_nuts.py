@@ -72,8 +72,11 @@ def tied():
 
 @pytest.mark.parametrize(
     "data",
-    [traces(strengths=()), traces(strengths=(2,)), tied()],
-    ids=["noise", "overfitted", "tie"],
+    [
+        pytest.param(traces(strengths=()), id="noise", marks=pytest.mark.slow),
+        pytest.param(traces(strengths=(2,)), id="overfitted"),
+        pytest.param(tied(), id="tie", marks=pytest.mark.slow),
+    ],
 )
 def test_hard_posteriors_sample_cleanly(data):
     fit = bs.nuts(bs.StPCA(2), data, progress=False)

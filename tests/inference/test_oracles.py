@@ -7,14 +7,14 @@ import bayes_stpca as bs
 from tests.cases import exact_case
 
 CASES = [
-    "stpca_k1",
-    "stpca_k1_weak",
     "stpca_k2",
     "stpca_k2_tall",
-    "stpca_k2_smooth_noise",
     "gsppca_k2",
     "spstpca_k2_b0.5",
-    "spstpca_k2_b2",
+    *(
+        pytest.param(name, marks=pytest.mark.slow)
+        for name in ("stpca_k1", "stpca_k1_weak", "stpca_k2_smooth_noise", "spstpca_k2_b2")
+    ),
 ]
 HEAVY_TAILED = ("length", "signal_variance")
 

@@ -22,6 +22,7 @@ def blocks(count, strength=2.0):
     return data + scores @ loadings, loadings
 
 
+@pytest.mark.slow
 def test_without_the_l1_term_spstpca_is_stpca():
     fits = [
         bs.nuts(m, traces(), progress=False)

@@ -216,6 +216,7 @@ def test_spstpca_is_the_generative_density_with_its_jacobians():
     ],
     ids=lambda model: type(model).__name__,
 )
+@pytest.mark.slow
 def test_simulate_agrees_with_the_generative_model(model):
     data = layout("few")
     generated = Predictive(model.numpyro_model(data), num_samples=300)(jax.random.key(0), X=None)

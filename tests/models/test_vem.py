@@ -178,6 +178,7 @@ def test_pure_noise_gives_a_finite_path_and_a_correction_upwards(seed, n, p, d):
     assert selection.noise_variance > np.linalg.eigvalsh(x.T @ x / n)[:-d].mean()
 
 
+@pytest.mark.slow
 def test_many_variables_do_not_overflow():
     selection = vem.select_variables(sparse_data(0, n=20, p=26_000, relevant=2000, d=3), 3)
     assert np.isfinite(selection.log_evidence).all()

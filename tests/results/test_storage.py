@@ -30,7 +30,7 @@ def reloaded(fit, folder, **options):
         (bs.nuts, bs.StPCA(2), {}),
         (bs.nuts, bs.StPCA(0), {}),
         (bs.nuts, bs.GsPPCA(2), {}),
-        (bs.nuts, bs.SpStPCA(2, FIXED, l1_scale=1.0), {}),
+        pytest.param(bs.nuts, bs.SpStPCA(2, FIXED, l1_scale=1.0), {}, marks=pytest.mark.slow),
         (bs.laplace, bs.StPCA(2, scale="pareto"), {}),
         (bs.laplace, bs.StPCA(2, noise_variance="jeffreys"), {"variant": "block"}),
         (bs.laplace, bs.GsPPCA(2), {}),
