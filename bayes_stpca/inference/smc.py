@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.special
 from blackjax.smc import ess, extend_params, resampling, solver
+from jax.custom_batching import sequential_vmap
 
 from bayes_stpca._runtime import Progress, checkpoint, compiled, parallel_map, random_key
 from bayes_stpca.inference.bridge import log_normal, log_ratio
@@ -114,7 +115,7 @@ def _advance(
 def _step(
     density: Density, proposal: Geometry, key: jax.Array, state: Any, stage: jax.Array, leaps: int
 ) -> tuple[Any, jax.Array]:
-    (temperature, step), ratio = stage, partial(log_ratio, density, proposal)
+    (temperature, step), ratio = stage, partial(_looped_ratio, density, proposal)
 
     def adapted() -> jax.Array:
         room = 1 - state.tempering_param
@@ -137,3 +138,18 @@ def _step(
     state, info = sampler.step(key, state, temperature)
     acceptance = info.update_info.acceptance_rate.mean()
     return state, jnp.array([info.log_likelihood_increment, acceptance, state.tempering_param])
+
+
+@jax.custom_jvp
+def _looped_ratio(density: Density, proposal: Geometry, y: jax.Array) -> jax.Array:
+    """`log_ratio`, whose value and gradient in y are loops under `vmap`.
+
+    A batched LAPACK call waits for XLA's threads while holding one, so two at once can deadlock.
+    """
+    return sequential_vmap(log_ratio)(density, proposal, y)
+
+
+@_looped_ratio.defjvp
+def _looped_slope(primals: tuple, tangents: tuple) -> tuple[jax.Array, jax.Array]:
+    value, gradient = sequential_vmap(jax.value_and_grad(log_ratio, argnums=2))(*primals)
+    return value, gradient @ tangents[-1]

@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import numpyro.distributions as dist
 import pytest
@@ -6,8 +7,10 @@ import scipy.stats
 
 import bayes_stpca as bs
 from bayes_stpca import kernels
-from bayes_stpca.inference import evidence
-from bayes_stpca.inference.bridge import Evaluated
+from bayes_stpca._runtime import Progress, numerics
+from bayes_stpca.inference import evidence, smc
+from bayes_stpca.inference.bridge import Evaluated, log_ratio
+from bayes_stpca.inference.nuts import prepare_target
 from tests.cases import traces
 
 
@@ -108,3 +111,18 @@ def test_the_stated_error_is_honest(strengths, method):
     ratio = np.std([e.log_evidence for e in found], ddof=1) / np.mean([e.error for e in found])
     print(f"spread over stated error: {ratio:.2f}")
     assert 0.5 < ratio < 2
+
+
+def test_tempering_never_hands_lapack_a_batch(exact):
+    plain, looped = (
+        jax.jit(jax.vmap(jax.value_and_grad(ratio, argnums=2), (None, None, 0)))
+        for ratio in (log_ratio, smc._looped_ratio)
+    )
+    with numerics():
+        target, _, geometry, _ = prepare_target(exact.model, exact._observations, Progress(False))
+        points = np.random.default_rng(0).normal(size=(7, len(geometry.centre)))
+        arguments = target.density, geometry, points
+        for ours, theirs in zip(looped(*arguments), plain(*arguments), strict=True):
+            np.testing.assert_allclose(ours, theirs, atol=1e-6)
+        assert "[7,2,2]" in str(jax.make_jaxpr(plain)(*arguments))
+        assert "[7,2,2]" not in str(jax.make_jaxpr(looped)(*arguments))

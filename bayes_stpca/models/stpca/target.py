@@ -227,13 +227,15 @@ def _dense_forms(problem: Problem) -> Any:
         values = parameters.values(jnp.asarray(parameters.centre).at[problem.shape].set(shape), jnp)
         correlation = problem.kernel._correlation(values, sites, jnp)
         assert correlation is not None
-        root = jnp.linalg.cholesky(
-            jnp.eye(len(sites)) + at[:, None, None] * correlation.matrix(sites)
-        )
-        whitened = jax.vmap(lambda a: jax.scipy.linalg.solve_triangular(a, rows.T, lower=True))(
-            root
-        )
-        logdet = 2 * jnp.log(jnp.einsum("tii->ti", root)).sum(1)
+        matrix = correlation.matrix(sites)
+
+        def whiten(tau: jax.Array) -> tuple[jax.Array, jax.Array]:
+            root = jnp.linalg.cholesky(jnp.eye(len(sites)) + tau * matrix)
+            logdet = 2 * jnp.log(jnp.diag(root)).sum()
+            return logdet, jax.scipy.linalg.solve_triangular(root, rows.T, lower=True)
+
+        # A loop, as batched LAPACK calls from several chains at once can deadlock XLA's threads.
+        logdet, whitened = jax.lax.map(whiten, at)
         return Forms(logdet, (whitened**2).sum((1, 2)), ((whitened @ directions) ** 2).sum(1))
 
     return forms
