@@ -71,6 +71,7 @@ def test_stpca_and_spstpca_share_one_fixed_shape():
     ]
 
 
+@pytest.mark.slow
 def test_reweighting_equals_refitting_with_the_other_prior():
     def models(width):
         return {

@@ -51,15 +51,32 @@ def test_the_three_estimators_agree(exact, bridged, monkeypatch):
         )
 
 
-def test_a_bad_proposal_is_flagged_or_repaired(exact, bridged, monkeypatch):
+@pytest.fixture
+def bad_proposal(monkeypatch):
     monkeypatch.setattr(
         Evaluated,
         "proposal",
         lambda _, g: g._replace(shift=g.shift + g.root @ np.full(len(g.shift), 1.2)),
     )
+
+
+def test_a_bad_proposal_is_flagged(exact, bad_proposal):
     flagged = bs.evidence(exact, method="bridge", progress=False)
     assert not flagged.reliable
     assert "overlap" in str(flagged)
+
+
+def test_tempering_from_a_bad_proposal_agrees_with_quadrature(request):
+    fit = bs.nuts(bs.StPCA(0), traces(strengths=()), progress=False)
+    expected = bs.evidence(fit, progress=False).log_evidence
+    request.getfixturevalue("bad_proposal")
+    found = bs.evidence(fit, method="smc", progress=False)
+    assert found.method == "smc"
+    assert found.log_evidence == pytest.approx(expected, abs=0.15)
+
+
+@pytest.mark.slow
+def test_a_bad_proposal_is_repaired(exact, bridged, bad_proposal):
     repaired = bs.evidence(exact, progress=False)
     assert repaired.method == "smc"
     assert repaired.log_evidence == pytest.approx(bridged.log_evidence, abs=4 * repaired.error)

@@ -38,6 +38,7 @@ def test_without_the_l1_term_spstpca_is_stpca():
     assert first == pytest.approx(second, abs=0.15)
 
 
+@pytest.mark.slow
 def test_equally_strong_sparse_components_do_not_cancel():
     data, loadings = blocks(2)
     fit = bs.nuts(bs.SpStPCA(2, FIXED, l1_scale=0.5), data, progress=False)

@@ -125,6 +125,7 @@ def test_an_improper_prior_has_no_prior_predictive(data, tmp_path):
     assert "prior_predictive" not in page.figures and "is improper" in page.text
 
 
+@pytest.mark.slow
 def test_selected_features_are_shown(data, tmp_path):
     fit = bs.laplace(bs.GsPPCA(2), data, draws=120, progress=False)
     assert "inclusion" in Page(bs.write_report(fit, tmp_path / "report.html")).figures
@@ -132,6 +133,7 @@ def test_selected_features_are_shown(data, tmp_path):
     np.testing.assert_array_equal(shown, fit.idata["feature_summary"]["inclusion_probability"])
 
 
+@pytest.mark.slow
 def test_exact_zeros_are_shown(data, tmp_path):
     model = bs.SpStPCA(2, kernels.Matern(length=3.0, nugget=0.1), l1_scale=0.05)
     fit = bs.laplace(model, data, draws=120, progress=False)
