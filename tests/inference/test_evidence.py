@@ -142,4 +142,8 @@ def test_tempering_never_hands_lapack_a_batch(exact):
         for ours, theirs in zip(looped(*arguments), plain(*arguments), strict=True):
             np.testing.assert_allclose(ours, theirs, atol=1e-6)
         assert "[7,2,2]" in str(jax.make_jaxpr(plain)(*arguments))
-        assert "[7,2,2]" not in str(jax.make_jaxpr(looped)(*arguments))
+        state = smc._start(geometry, np.random.default_rng(0))
+        step = jax.make_jaxpr(smc._step.__wrapped__)(
+            target.density, geometry, jax.random.key(0), state, np.array([np.nan, 0.3]), 4
+        )
+        assert f"[{smc._PARTICLES},2,2]" not in str(step)
