@@ -41,13 +41,20 @@ def numerics() -> Iterator[None]:
             _blas_limit.enter_context(_blas().limit(limits=1, user_api="blas"))
         _blas_users += 1
     try:
-        with jax.enable_x64(True):
+        with _precise():
             yield
     finally:
         with _blas_lock:
             _blas_users -= 1
             if _blas_users == 0:
                 _blas_limit.close()
+
+
+@contextmanager
+def _precise() -> Iterator[None]:
+    # On a GPU, a float32 product would otherwise keep only three digits.
+    with jax.enable_x64(True), jax.default_matmul_precision("highest"):
+        yield
 
 
 def compiled(
@@ -96,7 +103,7 @@ def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> I
 
     def call(item: Item) -> Result:
         _worker.stop = stop
-        with jax.enable_x64(True):  # Threads do not inherit it.
+        with _precise():  # Threads do not inherit it.
             return function(item)
 
     pending: deque[Future[Result]] = deque()

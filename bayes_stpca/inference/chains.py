@@ -7,9 +7,13 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from numpyro.infer import NUTS
-from numpyro.infer.hmc_util import dual_averaging
-from numpyro.infer.util import ParamInfo
+from numpyro.infer.hmc_util import (
+    IntegratorState,
+    build_tree,
+    dual_averaging,
+    euclidean_kinetic_energy,
+    velocity_verlet,
+)
 
 from bayes_stpca._runtime import Progress, checkpoint, compiled, parallel_map, random_key
 from bayes_stpca.inference.geometry import Geometry
@@ -86,6 +90,7 @@ class Chains:
         advance = partial(
             _ADVANCE[size <= _COMPACT_SIZE],
             depth=self.target.max_tree_depth,
+            stride=self.target.stride,
             capacity=max(4, min(100, 2**19 // size)),
         )
         dtype = np.float32 if size > _COMPACT_SIZE else np.float64
@@ -153,47 +158,54 @@ def _advance(
     target_accept: jax.Array,
     *,
     depth: int,
+    stride: int,
     capacity: int,
 ) -> tuple[_State, tuple[jax.Array, ...]]:
     """Take `count` draws, adapting the step size unless `target_accept` is zero.
 
-    `MCMC.run` would compile anew for each data set, so this drives the kernel itself.
+    `MCMC.run` would compile anew for each data set, so this builds NumPyro's trees itself.
     """
 
     def potential(y: jax.Array) -> jax.Array:
         x, log_slope = geometry.forward(y, jnp)
         return -density(x) - log_slope
 
-    kernel = NUTS(
-        potential_fn=potential, adapt_step_size=False, adapt_mass_matrix=False, max_tree_depth=depth
-    )
-    template = kernel.init(state.key, 0, ParamInfo(state.y, state.potential, state.gradient))
+    leap = velocity_verlet(potential, euclidean_kinetic_energy)[1]
+
+    def leaps(size: Any, mass: Any, start: Any) -> IntegratorState:
+        # Several leapfrog steps are as reversible as one, and keep volumes too.
+        return jax.lax.fori_loop(
+            0, stride, lambda _, at: leap(size, mass, at), IntegratorState(*start)
+        )
 
     def step(i: int, carry: tuple[_State, tuple[jax.Array, ...]]) -> tuple[_State, tuple]:
         old, buffers = carry
-        size = jnp.exp(old.averaging[0])
-        before = template._replace(
-            z=old.y,
-            potential_energy=old.potential,
-            z_grad=old.gradient,
-            rng_key=old.key,
-            adapt_state=template.adapt_state._replace(step_size=size),
+        size, (key, kick, choices) = jnp.exp(old.averaging[0]), jax.random.split(old.key, 3)
+        momentum = jax.random.normal(kick, old.y.shape)
+        tree = build_tree(
+            leaps if stride > 1 else leap,
+            euclidean_kinetic_energy,
+            IntegratorState(old.y, momentum, old.potential, old.gradient),
+            jnp.ones(len(old.y)),
+            size,
+            choices,
+            max_tree_depth=depth,
         )
-        new = kernel.sample(before, (), {})
-        averaged = _average(target_accept - new.accept_prob, old.averaging)
+        y, energy, gradient = tree.z_proposal, tree.z_proposal_pe, tree.z_proposal_grad
+        accepted, steps = tree.sum_accept_probs / tree.num_proposals, stride * tree.num_proposals
+        averaged = _average(target_accept - accepted, old.averaging)
         averaging = jax.tree.map(partial(jnp.where, target_accept > 0), averaged, old.averaging)
-        lp = -new.potential_energy - geometry.forward(new.z, jnp)[1]
-        statistics = jnp.array(
-            [lp, new.energy, new.accept_prob, new.num_steps, new.diverging, size]
-        )
-        rows = (new.z, new.z_grad, statistics)
+        lp = -energy - geometry.forward(y, jnp)[1]
+        statistics = jnp.array([lp, tree.z_proposal_energy, accepted, steps, tree.diverging, size])
+        rows = (y, gradient, statistics)
         buffers = tuple(buffer.at[i].set(row) for buffer, row in zip(buffers, rows, strict=True))
-        return _State(new.rng_key, new.z, new.potential_energy, new.z_grad, averaging), buffers
+        return _State(key, y, energy, gradient, averaging), buffers
 
     empty = tuple(jnp.zeros((capacity, n)) for n in (len(state.y), len(state.y), len(STATISTICS)))
     return jax.lax.fori_loop(0, count, step, (state, empty))
 
 
 _ADVANCE = {
-    small: compiled(_advance, ("depth", "capacity"), small=small) for small in (True, False)
+    small: compiled(_advance, ("depth", "stride", "capacity"), small=small)
+    for small in (True, False)
 }

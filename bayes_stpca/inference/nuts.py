@@ -197,13 +197,13 @@ class _Run:
 
     def statistics(self) -> dict[str, np.ndarray]:
         found = dict(zip(STATISTICS, np.moveaxis(self._statistics, -1, 0), strict=True))
-        steps = found["n_steps"].astype(int)
-        depth = np.floor(np.log2(steps)).astype(int) + 1
+        steps, target = found["n_steps"].astype(int), self.chains.target
+        leaves = steps // target.stride
         return found | {
             "n_steps": steps,
             "diverging": found["diverging"] > 0,
-            "tree_depth": depth,
-            "reached_max_tree_depth": steps == 2**self.chains.target.max_tree_depth - 1,
+            "tree_depth": np.floor(np.log2(leaves)).astype(int) + 1,
+            "reached_max_tree_depth": leaves == 2**target.max_tree_depth - 1,
         }
 
     def _review(self) -> None:

@@ -67,6 +67,7 @@ class Target(ABC):
     head: int  # The leading coordinates, whose correlations matter.
     weak: int  # The components that are too weak, or too close to the next, to anchor.
     max_tree_depth: int = 10
+    stride: int = 1  # Leapfrog steps from one leaf of NUTS's tree to the next.
     needs_loadings: bool = False  # Whether `locate` reads them.
     log_density_error: float = 0.0  # The Monte Carlo error of any constant in the density.
     problems: tuple[str, ...] = ()  # Found by the pilot; any makes a fit unreliable.

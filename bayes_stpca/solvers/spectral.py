@@ -32,18 +32,24 @@ class Basis:
         rows = self._apply(coefficients, True)
         return rows if self.order is None else rows[:, self.order[1]]
 
+    def single(self) -> "Basis":
+        """The same basis, twice as fast in float32. A result is off by some 1e-7 of its size."""
+        return replace(self, factors=jax.tree.map(np.float32, self.factors))
+
     def _apply(self, rows: Any, transpose: bool) -> Any:
-        shape = rows.shape
+        shape, dtype = rows.shape, rows.dtype
         for axis, vectors in enumerate(self.factors):
             if vectors is None:
                 continue
+            if vectors.dtype == np.float32:
+                rows = rows.astype(np.float32, copy=False)
             vectors = vectors.T if transpose else vectors
             inner = int(np.prod(self.shape[axis + 1 :]))
             if inner == 1:
                 rows = rows.reshape(-1, len(vectors)) @ vectors
             else:
                 rows = vectors.T @ rows.reshape(-1, len(vectors), inner)
-        return rows.reshape(shape)
+        return rows.reshape(shape).astype(np.promote_types(dtype, rows.dtype), copy=False)
 
 
 class Spectral(Solver):
@@ -113,8 +119,7 @@ class Spectral(Solver):
 
     def smoother(self, rows: np.ndarray) -> Smoother:
         rotated = self.basis.rotate(rows)
-        factors = self.basis.factors
-        single = cache(lambda: replace(self.basis, factors=jax.tree.map(np.float32, factors)))
+        single = cache(self.basis.single)
 
         def smooth(
             weights: np.ndarray, s: np.ndarray, v: Variances, rng: np.random.Generator | None

@@ -13,6 +13,7 @@ import bayes_stpca as bs
 from bayes_stpca import kernels
 from bayes_stpca.inference import memory
 from bayes_stpca.models.stpca import target
+from bayes_stpca.models.target import Target
 from bayes_stpca.results import collection
 from bayes_stpca.solvers.table import Window
 from tests.cases import compilations, thesis_benchmark, traces
@@ -41,7 +42,20 @@ def test_a_seed_fixes_the_draws():
     assert not first.idata["posterior"].equals(other.idata["posterior"])
 
 
-def test_one_compilation_serves_all_data_of_a_shape(exact):
+def test_several_leapfrog_steps_to_a_leaf_give_the_same_posterior(exact, monkeypatch):
+    monkeypatch.setattr(Target, "stride", 3)
+    fit = bs.nuts(bs.StPCA(2), traces(), progress=False)
+    steps = fit.idata["sample_stats"]["n_steps"]
+    assert (steps % 3 == 0).all()
+    assert (steps < 3 * 2 ** fit.idata["sample_stats"]["tree_depth"]).all()
+    strided, plain = fit.summary(), exact.summary()
+    assert (abs(strided["mean"] - plain["mean"]) < 0.15 * plain["sd"]).all()
+    np.testing.assert_allclose(strided["sd"]["noise_variance"], plain["sd"]["noise_variance"], 0.1)
+
+
+def test_one_compilation_serves_all_data_of_a_shape(exact, monkeypatch):
+    # Only a table that is refined past its padding needs another, so refinement is switched off.
+    monkeypatch.setattr(target, "TABLE_TOLERANCE", np.inf)
     with compilations() as compiled:
         for seed in (1, 2):
             bs.nuts(bs.StPCA(2), traces(seed, noise=0.2 * seed), **SHORT)

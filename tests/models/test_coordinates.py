@@ -7,6 +7,7 @@ import scipy.special
 from hypothesis import given
 from hypothesis import strategies as st
 
+from bayes_stpca import kernels
 from bayes_stpca._runtime import numerics
 from bayes_stpca.data.features import labelled
 from bayes_stpca.data.observations import Observations
@@ -16,6 +17,7 @@ from bayes_stpca.models.spstpca import rotation
 from bayes_stpca.models.spstpca.normaliser import Normaliser
 from bayes_stpca.models.spstpca.prior import Column
 from bayes_stpca.models.target import Draws
+from bayes_stpca.solvers.choice import spectral_for
 from bayes_stpca.solvers.spectral import Spectral
 
 seeds = st.integers(0, 2**32 - 1)
@@ -84,7 +86,11 @@ def test_the_normaliser_of_a_diagonal_kernel_has_a_closed_form():
     assert errors.max() < 0.05
 
 
-def test_the_normaliser_of_a_smooth_kernel_equals_plain_monte_carlo():
+@pytest.mark.parametrize("as_if_large", [False, True])
+def test_the_normaliser_of_a_smooth_kernel_equals_plain_monte_carlo(as_if_large, monkeypatch):
+    if as_if_large:
+        monkeypatch.setattr("bayes_stpca.models.spstpca.normaliser._LARGE_BASIS", 0)
+        monkeypatch.setattr("bayes_stpca.models.spstpca.prior._MANY", 0)
     line = np.arange(8.0)
     matrix = np.exp(-((line[:, None] - line) ** 2) / 8)
     z = np.random.default_rng(0).multivariate_normal(
@@ -95,6 +101,22 @@ def test_the_normaliser_of_a_smooth_kernel_equals_plain_monte_carlo():
     for t in (0.1, 0.5, 1.5):
         plain = np.log(np.exp(-t * np.abs(z).sum(1)).mean())
         assert curve.at(np.log(t))[0] == pytest.approx(plain, abs=0.03)
+
+
+@pytest.mark.parametrize("length", [1.0, 30.0])
+def test_float32_transforms_keep_the_l1_term_of_a_whole_scan(length):
+    sites = Observations.of(
+        labelled(np.eye(3, 21_600).reshape(3, 120, 180)), center=False, scale=None
+    ).sites
+    kernel = kernels.Matern()._resolve(sites, 1.0)
+    correlation = kernel._correlation(dict.fromkeys(kernel._shape(), length), sites)
+    column = Column.of(spectral_for(correlation, sites), 1e-4)
+    # Three columns that cost ten nats a loading, which is ten times what the prior expects.
+    white = np.random.default_rng(0).normal(size=(3, 21_600))
+    coefficients = 12 * white * np.sqrt(column.eigenvalues)
+    single, double = (c.basis.restore(coefficients) for c in (column.for_sampling(), column))
+    assert single.dtype == np.float64
+    assert 0 < abs(np.abs(single).sum() - np.abs(double).sum()) < 0.05
 
 
 @given(seeds, st.integers(3, 20))

@@ -7,7 +7,7 @@ says how well the result is known.
 
 import math
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -23,7 +23,8 @@ _SPACING = 0.8  # Of the nodes.
 _NEGLIGIBLE = 0.03  # Below this t·d, the variational slope is as good as exact.
 _PROCESS_SD, _PROCESS_LENGTH = 0.05, 2.0  # Of the relative correction to the slope.
 _BATCHES = 8
-_wander = compiled(wander, static=("chains", "moves"))
+# A large dense basis takes as long to fetch for one node as for this many.
+_LARGE_BASIS, _TOGETHER = 10**6, 8
 
 
 class Curve(NamedTuple):
@@ -67,9 +68,8 @@ class Normaliser:
     def including(self, nodes: list[float]) -> "Normaliser":
         """With further nodes."""
         new = [node for node in nodes if node not in self._measured]
-        # The first alone, so that the threads do not each compile.
-        found = [*map(self._measure, new[:1]), *parallel_map(self._measure, new[1:])]
-        self._measured.update(zip(new, found, strict=True))
+        if new:
+            self._measured.update(zip(new, _measure(self.column, new), strict=True))
         better = replace(self, nodes=tuple(sorted({*self.nodes, *nodes})))
         vars(better)["_variational"] = self._variational
         return better
@@ -121,16 +121,38 @@ class Normaliser:
         weights = np.linalg.solve(covariance, _covariance(nodes, _GRID)).T
         return weights, covariance, slopes / base - 1
 
-    def _measure(self, log_t: float) -> tuple[float, float]:
-        d = len(self.column.eigenvalues)
-        chains, moves = max(min(4000 // d, 64), 1), 128 if d <= 4000 else 64
-        key = random_key(generator(0, "normaliser", round(1000 * (log_t - _GRID[0]))))
-        found = _wander(self.column, np.exp(log_t), key, chains, moves)[1:]
-        penalties, controls = (a[moves // 4 :].ravel() for a in jax.device_get(found))
-        moments = np.cov(penalties, controls)
-        estimates = penalties - controls * moments[0, 1] / max(moments[1, 1], 1e-300)
-        means = estimates.reshape(_BATCHES, -1).mean(1)
-        return -means.mean(), means.std(ddof=1) / math.sqrt(_BATCHES)
+
+def _measure(column: Column, nodes: list[float]) -> list[tuple[float, float]]:
+    """The slope and its standard error at each log t."""
+    d, on_device = len(column.eigenvalues), jax.device_put(column.for_sampling())
+    chains, moves = max(min(4000 // d, 64), 1), 128 if d <= 4000 else 64
+    is_large = any(factor.size > _LARGE_BASIS for factor in jax.tree.leaves(column.basis.factors))
+    size = _TOGETHER if is_large else 1
+
+    def run(batch: list[float]) -> list[tuple[float, float]]:
+        full = np.resize(batch, size)  # So that one compilation serves.
+        streams = (generator(0, "normaliser", round(1000 * (at - _GRID[0]))) for at in full)
+        keys = jax.numpy.stack([random_key(stream) for stream in streams])
+        found = jax.device_get(_wander_at(on_device, np.exp(full), keys, chains, moves))
+        return [_slope(*(a[i, moves // 4 :].ravel() for a in found)) for i in range(len(batch))]
+
+    batches = [nodes[start : start + size] for start in range(0, len(nodes), size)]
+    # A quick one runs alone first, so that the threads do not each compile.
+    alone = 0 if is_large else 1
+    results = [*map(run, batches[:alone]), *parallel_map(run, batches[alone:])]
+    return [found for batch in results for found in batch]
+
+
+@partial(compiled, static=("chains", "moves"))
+def _wander_at(column: Column, ts: Any, keys: jax.Array, chains: int, moves: int) -> Any:
+    return jax.vmap(lambda t, key: wander(column, t, key, chains, moves)[1:])(ts, keys)
+
+
+def _slope(penalties: np.ndarray, controls: np.ndarray) -> tuple[float, float]:
+    moments = np.cov(penalties, controls)
+    estimates = penalties - controls * moments[0, 1] / max(moments[1, 1], 1e-300)
+    means = estimates.reshape(_BATCHES, -1).mean(1)
+    return -means.mean(), means.std(ddof=1) / math.sqrt(_BATCHES)
 
 
 def _covariance(a: np.ndarray, b: np.ndarray) -> np.ndarray:

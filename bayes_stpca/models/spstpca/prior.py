@@ -18,6 +18,7 @@ from bayes_stpca.solvers.spectral import Basis, Spectral
 
 MEAN_ABSOLUTE = math.sqrt(2 / math.pi)  # Of a standard normal.
 _FORGETTING_MOVES = 60
+_MANY = 2000  # Features.
 
 
 class Column(NamedTuple):
@@ -33,6 +34,10 @@ class Column(NamedTuple):
         if values.min() < 0:
             raise InputError("The kernel gives no valid covariance matrix at these locations.")
         return cls(values.clip(1e-15 * values.max()), correlation.basis)
+
+    def for_sampling(self) -> "Column":
+        """With float32 transforms where they are dear. Their errors cancel in the L1 term's sum."""
+        return self._replace(basis=self.basis.single()) if len(self.eigenvalues) > _MANY else self
 
     def variance(self, gamma: Any) -> Any:
         """The mean variance of a feature under the precision K₀⁻¹ + γI."""

@@ -20,7 +20,8 @@ from bayes_stpca.models.spstpca.prior import MEAN_ABSOLUTE
 from bayes_stpca.models.target import Draws, Job, Review, Target, batches, split
 
 _MANY_FEATURES = 500  # Beyond these, t is known more finely than the even nodes resolve.
-_MANY_LOADINGS = 5000  # Beyond these, a longer trajectory gains less than it costs.
+# Beyond these, a long trajectory gains less than it costs, and a leaf costs as much as a gradient.
+_MANY_LOADINGS = 5000
 _MAX_BIAS = 0.25  # Of log t, in its posterior sds, from the normaliser's error.
 
 
@@ -70,11 +71,11 @@ class SparseTarget(Target):
 
     @cached_property
     def density(self) -> SparseDensity:  # type: ignore[override]
-        return jax.device_put(self._plain)
+        return jax.device_put(replace(self._plain, column=self.normaliser.column.for_sampling()))
 
-    @property
-    def surrogate(self) -> SparseDensity:
-        return replace(self.density, blurred=True)
+    @cached_property
+    def surrogate(self) -> SparseDensity:  # type: ignore[override]
+        return jax.device_put(replace(self._plain, blurred=True))
 
     @property
     def parameters(self) -> Any:  # type: ignore[override]
@@ -98,7 +99,11 @@ class SparseTarget(Target):
 
     @property
     def max_tree_depth(self) -> int:  # type: ignore[override]
-        return 5 if self.linearisation.signs.size > _MANY_LOADINGS else 8
+        return 8 if self.stride == 1 else 2
+
+    @property
+    def stride(self) -> int:  # type: ignore[override]
+        return 8 if self.linearisation.signs.size > _MANY_LOADINGS else 1
 
     @property
     def log_density_error(self) -> float:  # type: ignore[override]
