@@ -17,13 +17,16 @@ from numpyro.infer.hmc_util import (
 
 from bayes_stpca._runtime import Progress, checkpoint, compiled, parallel_map, random_key
 from bayes_stpca.inference.geometry import Geometry
-from bayes_stpca.models.ascent import evaluate
+from bayes_stpca.models.ascent import evaluate, evaluate_all
 from bayes_stpca.models.target import Density, Target
 
 STATISTICS = ("lp", "energy", "acceptance_rate", "n_steps", "diverging", "step_size")
 # Shares of the warm-up, and whether the geometry is refitted after each.
 _WINDOWS = ((0.15, False), (0.25, True), (0.35, True), (0.25, False))
+_SCOUTS = 200
 _COMPACT_SIZE = 5000  # Beyond this many coordinates, white draws are kept in float32.
+_SMALL_ARRAY = 10**6  # Beyond this, products with a density's arrays need XLA's large kernels.
+_MANY_COORDINATES = 1000
 _, _average = dual_averaging(gamma=0.1)
 
 
@@ -56,6 +59,8 @@ class Chains:
     ) -> None:
         self.target, self.geometry = target, geometry
         self._rng, self._progress = rng, progress
+        if target.weak and target.head < len(target.start):
+            self._scout()
         # From further out, chains stick. White starts follow the warp, and so avoid cliffs.
         starts = self.geometry.forward(rng.uniform(-2, 2, (count, len(target.start))))[0]
         self._points = np.array([target.scatter(start, rng) for start in starts])
@@ -84,11 +89,22 @@ class Chains:
         """The target's coordinates of (..., D) white draws."""
         return self.geometry.forward(white)[0]
 
+    def _scout(self) -> None:
+        """Refit the geometry to scattered points: a weak component's start is no typical one."""
+        white = self._rng.standard_normal((_SCOUTS, len(self.target.start)))
+        points = np.array([self.target.scatter(x, self._rng) for x in self.points(white)])
+        white, gradients = (
+            self.geometry.inverse(points),
+            evaluate_all(self.target.density, points)[1],
+        )
+        self.geometry = self.geometry.refitted(white, self.geometry.pull_back(white, gradients))
+
     def _run(self, length: int, target_accept: float | None) -> Segment:
         density, geometry = self.target.density, jax.device_put(self.geometry)
         size, adapts = self._points.shape[1], target_accept is not None
+        largest = max(map(np.size, jax.tree.leaves(density)), default=0)
         advance = partial(
-            _ADVANCE[size <= _COMPACT_SIZE],
+            _ADVANCE[size <= _COMPACT_SIZE and largest <= _SMALL_ARRAY],
             depth=self.target.max_tree_depth,
             stride=self.target.stride,
             capacity=max(4, min(100, 2**19 // size)),
@@ -182,6 +198,11 @@ def _advance(
         old, buffers = carry
         size, (key, kick, choices) = jnp.exp(old.averaging[0]), jax.random.split(old.key, 3)
         momentum = jax.random.normal(kick, old.y.shape)
+        deepest = depth
+        if len(old.y) > _MANY_COORDINATES:
+            # A step size in flux often hides the U-turn, so warm-up stops soon after half a period.
+            enough = jnp.ceil(jnp.log2(4 / (stride * size))).clip(2, depth)
+            deepest = jnp.where(target_accept > 0, enough, depth)
         tree = build_tree(
             leaps if stride > 1 else leap,
             euclidean_kinetic_energy,
@@ -189,7 +210,7 @@ def _advance(
             jnp.ones(len(old.y)),
             size,
             choices,
-            max_tree_depth=depth,
+            max_tree_depth=(deepest, depth),
         )
         y, energy, gradient = tree.z_proposal, tree.z_proposal_pe, tree.z_proposal_grad
         accepted, steps = tree.sum_accept_probs / tree.num_proposals, stride * tree.num_proposals

@@ -2,12 +2,13 @@
 
 Across a window, the matrices G span only a few dimensions. The table keeps a basis of them, and
 interpolates its coefficients. The scores' directions lie near the first few axes, so G's first rows
-need a large basis, and the rest of it, which is most, a small one.
+need a large basis, and the rest of it, which is most, a small one. With many rows, the bases serve
+only the part of the window that each component visits.
 """
 
 import itertools
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -122,19 +123,30 @@ def tabulate(
     window: Window,
     directions: np.ndarray,
     noise_variance: float,
+    places: np.ndarray | None = None,
 ) -> tuple[Table, np.ndarray]:
     """Build a table, and estimate its relative error along each axis of the window.
 
     The (S, n, k) `directions` are typical ones: the basis need not be exact in entries that no
-    direction visits.
+    direction visits. Nor need it be far from `places`, if given: (S, T, axes) points of the window,
+    for each direction's own τ and then for any that all share.
     """
     (n, d), k, upper = rows.shape, directions.shape[-1], np.triu_indices(len(rows))
-    reach = np.clip(2 * np.sqrt(np.mean(directions**2, 0)).max(1, initial=0), 1e-6, 1)
+    reaches = np.clip(2 * np.sqrt(np.mean(directions**2, 0)), 1e-6, 1)
+    reach = reaches.max(1, initial=1e-6)
     weight, cut = np.outer(reach, reach)[upper] / noise_variance, np.sum(upper[0] < k)
     values = _at_nodes(solver_at, rows, window, weight)
     least = _PADDED_RANK if n <= _PADDED_ROWS else 1
-    edge_loads, packed_edge = _compress(values[:, 2 : 2 + cut], least, window.tolerance)
-    bulk_loads, packed_bulk = _compress(values[:, 2 + cut :], least, window.tolerance)
+    # A sample of places needs a margin, which all the nodes do not.
+    tolerance = window.tolerance if places is None else window.tolerance / 3
+    compress = partial(_compress, least=least, tolerance=tolerance)
+    at_edge = at_bulk = None
+    if places is not None:
+        at_edge, shares = _interpolation(window, places), np.ones((places.shape[1], 1))
+        shares[:k, 0] = ((reaches / reach[:, None])[k:] ** 2).max(0)
+        at_bulk = shares * at_edge
+    edge_loads, packed_edge = compress(values[:, 2 : 2 + cut], at_edge)
+    bulk_loads, packed_bulk = compress(values[:, 2 + cut :], at_bulk)
     edge, bulk = np.zeros((len(packed_edge), k, n)), np.zeros((len(packed_bulk), n - k, n - k))
     row, column = upper[0][:cut], upper[1][:cut]
     edge[:, row, column] = packed_edge / weight[:cut] * np.where(row == column, 1, 2)
@@ -144,11 +156,8 @@ def tabulate(
     loads = np.column_stack([values[:, :2], edge_loads, bulk_loads])
     coefficients = loads.reshape(*window.nodes, -1)
     for axis, count in enumerate(window.nodes):
-        vandermonde = np.polynomial.chebyshev.chebvander(
-            np.polynomial.chebyshev.chebpts1(count), count - 1
-        )
         coefficients = np.moveaxis(
-            np.tensordot(np.linalg.inv(vandermonde), coefficients, (1, axis)), 0, axis
+            np.tensordot(_to_series(count), coefficients, (1, axis)), 0, axis
         )
     last = np.delete(np.abs(coefficients), 1, axis=-1)
     tails = np.array([last.take([-2, -1], axis).max() for axis in range(len(window.nodes))])
@@ -161,6 +170,22 @@ def tabulate(
         else _by_precision(terms, is_small, noise_variance)
     )
     return Table(window.low, window.high, np.float64(d), parts), tails
+
+
+def _to_series(count: int) -> np.ndarray:
+    """The matrix that takes values at the nodes to Chebyshev coefficients."""
+    nodes = np.polynomial.chebyshev.chebpts1(count)
+    return np.linalg.inv(np.polynomial.chebyshev.chebvander(nodes, count - 1))
+
+
+def _interpolation(window: Window, places: np.ndarray) -> np.ndarray:
+    """The (..., nodes) weights that give a value at (..., axes) places."""
+    units = np.clip(2 * (places - window.low) / (window.high - window.low) - 1, -1, 1)
+    weights = np.ones((*places.shape[:-1], 1))
+    for axis, count in enumerate(window.nodes):
+        along = np.polynomial.chebyshev.chebvander(units[..., axis], count - 1) @ _to_series(count)
+        weights = (weights[..., None] * along[..., None, :]).reshape(*places.shape[:-1], -1)
+    return weights
 
 
 def _at_nodes(
@@ -178,7 +203,9 @@ def _at_nodes(
             h, g = solver_at(np.array(shape)).forms(rows, np.expm1(tau_nodes) / rows.shape[1])
         return np.column_stack([h, np.einsum("tii->t", g), g[:, *upper] * weight])
 
-    values = np.concatenate(list(parallel_map(at_shape, itertools.product(*shapes))))
+    values = np.empty((np.prod(window.nodes), 2 + len(weight)))
+    for i, found in enumerate(parallel_map(at_shape, itertools.product(*shapes))):
+        values[i * len(found) : (i + 1) * len(found)] = found
     if not np.isfinite(values).all():
         raise InputError(
             "The kernel's correlation matrix is not positive semi-definite at these locations: "
@@ -208,27 +235,28 @@ def _by_precision(terms: _Terms, is_small: np.ndarray, noise_variance: float) ->
     return chosen(~is_small, True), _Terms(*(a.astype(np.float32) for a in chosen(is_small, False)))
 
 
-def _compress(values: np.ndarray, least: int, tolerance: float) -> tuple[np.ndarray, np.ndarray]:
+def _compress(
+    values: np.ndarray, mixtures: np.ndarray | None, least: int, tolerance: float
+) -> tuple[np.ndarray, np.ndarray]:
     """values ≈ loads @ basis, by Gram-Schmidt on whichever row is furthest from the span so far.
 
-    The rank is padded to a multiple of `least`.
+    With `mixtures`, only those combinations of the rows need be close. The rank is padded to a
+    multiple of `least`.
     """
-    residuals, loads, basis = values.copy(), [], []
-    floor = max(tolerance, 1e-14 * np.linalg.norm(values[0]))
-    for _ in range(min(values.shape)):
+    residuals = values.copy() if mixtures is None else mixtures.reshape(-1, len(values)) @ values
+    floor, basis = max(tolerance, 1e-14 * np.linalg.norm(values[0])), []
+    for _ in range(min(*values.shape, len(residuals))):
         norms = np.sqrt(np.einsum("ij,ij->i", residuals, residuals))
         if norms.max() < floor:
             break
         basis.append(residuals[norms.argmax()] / norms.max())
-        loads.append(residuals @ basis[-1])
-        scipy.linalg.blas.dger(-1.0, basis[-1], loads[-1], a=residuals.T, overwrite_a=True)
-    rank = min(-(-max(len(basis), 1) // least) * least, values.shape[1])
-    padding = (0, rank - len(basis)), (0, 0)
-    loads_found, basis_found = (
-        np.pad(np.reshape(vectors, (len(basis), size)), padding)
-        for vectors, size in zip((loads, basis), values.shape, strict=True)
-    )
-    return loads_found.T, basis_found
+        along = residuals @ basis[-1]
+        scipy.linalg.blas.dger(-1.0, basis[-1], along, a=residuals.T, overwrite_a=True)
+    # Rounding leaves late vectors a little skew to early ones, whose loads are huge.
+    found = np.linalg.qr(np.reshape(basis, (len(basis), values.shape[1])).T)[0].T
+    rank = min(-(-max(len(found), 1) // least) * least, values.shape[1])
+    found = np.pad(found, ((0, rank - len(found)), (0, 0)))
+    return values @ found.T, found
 
 
 def _chebyshev(units: jax.Array, count: int) -> jax.Array:

@@ -116,6 +116,20 @@ def test_a_coarse_table_is_refined_or_else_flagged(monkeypatch):
     assert any("table" in problem for problem in bs.nuts(bs.StPCA(2), traces(), **SHORT).problems)
 
 
+def test_a_table_made_for_the_wrong_places_is_rebuilt(monkeypatch):
+    places, asked = target.CollapsedTarget._places, []
+
+    def wrong_at_first(self, window, points):
+        asked.append(places(self, window, points))
+        return asked[-1] if len(asked) > 1 else np.broadcast_to(window.high, asked[0].shape)
+
+    monkeypatch.setattr(target, "_FOCUSED_ROWS", 0)
+    monkeypatch.setattr(target, "_MAX_SHAPE_NODES", 0)
+    monkeypatch.setattr(target.CollapsedTarget, "_places", wrong_at_first)
+    assert bs.nuts(bs.StPCA(2), traces(), **SHORT).diagnostics["table_error"] < 0.01
+    assert len(asked) > 1
+
+
 def test_a_misplaced_window_is_no_hidden_prior(exact, monkeypatch):
     find_pilot = target.find_pilot
 

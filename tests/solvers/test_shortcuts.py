@@ -76,3 +76,27 @@ def test_a_moved_window_keeps_only_a_refinement():
     moved = refined.moved(low, high)
     assert (moved.nodes, moved.tolerance) == ((99, fresh.nodes[1]), refined.tolerance)
     np.testing.assert_array_equal([moved.low, moved.high], [low, high])
+
+
+def test_a_table_for_a_few_places_is_smaller_and_exact_only_there():
+    rng = np.random.default_rng(0)
+    rows, directions = rng.normal(size=(50, 400)), rng.normal(size=(20, 50, 2)) / np.sqrt(50)
+    window, taus = Window.over(np.array([1.0, 4.0]), np.array([3.0, 14.0])), np.array([1.0, 3.0])
+    centres = np.column_stack([[2.0, 2.0], tau_coordinate(taus, 400)])
+    places = centres + 0.1 * rng.normal(size=(64, 2, 2))
+
+    def error(table, log_length, taus):
+        fast = jax.jit(Table.forms)(table, np.array([log_length]), taus, directions[0])
+        g = solver(log_length).forms(rows, taus)[1]
+        plain = np.einsum("ni,inm,mi->i", directions[0], g, directions[0])
+        return np.abs(np.diag(fast.quadratic) - plain).max()
+
+    with numerics():
+        whole, focused = (
+            tabulate(lambda shape: solver(shape[0]), rows, window, directions, 1.0, at)[0]
+            for at in (None, places)
+        )
+        assert error(focused, 2.1, 1.1 * taus) < 3e-3
+        assert error(whole, 1.2, 300 * taus) < 3e-3 < error(focused, 1.2, 300 * taus)
+    ranks = [sum(len(part.bulk) for part in table.terms) for table in (whole, focused)]
+    assert ranks[1] < ranks[0] / 2

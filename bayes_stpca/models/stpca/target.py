@@ -30,6 +30,8 @@ MAX_TABULATED = 3  # Free shape parameters. More need the direct formula in ever
 MAX_DIRECT_FEATURES = 1000
 _MAX_TABLE_NUMBERS = 2**28
 _MAX_SHAPE_NODES, _MAX_AXIS_NODES = 1500, 600
+# Beyond these rows, a table that serves all of its window is too large to read in every gradient.
+_FOCUSED_ROWS, _PLACES, _LEAST_TOLERANCE = 40, 64, 1e-4
 _MAX_MARGIN = 4.0  # Around the draws, on the log scale.
 _SHAPE_STEP = 0.02  # For each parameter. Draws whose log shapes are closer share a factorisation.
 
@@ -55,7 +57,8 @@ class CollapsedDensity:
         v = variances(self.parameters.values(scalars, jnp), self.nugget_ratio)
         shape = jnp.array([scalars[i] for i in self.shape])
         forms = self.forms(shape, taus(v, s, self.smooth, jnp), directions)
-        unexplained = jnp.trace(self.gram) - jnp.sum(directions * (self.gram @ directions))
+        fixed = jax.lax.stop_gradient(directions)  # One product gives the value and the gradient.
+        unexplained = jnp.trace(self.gram) - jnp.sum((2 * directions - fixed) * (self.gram @ fixed))
         likelihood = log_likelihood(v, s, forms, unexplained, self.size, jnp)[0] - forms.outside
         return likelihood + self.chart.log_prior(z, scores) + self.parameters.log_prior(scalars)
 
@@ -136,9 +139,8 @@ class CollapsedTarget(ChartedScores, Target):  # type: ignore[override]
             moved = self.window.moved(lowest - margin, highest + margin)
             return Review(np.inf, self._tabulated(moved, points))
 
-        extremes = np.column_stack([shapes, log_taus.min(1), log_taus.max(1)])
         spread = np.linspace(0, len(points) - 1, 6).astype(int)
-        probes = np.unique([*extremes.argmin(0), *extremes.argmax(0), *spread])
+        probes = np.unique([*_extremes(shapes, log_taus), *spread])
         error = float(np.max(list(parallel_map(self._error, points[probes]))))
         if error < TABLE_TOLERANCE / 3:
             return Review(error)
@@ -150,7 +152,9 @@ class CollapsedTarget(ChartedScores, Target):  # type: ignore[override]
             or nodes[:-1].prod() > _MAX_SHAPE_NODES
             or nodes.max() > _MAX_AXIS_NODES
         ):
-            return Review(error)
+            if not self._is_focused or tolerance < _LEAST_TOLERANCE:
+                return Review(error)
+            nodes = np.array(counts)  # The bases may still gain from these points.
         return Review(
             error, self._tabulated(Window(low, high, tuple(nodes.tolist()), tolerance / 10), points)
         )
@@ -198,8 +202,28 @@ class CollapsedTarget(ChartedScores, Target):  # type: ignore[override]
         self.progress.stage("Tabulating the likelihood")
         directions = principal(self.scores(points), len(self.rows))[1]
         noise = float(self.problem.variances(self.guess).noise[0])
-        table, tails = tabulate(self.problem.solver, self.rows, window, directions, noise)
+        places = self._places(window, points) if self._is_focused else None
+        table, tails = tabulate(self.problem.solver, self.rows, window, directions, noise, places)
         return replace(self, window=window, table=table, tails=tails)
+
+    @property
+    def _is_focused(self) -> bool:
+        return len(self.rows) > _FOCUSED_ROWS and self.problem.k > 0
+
+    def _places(self, window: Window, points: np.ndarray) -> np.ndarray:
+        """Where each τ may go in the window: around the points, and at their extremes."""
+        rng, (shapes, log_taus) = np.random.default_rng(0), self._table_coordinates(points)
+        radius, ends = (window.high - window.low)[:-1] / 2, _extremes(shapes, log_taus)
+        some = np.linspace(0, len(points) - 1, _PLACES).astype(int)
+        shape_sd = np.sqrt((radius**2 / 16 - shapes.var(0)).clip(0))
+        tau_sd = np.full(log_taus.shape[1], 0.1 + radius.sum() / 2)
+        # Weak components push each other's sizes apart, as a Wishart's eigenvalues do.
+        tau_sd[: self.weak] += 2 * np.sqrt(self.weak / len(self.rows))
+        shapes, log_taus = (
+            np.vstack([at[ends], at[some] + sd * rng.standard_normal(at[some].shape)])
+            for at, sd in ((shapes, shape_sd), (log_taus, tau_sd))
+        )
+        return np.dstack([shapes[:, None].repeat(log_taus.shape[1], 1), log_taus])
 
     def _error(self, point: np.ndarray) -> float:
         """How far the table is from the direct formula at one point."""
@@ -212,6 +236,12 @@ class CollapsedTarget(ChartedScores, Target):  # type: ignore[override]
         size = problem.observations.rows.shape
         exact, fast = (log_likelihood(v, s, forms, 0.0, size)[0] for forms in (direct, tabulated))
         return float(abs(exact - fast) + solver.neglected * at.sum())
+
+
+def _extremes(shapes: np.ndarray, log_taus: np.ndarray) -> np.ndarray:
+    """The positions of the points that lie furthest out along some axis of the window."""
+    bounds = np.column_stack([shapes, log_taus.min(1), log_taus.max(1)])
+    return np.append(bounds.argmin(0), bounds.argmax(0))
 
 
 @compiled
