@@ -198,7 +198,7 @@ def _advance(
         old, buffers = carry
         size, (key, kick, choices) = jnp.exp(old.averaging[0]), jax.random.split(old.key, 3)
         momentum = jax.random.normal(kick, old.y.shape)
-        deepest = depth
+        deepest: Any = depth
         if len(old.y) > _MANY_COORDINATES:
             # A step size in flux often hides the U-turn, so warm-up stops soon after half a period.
             enough = jnp.ceil(jnp.log2(4 / (stride * size))).clip(2, depth)
