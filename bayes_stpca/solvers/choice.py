@@ -12,6 +12,8 @@ from bayes_stpca.solvers.spectral import Spectral
 from bayes_stpca.solvers.statespace import StateSpace, is_diagonal, long_axis
 
 QUICK_SIDE = 700  # Up to this side, an eigendecomposition beats every other method.
+# It also does while its side cubed is below this many times the features, as on a broad full grid.
+_CUBE_PER_FEATURE = 100_000
 MAX_SIDE = 5000  # Of any matrix that is decomposed in full.
 MAX_CROSS_SECTION = 160  # Of a masked grid in the Kalman filter.
 MAX_WIDTH = 2500  # A band's width, or a rank.
@@ -21,14 +23,15 @@ MAX_LOCALISED = 50_000  # Features, for the banded and low-rank solvers.
 def solver_for(correlation: Correlation | None, sites: Sites) -> Solver:
     """The cheapest solver that is exact here. No correlation means R = I."""
     side = _spectral_side(correlation, sites)
-    if correlation is None or side <= QUICK_SIDE:
+    is_small = side <= MAX_SIDE
+    is_quick = side <= QUICK_SIDE or (is_small and side**3 <= _CUBE_PER_FEATURE * len(sites))
+    if correlation is None or is_quick:
         return spectral_for(correlation, sites)
     grid = sites.grid
     if correlation.markov and grid and correlation.separable:
         cross_section = math.prod(grid.shape) // grid.shape[long_axis(grid) + 1]
         if is_diagonal(grid) or cross_section <= MAX_CROSS_SECTION:
             return StateSpace(correlation, grid)
-    is_small = side <= MAX_SIDE
     if correlation.along and (is_small or correlation.localised) and len(sites) <= MAX_LOCALISED:
         band = narrowest_band(correlation, sites)
         if band.width > 100 and correlation.localised:

@@ -26,6 +26,7 @@ _PADDED_ROWS, _FEW_FEATURES = 40, 100
 _MOST_SHAPE_NODES = {0: 1, 1: 33, 2: 9, 3: 5}  # To begin with, by the number of parameters.
 _USUAL_SHAPE_NODES = _MOST_SHAPE_NODES | {1: 28}  # Leaves room for one refinement.
 _MOST_TAU_NODES, _USUAL_TAU_NODES = 48, 28
+_MANY_FEATURES = 30_000
 _PADDED_RANK = 56
 _RANK_TOLERANCE = 3e-3  # In units of the noise variance; the error in nats is smaller.
 _SINGLE_PRECISION = 1e5  # Terms below this many tolerances lose nothing in float32.
@@ -50,18 +51,19 @@ class Window(NamedTuple):
     tolerance: float = _RANK_TOLERANCE
 
     @classmethod
-    def over(cls, low: np.ndarray, high: np.ndarray) -> "Window":
-        """A window with as many nodes as its width is likely to need."""
+    def over(cls, low: np.ndarray, high: np.ndarray, d: int = 1) -> "Window":
+        """A window with as many nodes as its width is likely to need, with d features."""
         low = np.append(low[:-1], low[-1] if low[-1] > 1 else 0.0)
         *radii, tau_radius = (high - low) / 2
         most = _MOST_SHAPE_NODES[len(radii)]
-        nodes = [min(int((8 + 16 * radius) / len(radii) ** 0.7), most) for radius in radii]
+        extra = 1.5 * np.log(max(d / _MANY_FEATURES, 1))  # An error in nats grows with d.
+        nodes = [min(int((8 + extra + 16 * radius) / len(radii) ** 0.7), most) for radius in radii]
         # Poles lie π off the real axis, which fixes the rate of convergence in τ.
-        return cls(low, high, (*nodes, int(4 + 15 / np.arcsinh(np.pi / tau_radius))))
+        return cls(low, high, (*nodes, int(4 + (15 + extra) / np.arcsinh(np.pi / tau_radius))))
 
-    def moved(self, low: np.ndarray, high: np.ndarray) -> "Window":
+    def moved(self, low: np.ndarray, high: np.ndarray, d: int = 1) -> "Window":
         """Another box, which keeps any refinement that this one needed."""
-        fresh = self.over(low, high)
+        fresh = self.over(low, high, d)
         if self.tolerance == fresh.tolerance:
             return fresh
         nodes = (*map(max, self.nodes[:-1], fresh.nodes[:-1]), fresh.nodes[-1])

@@ -53,6 +53,12 @@ def test_an_image_is_decomposed_by_axis():
     assert [len(factor) for factor in factors if factor is not None] == [512, 51]
 
 
+@pytest.mark.parametrize(("across", "expected"), [(2, StateSpace), (20, Spectral)])
+def test_a_broad_grid_repays_decomposing_its_long_axis(across, expected):
+    sites = grid_sites(LONG, across)
+    assert type(solver_for(correlation_of(BY_AXIS, sites), sites)) is expected
+
+
 def test_independent_features_have_no_limit():
     sites = scattered_sites(10 * MAX_SIDE)
     solver = solver_for(correlation_of(Independent(), sites), sites)

@@ -66,6 +66,13 @@ def test_a_table_with_many_rows_keeps_its_small_terms_in_single_precision():
     np.testing.assert_allclose(np.diag(fast.quadratic), plain, atol=3e-3)
 
 
+def test_very_many_features_get_more_nodes():
+    box = np.array([0.3, 3.3, 0.0]), np.array([0.6, 3.6, 20.0])
+    few, some, many = (np.array(Window.over(*box, d).nodes) for d in (100, 26_112, 261_120))
+    assert (few == some).all()
+    assert (some < many).all()
+
+
 def test_a_moved_window_keeps_only_a_refinement():
     wide = Window.over(np.array([0.0, 2.0]), np.array([3.0, 16.0]))
     low, high = np.array([2.0, 4.0]), np.array([2.5, 9.0])

@@ -85,7 +85,7 @@ def collapsed_target(problem: Problem, progress: Progress) -> Target:
     high = np.append(x[problem.shape] + radius, taus_seen.max() + 1.5 + min(2 * radius.sum(), 4))
     if target.weak and low[-1] < high[-1] / 3:  # A surplus component's τ trails off towards zero.
         low[-1] = 0.0
-    return target._tabulated(Window.over(low, high), points)
+    return target._tabulated(Window.over(low, high, target.rows.shape[1]), points)
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,7 +136,7 @@ class CollapsedTarget(ChartedScores, Target):  # type: ignore[override]
         ):
             margin = np.minimum(4 * sd, 2 * sd + 1).clip(max=_MAX_MARGIN) + 0.01
             margin[-1] += 1
-            moved = self.window.moved(lowest - margin, highest + margin)
+            moved = self.window.moved(lowest - margin, highest + margin, self.rows.shape[1])
             return Review(np.inf, self._tabulated(moved, points))
 
         spread = np.linspace(0, len(points) - 1, 6).astype(int)
