@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.special
-from blackjax.smc import ess, extend_params, resampling, solver
+from blackjax.smc import ess, resampling, solver
 from jax.custom_batching import sequential_vmap
 
 from bayes_stpca._runtime import Progress, checkpoint, compiled, parallel_map, random_key
@@ -24,6 +24,9 @@ _CHEAP_WORK = 1e7  # Gradients times coordinates.
 _MAX_STAGES = 200
 _MOVES, _TRAVEL, _MAX_LEAPS = 2, 1.5, 30  # Each move goes about this many sds.
 _ACCEPTANCE = 0.75
+# Each particle scales the step at random. With one step for all, a particle where the density
+# curves sharply never moves, and its copies take over the run.
+_JITTER = 0.2, 1.5
 _KEPT_ESS = 0.7  # The share of the particles that a stage's weights are worth.
 
 
@@ -59,13 +62,22 @@ def temper(
         runs += parallel_map(partial(_run, density, on_device, schedule), rng.spawn(_RUNS))
         if not np.isfinite(runs).all():
             return Tempering(math.nan, math.inf, False)
-        # The relative spread shows a rare high run; that of the logs has no upper bound.
-        relative = len(runs) * scipy.special.softmax(runs)
-        error = np.std([runs, relative], axis=1, ddof=1).max() / math.sqrt(len(runs))
+        error = _error(runs)
         if error < _ENOUGH_ERROR or len(runs) * work > _CHEAP_WORK:
             break
     mean = scipy.special.logsumexp(runs) - math.log(len(runs))
-    return Tempering(mean + proposal.log_volume, float(error), True)
+    return Tempering(mean + proposal.log_volume, error, True)
+
+
+def _error(runs: list[float]) -> float:
+    """The error of the log of the runs' mean, given their logs.
+
+    The jackknife shows a run that outweighs the rest; the logs' spread shows runs that fall short.
+    """
+    count = len(runs)
+    without_each = scipy.special.logsumexp(runs, b=1 - np.eye(count), axis=1)
+    jackknife = np.std(without_each) * math.sqrt(count - 1)
+    return float(max(jackknife, np.std(runs, ddof=1) / math.sqrt(count)))
 
 
 def _schedule(density: Density, proposal: Geometry, rng: np.random.Generator) -> list[_Stage]:
@@ -122,6 +134,7 @@ def _step(
         rise = ess.ess_solver(jax.vmap(ratio), state.particles, _KEPT_ESS, room, solver.dichotomy)
         return state.tempering_param + jnp.clip(rise, 0, room)
 
+    key, jitter = jax.random.split(key)
     metric = jnp.ones(len(proposal.centre))
     sampler = blackjax.tempered_smc(
         log_normal,
@@ -130,7 +143,7 @@ def _step(
             blackjax.hmc.build_kernel(), inverse_mass_matrix=metric, num_integration_steps=leaps
         ),
         blackjax.hmc.init,
-        extend_params({"step_size": step}),
+        {"step_size": step * jax.random.uniform(jitter, (_PARTICLES,), float, *_JITTER)},
         resampling.systematic,
         num_mcmc_steps=_MOVES,
     )

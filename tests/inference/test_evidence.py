@@ -130,6 +130,31 @@ def test_the_stated_error_is_honest(strengths, method):
     assert 0.5 < ratio < 2
 
 
+def test_a_run_that_outweighs_the_rest_makes_the_error_large():
+    runs = list(np.random.default_rng(0).normal(scale=0.1, size=32))
+    assert smc._error(runs) == pytest.approx(np.std(runs, ddof=1) / np.sqrt(32), rel=0.1)
+    assert smc._error([*runs, 7.0]) > 3
+
+
+@pytest.mark.slow
+def test_some_particles_move_where_the_step_is_unstable(exact, monkeypatch):
+    """Leapfrog diverges on a unit Gaussian at steps over 2."""
+
+    def moved():
+        rng = np.random.default_rng(0)
+        before, stage = smc._start(geometry, rng), np.array([0.0, 2.5])
+        after, _ = smc._step.__wrapped__(
+            target.density, geometry, jax.random.key(0), before, stage, 4
+        )
+        return (~np.isin(after.particles[:, 0], before.particles[:, 0])).sum()
+
+    with numerics():
+        target, _, geometry, _ = prepare_target(exact.model, exact._observations, Progress(False))
+        assert moved() > 0
+        monkeypatch.setattr(smc, "_JITTER", (1.0, 1.0))
+        assert moved() == 0
+
+
 def test_tempering_never_hands_lapack_a_batch(exact):
     plain, looped = (
         jax.jit(jax.vmap(jax.value_and_grad(ratio, argnums=2), (None, None, 0)))
