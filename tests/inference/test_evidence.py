@@ -1,3 +1,5 @@
+from functools import partial
+
 import jax
 import numpy as np
 import numpyro.distributions as dist
@@ -143,9 +145,8 @@ def test_some_particles_move_where_the_step_is_unstable(exact, monkeypatch):
     def moved():
         rng = np.random.default_rng(0)
         before, stage = smc._start(geometry, rng), np.array([0.0, 2.5])
-        after, _ = smc._step.__wrapped__(
-            target.density, geometry, jax.random.key(0), before, stage, 4
-        )
+        recompiled = jax.jit(partial(smc._step.__wrapped__))
+        after, _ = recompiled(target.density, geometry, jax.random.key(0), before, stage, 4)
         return (~np.isin(after.particles[:, 0], before.particles[:, 0])).sum()
 
     with numerics():
