@@ -110,7 +110,7 @@ def test_draws_past_the_budget_are_thinned_but_all_summarised(monkeypatch):
 
 
 def test_a_coarse_table_is_refined_or_else_flagged(monkeypatch):
-    monkeypatch.setattr(Window, "over", lambda low, high: Window(low.clip(-50), high, (3, 5)))
+    monkeypatch.setattr(Window, "over", lambda low, high, d: Window(low.clip(-50), high, (3, 5)))
     assert bs.nuts(bs.StPCA(2), traces(), **SHORT).diagnostics["table_error"] < 0.01
     monkeypatch.setattr(target, "_MAX_SHAPE_NODES", 0)
     assert any("table" in problem for problem in bs.nuts(bs.StPCA(2), traces(), **SHORT).problems)
