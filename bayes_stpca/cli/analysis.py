@@ -109,7 +109,7 @@ class _Findings:
             self.evidence = self.attempt(
                 "evidence", estimate_evidence, fit, "auto", rng, bar, settled
             )
-            for variant in fit.model._variants if with_laplace else ():
+            for variant in laplace.variants(fit.model) if with_laplace else ():
                 bar.prefix = f"Laplace ({variant}): "
                 arguments = fit.model, fit._observations, variant, laplace.DRAWS, seed, bar
                 if found := self.attempt(f"laplace ({variant})", laplace.approximate, *arguments):

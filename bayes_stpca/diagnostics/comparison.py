@@ -186,7 +186,7 @@ class Fitter:
         settings = self.settings
         if self.method == "nuts":
             return nuts.sample(model, observations, settings, self.progress, settled=settled)
-        draws, variant = settings.draws or laplace.DRAWS, model._variants[0]
+        draws, variant = settings.draws or laplace.DRAWS, laplace.resolve_variant(model, None)
         return laplace.approximate(
             model, observations, variant, draws, settings.seed, self.progress
         )

@@ -10,7 +10,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from bayes_stpca._errors import InputError, require_choice, require_count
-from bayes_stpca.models.gsppca.vem import NOISE_ESTIMATORS, principal_axes, select_variables
+from bayes_stpca.published.vem.algorithm import NOISE_ESTIMATORS, principal_axes, select_variables
 
 
 class GsHDDA(ClassifierMixin, BaseEstimator):

@@ -14,6 +14,7 @@ from bayes_stpca.inference.geometry import settle
 from bayes_stpca.inference.memory import require_memory
 from bayes_stpca.models.base import Model, require_model
 from bayes_stpca.models.target import Approximation
+from bayes_stpca.published.variants import variants
 from bayes_stpca.results import layout
 from bayes_stpca.results.alignment import canonical
 from bayes_stpca.results.collection import Collection
@@ -59,11 +60,12 @@ def laplace(
 
 def resolve_variant(model: Model, variant: str | None) -> str:
     """The variant that a user's choice means for this model."""
+    names = list(variants(model))
     if variant in (None, "collapsed"):
-        return model._variants[0]
-    if variant not in model._variants:
+        return names[0]
+    if variant not in names:
         raise InputError(
-            f"variant must be {' or '.join(map(repr, model._variants))} for this model, not "
+            f"variant must be {' or '.join(map(repr, names))} for this model, not "
             f"{variant!r}; 'block' is for StPCA with white noise and at least one component."
         )
     return variant
@@ -80,8 +82,8 @@ def approximate(
     """`laplace` for a resolved model."""
     began, rng = time.perf_counter(), generator(seed, "laplace")
     require_memory(model, observations, draws)
-    method = model._approximator(variant) or partial(_at_mode, model)
-    found = method(observations, draws, rng, progress)
+    method = variants(model)[variant] or partial(_at_mode, model, rng)
+    found = method(observations, draws, progress)
     reference = canonical(found.mode.loadings[0], model._rotates)
     point = Collection.of_point(model, observations, reference, found.mode)
     collection = Collection(model, observations, reference, (1, draws)).run(
@@ -104,9 +106,9 @@ def approximate(
 
 def _at_mode(
     model: Model,
+    rng: np.random.Generator,
     observations: Observations,
     draws: int,
-    rng: np.random.Generator,
     progress: Progress,
 ) -> Approximation:
     model._refuse_jeffreys()

@@ -17,10 +17,9 @@ from bayes_stpca.data.features import Sites, labelled
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.models import priors
 from bayes_stpca.models.specification import Specification
-from bayes_stpca.models.target import Approximation, Target
+from bayes_stpca.models.target import Target
 from bayes_stpca.solvers.base import Solver
 
-Approximator = Callable[[Observations, int, np.random.Generator, Progress], Approximation]
 MAX_SAMPLES = 20_000
 MAX_SMALLER_SIDE = 1500
 
@@ -37,7 +36,6 @@ class Model(Specification, ABC):
 
     # Whether the prior is invariant to all rotations of the components, or only to signs and order.
     _rotates: ClassVar[bool] = True
-    _variants: ClassVar[tuple[str, ...]] = ("collapsed",)  # Of Laplace; the first is the default.
 
     def __post_init__(self) -> None:
         self._set("n_components", require_count("n_components", self.n_components, minimum=0))
@@ -156,10 +154,6 @@ class Model(Specification, ABC):
     @property
     def _has_white_noise(self) -> bool:
         return True
-
-    def _approximator(self, variant: str) -> Approximator | None:
-        """The model's own Laplace approximation; None for the Gaussian at its target's mode."""
-        return None
 
     def _comparable(
         self, models: Mapping[Any, "Model"], observations: Observations

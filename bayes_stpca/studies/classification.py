@@ -25,8 +25,8 @@ from bayes_stpca.data.preparation import prepare
 from bayes_stpca.inference.laplace import laplace
 from bayes_stpca.models.gsppca.model import GsPPCA
 from bayes_stpca.models.spstpca.model import SpStPCA
-from bayes_stpca.models.spstpca.path import sparsity_path
 from bayes_stpca.models.stpca.model import StPCA
+from bayes_stpca.published.sparse.path import sparsity_path
 from bayes_stpca.studies.baselines import GENERAL_BASELINES, TRACE_BASELINES, baseline, converges
 from bayes_stpca.studies.findings import Findings, Panel, Plan, by, draw, mean_and_sd, tally, wide
 

@@ -10,7 +10,7 @@ import xarray as xr
 
 from bayes_stpca.inference.nuts import nuts
 from bayes_stpca.models.gsppca.model import GsPPCA
-from bayes_stpca.models.gsppca.selection import vem
+from bayes_stpca.published.vem.selection import vem
 from bayes_stpca.studies.baselines import baseline, converges
 from bayes_stpca.studies.findings import Findings, Panel, Plan, by, draw, mean_and_sd, tally, wide
 from bayes_stpca.studies.recipes import N_COMPONENTS, f_score, sparse_recipe

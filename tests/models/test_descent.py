@@ -8,10 +8,10 @@ from bayes_stpca.models.spstpca.descent import (
     SparseProblem,
     descend,
     find_map,
-    map_path,
     score_means,
 )
 from bayes_stpca.models.spstpca.lasso import CoordinateDescent, DualAscent, lasso_for, sweep
+from bayes_stpca.published.sparse.path import map_path
 from bayes_stpca.solvers.choice import spectral_for
 from bayes_stpca.solvers.spectral import Spectral
 from tests.solvers.cases import correlation_of, grid_sites, lengths

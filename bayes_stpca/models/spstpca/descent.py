@@ -1,4 +1,4 @@
-"""SpStPCA's MAP estimate, and its path over the L1 scale b.
+"""SpStPCA's MAP estimate.
 
 EM crawls along the scale and rotation of W when d is large. So the M-step is kept, and EM's own
 bound, with W minimised out, is descended by L-BFGS in the scores' moments and the noise variance.
@@ -6,7 +6,7 @@ It is smooth in these, and has the posterior's modes.
 """
 
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -51,33 +51,10 @@ def find_map(problem: SparseProblem, loadings: np.ndarray, noise_variance: float
     return descend(problem, lasso, loadings, noise_variance)
 
 
-def map_path(
-    problem: SparseProblem, l1_scales: Iterable[float], k: int, noise_variance: float
-) -> list[SparseMode]:
-    """The modes for falling b, each started from the last, and the first from StPCA's MAP."""
-    start = _ppca(problem.rows, k, noise_variance)
-    mode = find_map(problem._replace(l1_scale=np.inf), start, noise_variance)
-    loadings = np.linalg.eigh(mode.loadings @ mode.loadings.T)[1].T[::-1] @ mode.loadings
-    mode = mode._replace(loadings=loadings * np.where(loadings[:, :1] < 0, -1, 1))
-    path = []
-    for scale in l1_scales:
-        mode = find_map(problem._replace(l1_scale=scale), mode.loadings, mode.noise_variance)
-        path.append(mode)
-    return path
-
-
 def score_means(problem: SparseProblem, mode: SparseMode) -> np.ndarray:
     """The (n, k) posterior means of the scores at the mode."""
     w = mode.loadings
     return np.linalg.solve(w @ w.T + mode.noise_variance * np.eye(len(w)), w @ problem.rows.T).T
-
-
-def _ppca(rows: np.ndarray, k: int, noise_variance: float) -> np.ndarray:
-    _, singular, axes = np.linalg.svd(rows, full_matrices=False)
-    variances = singular[:k] ** 2 / len(rows)
-    # A component below the noise starts small, because one that starts at zero cannot grow.
-    lengths = np.sqrt(np.maximum(variances - noise_variance, 0.01 * variances))
-    return np.pad(lengths[:, None] * axes[:k], ((0, k - len(lengths)), (0, 0)))
 
 
 class _Point(NamedTuple):

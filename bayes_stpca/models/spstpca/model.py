@@ -14,7 +14,7 @@ from bayes_stpca._runtime import Progress, random_key
 from bayes_stpca.data.features import Sites
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.models import priors
-from bayes_stpca.models.base import Approximator, Model
+from bayes_stpca.models.base import Model
 from bayes_stpca.models.chart import ChartedScores
 from bayes_stpca.models.kernels import Kernel
 from bayes_stpca.models.spstpca import estimate, shape
@@ -24,7 +24,7 @@ from bayes_stpca.models.spstpca.rotation import MAX_COMPONENTS
 from bayes_stpca.models.spstpca.target import SparseTarget, sparse_target
 from bayes_stpca.models.stpca.model import KernelModel, StPCA
 from bayes_stpca.models.stpca.pilot import find_pilot
-from bayes_stpca.models.target import Approximation, Target
+from bayes_stpca.models.target import Target
 
 _SAME_SHAPE = (
     "StPCA and SpStPCA are compared at the same fixed kernel shape and nugget ratio, so neither "
@@ -53,10 +53,6 @@ class SpStPCA(KernelModel):
     l1_scale: priors.Hyperparameter = None
 
     _rotates: ClassVar[bool] = False
-
-    @property
-    def _variants(self) -> tuple[str, ...]:  # type: ignore[override]
-        return ("nonsmooth",) if self.n_components else ("collapsed",)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -124,9 +120,6 @@ class SpStPCA(KernelModel):
             return self._dense()._target(observations, progress)
         return self._sparse_target(observations, progress)
 
-    def _approximator(self, variant: str) -> Approximator | None:
-        return self._laplace if self.n_components else None
-
     def _normaliser(self, sites: Sites) -> Normaliser:
         return shape.normaliser(self.kernel, sites)
 
@@ -156,18 +149,3 @@ class SpStPCA(KernelModel):
         scores = ChartedScores(parameters, parameters.near(found | guesses), frame, frame.anchors)
         sharpen = partial(estimate.sharpen, observations.rows, column, parameters)
         return sparse_target(scores, observations.rows, normaliser, sharpen, progress)
-
-    def _laplace(
-        self, observations: Observations, draws: int, rng: np.random.Generator, progress: Progress
-    ) -> Approximation:
-        rows, normaliser = observations.rows, self._normaliser(observations.sites)
-        parameters = priors.Parameters.of(self._hyperparameters())
-        if {"signal_variance", "l1_scale"} & set(parameters.names):
-            target = self._sparse_target(observations, progress)
-            progress.stage("Finding the MAP")
-            mode, normaliser = target.centre(target.start), target.normaliser
-            found = estimate.from_centre(rows, normaliser.column, parameters, mode)
-        else:
-            progress.stage("Finding the MAP")
-            found = estimate.by_path(observations, normaliser.column, parameters, self.n_components)
-        return estimate.approximation(found, normaliser, draws)

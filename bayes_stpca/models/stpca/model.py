@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
-from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
@@ -15,9 +14,8 @@ from bayes_stpca._runtime import Progress
 from bayes_stpca.data.features import Sites
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.models import priors
-from bayes_stpca.models.base import Approximator, Model
+from bayes_stpca.models.base import Model
 from bayes_stpca.models.kernels import Independent, Kernel, Matern
-from bayes_stpca.models.stpca.block import block_laplace
 from bayes_stpca.models.stpca.likelihood import Problem
 from bayes_stpca.models.stpca.target import collapsed_target
 from bayes_stpca.models.target import Target
@@ -84,11 +82,6 @@ class StPCA(KernelModel):
     _: KW_ONLY
     smooth_noise: bool = False
     smooth_noise_variance: priors.Hyperparameter = None
-
-    @property
-    def _variants(self) -> tuple[str, ...]:  # type: ignore[override]
-        has_block = self.n_components > 0 and not self.smooth_noise
-        return ("collapsed", "block") if has_block else ("collapsed",)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -161,6 +154,3 @@ class StPCA(KernelModel):
 
     def _target(self, observations: Observations, progress: Progress) -> Target:
         return collapsed_target(self._problem(observations), progress)
-
-    def _approximator(self, variant: str) -> Approximator | None:
-        return partial(block_laplace, self._problem) if variant == "block" else None

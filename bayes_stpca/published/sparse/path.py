@@ -1,7 +1,7 @@
 """SpStPCA's MAP along a path over the L1 scale."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,9 +9,10 @@ import xarray as xr
 
 from bayes_stpca._errors import InputError
 from bayes_stpca._runtime import numerics
+from bayes_stpca.data.observations import Observations
 from bayes_stpca.models import priors
 from bayes_stpca.models.spstpca import estimate, shape
-from bayes_stpca.models.spstpca.descent import map_path
+from bayes_stpca.models.spstpca.descent import SparseMode, SparseProblem, find_map
 from bayes_stpca.models.spstpca.model import SpStPCA
 
 
@@ -41,7 +42,7 @@ def sparsity_path(
         if priors.is_free(signal):
             signal = shape.dense_mode(resolved._dense(), observations)["signal_variance"]
         parameters = priors.Parameters.of({"noise_variance": resolved.noise_variance})
-        noise = estimate.first_noise(observations, parameters, k)
+        noise = first_noise(observations, parameters, k)
         size = math.sqrt(observations.spectrum[:k].mean() / rows.size)  # Of a typical loading.
         scales = np.unique(
             given or np.geomspace(3 * size, min(noise / len(rows) / size, size / 10), 12)
@@ -64,3 +65,33 @@ def sparsity_path(
         {"l1_scale": scales, "component": np.arange(k)},
         {"signal_variance": signal},
     )
+
+
+def map_path(
+    problem: SparseProblem, l1_scales: Iterable[float], k: int, noise_variance: float
+) -> list[SparseMode]:
+    """The modes for falling b, each started from the last, and the first from StPCA's MAP."""
+    start = _ppca(problem.rows, k, noise_variance)
+    mode = find_map(problem._replace(l1_scale=np.inf), start, noise_variance)
+    loadings = np.linalg.eigh(mode.loadings @ mode.loadings.T)[1].T[::-1] @ mode.loadings
+    mode = mode._replace(loadings=loadings * np.where(loadings[:, :1] < 0, -1, 1))
+    path = []
+    for scale in l1_scales:
+        mode = find_map(problem._replace(l1_scale=scale), mode.loadings, mode.noise_variance)
+        path.append(mode)
+    return path
+
+
+def first_noise(observations: Observations, parameters: priors.Parameters, k: int) -> float:
+    """PPCA's noise variance, as far as its prior allows."""
+    n, d = observations.rows.shape
+    guess = max(observations.spectrum[k:].sum() / (n * (d - k)), 1e-13 * observations.variance)
+    return float(parameters.values(parameters.near({"noise_variance": guess}))["noise_variance"])
+
+
+def _ppca(rows: np.ndarray, k: int, noise_variance: float) -> np.ndarray:
+    _, singular, axes = np.linalg.svd(rows, full_matrices=False)
+    variances = singular[:k] ** 2 / len(rows)
+    # A component below the noise starts small, because one that starts at zero cannot grow.
+    lengths = np.sqrt(np.maximum(variances - noise_variance, 0.01 * variances))
+    return np.pad(lengths[:, None] * axes[:k], ((0, k - len(lengths)), (0, 0)))

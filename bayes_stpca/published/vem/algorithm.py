@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayes_stpca._errors import InputError, require_choice, require_count
-from bayes_stpca.models.gsppca.bessel import evidence_path
+from bayes_stpca.published.vem.bessel import evidence_path
 
 NOISE_ESTIMATORS = ("bias_corrected", "maximum_likelihood", "median")
 

@@ -1,7 +1,7 @@
 """The thesis's Laplace approximation: Gaussians for σ² and for each column of W, at their MAP."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cache, partial
 
 import numpy as np
@@ -9,27 +9,20 @@ import scipy.special
 
 from bayes_stpca._runtime import Progress
 from bayes_stpca.data.observations import Observations
-from bayes_stpca.models.stpca.em import Maximiser
-from bayes_stpca.models.stpca.likelihood import Problem
-from bayes_stpca.models.stpca.noise_prior import NoisePrior
-from bayes_stpca.models.stpca.tuning import Tuned, tune
+from bayes_stpca.models.stpca.model import StPCA
 from bayes_stpca.models.target import Approximation, Draws, Job, batches, split
+from bayes_stpca.published.block.em import Maximiser
+from bayes_stpca.published.block.noise_prior import NoisePrior
+from bayes_stpca.published.block.tuning import Tuned, tune
 
 _VANISHED = 1e-8  # A column's squared norm over σ².
 
 
 def block_laplace(
-    problem_of: Callable[[Observations], Problem],
-    observations: Observations,
-    draws: int,
-    rng: np.random.Generator,
-    progress: Progress,
+    model: StPCA, observations: Observations, draws: int, progress: Progress
 ) -> Approximation:
-    """Tune the kernel's free hyper-parameters, and approximate the posterior given them.
-
-    Nothing here is random, so `rng` goes unused: each job is handed its own stream.
-    """
-    problem, rows = problem_of(observations), observations.rows
+    """Tune the kernel's free hyper-parameters, and approximate the posterior given them."""
+    problem, rows = model._problem(observations), observations.rows
     progress.stage("Finding the MAP")
     prior = NoisePrior(problem.parameters)
     maximiser = Maximiser(rows, problem.k, prior)

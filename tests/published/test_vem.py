@@ -8,7 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, special, stats
 
 from bayes_stpca._errors import InputError
-from bayes_stpca.models.gsppca import bessel, vem
+from bayes_stpca.published.vem import algorithm as vem
+from bayes_stpca.published.vem import bessel
 from bayes_stpca.studies.recipes import f_score
 
 seeds = st.integers(0, 2**32 - 1)

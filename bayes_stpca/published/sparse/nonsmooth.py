@@ -13,7 +13,7 @@ import numpy as np
 import scipy.special
 
 from bayes_stpca.models.spstpca.descent import SparseMode, SparseProblem
-from bayes_stpca.models.spstpca.pinned import TOLERANCE, Pinned
+from bayes_stpca.published.sparse.constrained import TOLERANCE, Pinned
 
 _FLATTEST = 1e-6  # The least curvature at a zero, relative to 1/b², and of a block to its base.
 _MAX_DEPENDENCE = 10.0  # Nats. Separating the columns already costs more than this.

@@ -8,9 +8,9 @@ import scipy.integrate
 import scipy.special
 import scipy.stats
 
-from bayes_stpca.models.spstpca import pinned
 from bayes_stpca.models.spstpca.descent import SparseProblem, find_map
-from bayes_stpca.models.spstpca.nonsmooth import laplace_at
+from bayes_stpca.published.sparse import constrained
+from bayes_stpca.published.sparse.nonsmooth import laplace_at
 from bayes_stpca.solvers.spectral import Spectral
 from tests.models.test_descent import fitted, low_rank, matern, matrix_of, simulated
 from tests.solvers.cases import assert_gaussian
@@ -154,22 +154,22 @@ def test_runs_widen_until_exact_or_report_their_error(monkeypatch):
     problem = simulated(matern(8, 60, categories=2, nugget=1e-5, scale=3, shuffled=True), b=0.02)
     mode = fitted(problem)
     exact = laplace_at(problem, mode)
-    monkeypatch.setattr(pinned, "_WIDTHS", (4, 16, 64))
+    monkeypatch.setattr(constrained, "_WIDTHS", (4, 16, 64))
     banded = laplace_at(problem, mode)
     assert banded.log_evidence != exact.log_evidence
     assert banded.log_evidence == pytest.approx(exact.log_evidence, abs=0.05)
     assert not any("too many zero" in problem for problem in banded.problems)
-    monkeypatch.setattr(pinned, "_WIDTHS", (1,))
+    monkeypatch.setattr(constrained, "_WIDTHS", (1,))
     narrow = laplace_at(problem, mode)
-    assert abs(narrow.log_evidence - exact.log_evidence) > pinned.TOLERANCE
+    assert abs(narrow.log_evidence - exact.log_evidence) > constrained.TOLERANCE
     assert "too many zero" in " ".join(narrow.problems)
 
 
 def test_the_measured_error_is_the_true_one(monkeypatch):
     covariance, where = matern(8, 100), np.flatnonzero(np.arange(800) % 3)
-    exact = pinned.Pinned(covariance, 2.0, where)
-    monkeypatch.setattr(pinned, "_WIDTHS", (8,))
-    banded = pinned.Pinned(covariance, 2.0, where)
+    exact = constrained.Pinned(covariance, 2.0, where)
+    monkeypatch.setattr(constrained, "_WIDTHS", (8,))
+    banded = constrained.Pinned(covariance, 2.0, where)
     assert exact.error == 0
     assert banded.error == pytest.approx((banded.logdet - exact.logdet) / 2, rel=0.3)
     rows = np.random.default_rng(0).standard_normal((2, len(where)))

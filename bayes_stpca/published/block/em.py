@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayes_stpca._runtime import checkpoint
-from bayes_stpca.models.stpca.noise_prior import NoisePrior
+from bayes_stpca.published.block.noise_prior import NoisePrior
 from bayes_stpca.solvers.base import Shifted, Solver
 
 _MAX_CYCLES = 1000

@@ -20,8 +20,9 @@ from bayes_stpca.models.kernels import (
     RationalQuadratic,
     SquaredExponential,
 )
-from bayes_stpca.models.stpca import em, tuning
 from bayes_stpca.models.stpca.model import StPCA
+from bayes_stpca.published.block import em, tuning
+from bayes_stpca.published.block.laplace import block_laplace
 from bayes_stpca.solvers import choice
 from tests.solvers.cases import assert_gaussian
 
@@ -43,7 +44,7 @@ def simulated(n=8, d=12, rank=2, seed=0, length=3.0):
 
 def approximate(model, data, locations=None, draws=0):
     model, observations = model._prepare(data, locations)
-    return model._approximator("block")(observations, draws, None, Progress(False))
+    return block_laplace(model, observations, draws, Progress(False))
 
 
 def point(found):

@@ -12,10 +12,10 @@ import numpy as np
 from bayes_stpca._errors import InputError
 from bayes_stpca._runtime import parallel_map
 from bayes_stpca.models.newton import Batched, ascent, derivatives
-from bayes_stpca.models.stpca.em import Covariance, Estimate, Maximiser
-from bayes_stpca.models.stpca.hessian import BlockHessian
 from bayes_stpca.models.stpca.likelihood import Problem, variances
 from bayes_stpca.models.stpca.pilot import find_pilot
+from bayes_stpca.published.block.em import Covariance, Estimate, Maximiser
+from bayes_stpca.published.block.hessian import BlockHessian
 from bayes_stpca.solvers.base import Solver
 from bayes_stpca.solvers.choice import solver_for
 

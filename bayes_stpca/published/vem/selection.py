@@ -10,7 +10,7 @@ import xarray as xr
 from bayes_stpca._errors import InputError
 from bayes_stpca._runtime import numerics
 from bayes_stpca.models.gsppca.model import GsPPCA
-from bayes_stpca.models.gsppca.vem import select_variables
+from bayes_stpca.published.vem.algorithm import select_variables
 
 
 @dataclass(frozen=True, eq=False)

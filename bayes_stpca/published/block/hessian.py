@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.linalg
 
-from bayes_stpca.models.stpca.em import Covariance, Estimate, Maximiser
+from bayes_stpca.published.block.em import Covariance, Estimate, Maximiser
 from bayes_stpca.solvers.base import Variances
 
 _SINGULAR = 1e-14

@@ -1,0 +1,28 @@
+# The public names. `__init__.py` reads this list, and imports each name on first use.
+
+from . import datasets as datasets
+from . import estimators as estimators
+from . import kernels as kernels
+from . import plots as plots
+from ._errors import InputError as InputError
+from .data.read import read as read
+from .diagnostics.approximation import check_approximation as check_approximation
+from .diagnostics.calibration import calibrate as calibrate
+from .diagnostics.comparison import compare_models as compare_models
+from .diagnostics.model_checks import check_model as check_model
+from .inference.evidence import evidence as evidence
+from .inference.laplace import laplace as laplace
+from .inference.nuts import nuts as nuts
+from .inference.simulation import simulate as simulate
+from .models.gsppca.model import GsPPCA as GsPPCA
+from .models.spstpca.model import SpStPCA as SpStPCA
+from .models.stpca.model import StPCA as StPCA
+from .published.sparse.path import sparsity_path as sparsity_path
+from .published.vem.selection import vem as vem
+from .report.page import write_report as write_report
+from .results.evidence import Evidence as Evidence
+from .results.fit import Fit as Fit
+from .results.fit import load as load
+from .studies.runner import run_study as run_study
+
+__version__: str

@@ -1,0 +1,1 @@
+"""The thesis's block Laplace approximation for StPCA."""

@@ -1,0 +1,1 @@
+"""Variational EM for gsPPCA (Bouveyron, Latouche and Mattei)."""
