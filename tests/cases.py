@@ -2,6 +2,7 @@
 
 import json
 from contextlib import contextmanager
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -12,9 +13,9 @@ import bayes_stpca as bs
 from bayes_stpca import kernels
 
 
-def exact_case(shared, name):
+def exact_case(name):
     """A brute-force reference: its model, its data, and the file's content."""
-    case = json.loads((shared / "reference" / "exact" / f"{name}.json").read_text())
+    case = json.loads((Path(__file__).parent / "exact" / f"{name}.json").read_text())
     priors = {key: _prior(value) for key, value in case["priors"].items()}
     data = xr.DataArray(case["X"], dims=("sample", "t"))
     if case["model"] == "GsPPCA":

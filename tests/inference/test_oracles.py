@@ -9,19 +9,20 @@ from tests.cases import exact_case
 CASES = [
     "stpca_k2",
     "stpca_k2_tall",
+    "stpca_k2_smooth_noise",
     "gsppca_k2",
     "spstpca_k2_b0.5",
     *(
         pytest.param(name, marks=pytest.mark.slow)
-        for name in ("stpca_k1", "stpca_k1_weak", "stpca_k2_smooth_noise", "spstpca_k2_b2")
+        for name in ("stpca_k1", "stpca_k1_weak", "spstpca_k2_b2")
     ),
 ]
 HEAVY_TAILED = ("length", "signal_variance")
 
 
 @pytest.fixture(scope="module", params=CASES)
-def solved(request, shared):
-    model, data, case = exact_case(shared, request.param)
+def solved(request):
+    model, data, case = exact_case(request.param)
     return bs.nuts(model, data, progress=False), case
 
 

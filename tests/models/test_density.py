@@ -21,7 +21,6 @@ from bayes_stpca.inference.nuts import prepare_target
 from bayes_stpca.models.ascent import evaluate
 from bayes_stpca.models.spstpca import rotation
 from bayes_stpca.models.stpca import likelihood
-from bayes_stpca.models.target import TABLE_TOLERANCE
 from bayes_stpca.solvers.sparse import Banded, LowRank, narrowest_band
 from bayes_stpca.solvers.spectral import Spectral
 from bayes_stpca.solvers.statespace import StateSpace
@@ -111,7 +110,7 @@ def assert_equals_brute_force(model, data):
     observations, target, point = near_start(model, data)
     fast, scores, values = fast_likelihood(target, point)
     plain = brute_likelihood(model, data, observations.rows, scores, values)
-    assert fast == pytest.approx(plain, abs=TABLE_TOLERANCE)
+    assert fast == pytest.approx(plain, abs=0.01)  # The promised error, in nats.
 
 
 PRIOR = dist.LogNormal(0.5, 0.3)
