@@ -10,7 +10,8 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from bayes_stpca._errors import InputError, require_choice, require_count
-from bayes_stpca.published.vem.algorithm import NOISE_ESTIMATORS, principal_axes, select_variables
+from bayes_stpca.models import ppca
+from bayes_stpca.published.vem.algorithm import NOISE_ESTIMATORS, select_variables
 
 
 class GsHDDA(ClassifierMixin, BaseEstimator):
@@ -81,7 +82,7 @@ class GsHDDA(ClassifierMixin, BaseEstimator):
         check_is_fitted(self)
         data = validate_data(self, X, dtype=np.float64, reset=False)
         gaussians = zip(self.means_, self.loadings_, self.noise_variance_, strict=True)
-        log_densities = [_log_density(data - mean, w, noise) for mean, w, noise in gaussians]
+        log_densities = [ppca.log_density(data - mean, w.T, noise) for mean, w, noise in gaussians]
         return log_softmax(np.column_stack(log_densities) + np.log(self.priors_), axis=1)
 
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
@@ -97,23 +98,14 @@ class GsHDDA(ClassifierMixin, BaseEstimator):
         n, p = centred.shape
         total_variance = np.sum(centred**2) / n
         loadings = np.zeros((p, self.n_components))
-        rank = len(principal_axes(centred[:, np.ptp(centred, axis=0) > 0])[0])
+        rank = len(ppca.principal_axes(centred[:, np.ptp(centred, axis=0) > 0]).variances)
         d = min(self.n_components, rank - 1)
         if d == 0:
             return np.zeros(p, dtype=bool), loadings, total_variance / p
 
         selected = select_variables(centred, d, noise=self.noise).selected
-        eigenvalues, axes = principal_axes(centred[:, selected])
-        d = min(d, len(eigenvalues))
-        noise = (total_variance - eigenvalues[:d].sum()) / (p - d)
-        loadings[selected, :d] = axes[:, :d] * np.sqrt(np.maximum(eigenvalues[:d] - noise, 0))
+        pca = ppca.principal_axes(centred[:, selected])
+        d = min(d, len(pca.variances))
+        noise = (total_variance - pca.variances[:d].sum()) / (p - d)
+        loadings[selected, :d] = pca.loadings(d, noise).T
         return selected, loadings, noise
-
-
-def _log_density(centred: np.ndarray, loadings: np.ndarray, noise: float) -> np.ndarray:
-    """log N(x; 0, WWᵀ + noise I) of each row, for a W with orthogonal columns."""
-    p = centred.shape[1]
-    signal = np.sum(loadings**2, axis=0)
-    explained = (centred @ loadings) ** 2 @ (1 / (signal + noise))
-    distance = (np.sum(centred**2, axis=1) - explained) / noise
-    return -(distance + np.log1p(signal / noise).sum() + p * np.log(2 * np.pi * noise)) / 2

@@ -10,13 +10,15 @@ import pywt
 import xarray as xr
 from scipy.stats import rankdata
 from sklearn.base import BaseEstimator, TransformerMixin
-from sklearn.decomposition import PCA, DictionaryLearning, FastICA, SparsePCA
+from sklearn.decomposition import DictionaryLearning, FastICA, SparsePCA
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_selection import SelectKBest, SelectPercentile, f_classif
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer
+from sklearn.utils.extmath import svd_flip
 
 from bayes_stpca._errors import InputError, require_choice, require_count
+from bayes_stpca.models import ppca
 from bayes_stpca.studies.traces import fit_lorentzian, peak_height
 
 GENERAL_BASELINES = ("ppca", "sparse_pca", "ica", "dictionary", "wavelet")
@@ -84,22 +86,20 @@ class _CommonScaler(TransformerMixin, BaseEstimator):
 
 
 class _PPCA(TransformerMixin, BaseEstimator):
-    """The posterior mean scores of maximum-likelihood PPCA (Tipping and Bishop)."""
+    """The posterior mean scores of maximum-likelihood PPCA, for centred samples."""
 
     def __init__(self, n_components: int) -> None:
         self.n_components = n_components
 
     def fit(self, X: np.ndarray, y: object = None) -> Self:
-        n, p = X.shape
-        self.pca_ = PCA(self.n_components, svd_solver="full").fit(X)
-        eigenvalues = self.pca_.singular_values_**2 / n
         # Not PCA's noise_variance_, which leaves the zero eigenvalues out of the mean when p > n.
-        noise = (X.var(axis=0).sum() - eigenvalues.sum()) / max(p - self.n_components, 1)
-        self.shrinkage_ = np.sqrt(np.maximum(eigenvalues - noise, 0)) / eigenvalues
+        pca, k = ppca.principal_axes(X), self.n_components
+        self.noise_ = pca.noise_variance(k)
+        self.loadings_ = svd_flip(None, pca.loadings(k, self.noise_), u_based_decision=False)[1]
         return self
 
     def transform(self, X: np.ndarray) -> np.ndarray:
-        return self.pca_.transform(X) * self.shrinkage_
+        return ppca.scores(X, self.loadings_, self.noise_)
 
 
 def _is_numeric(coordinate: np.ndarray) -> bool:

@@ -23,6 +23,7 @@ from bayes_stpca._errors import InputError
 from bayes_stpca.data.faims import simulate_faims
 from bayes_stpca.data.preparation import prepare
 from bayes_stpca.inference.laplace import laplace
+from bayes_stpca.models import ppca
 from bayes_stpca.models.gsppca.model import GsPPCA
 from bayes_stpca.models.spstpca.model import SpStPCA
 from bayes_stpca.models.stpca.model import StPCA
@@ -160,8 +161,7 @@ def _sparse_scores(
     path = sparsity_path(SpStPCA(k), data[learning]).isel(l1_scale=slice(None, None, 2))
     centred = (data - data[learning].mean("sample")).fillna(0).values.reshape(len(data), -1)
     loadings = path["loadings"].fillna(0).values.reshape(path.sizes["l1_scale"], -1, k)
-    noise = path["noise_variance"].values[:, None, None] * np.eye(k)
-    scores = np.linalg.solve(loadings.mT @ loadings + noise, (centred @ loadings).mT).mT
+    scores = ppca.scores(centred, loadings.mT, path["noise_variance"].values)
     by_step = {
         "l1_scale": path["l1_scale"],
         "zero_share": path["zeros"] / int(path["loadings"][0].count()),

@@ -7,8 +7,8 @@ from numpy.typing import ArrayLike
 from bayes_stpca._errors import InputError, require_choice, require_count
 from bayes_stpca.inference.simulation import simulate
 from bayes_stpca.models.kernels import SquaredExponential
+from bayes_stpca.models.ppca import principal_axes
 from bayes_stpca.models.stpca.model import StPCA
-from bayes_stpca.published.vem.algorithm import principal_axes
 
 N_FEATURES, N_RELEVANT, N_COMPONENTS = 200, 20, 10
 _BLOCKS, _CORRELATION, _NOISE_VARIANCE = 4, 0.3, 1 / 3
@@ -45,9 +45,8 @@ def sparse_recipe(n: int, noise: str, seed: int) -> tuple[np.ndarray, np.ndarray
 
     common = np.repeat(rng.normal(size=(n, _BLOCKS)), N_FEATURES // _BLOCKS, axis=1)
     blocks = np.sqrt(_CORRELATION) * common + np.sqrt(1 - _CORRELATION) * rng.normal(size=shape)
-    eigenvalues, axes = principal_axes(blocks - blocks.mean(axis=0))
-    left_over = eigenvalues[N_COMPONENTS:].sum() / (N_FEATURES - N_COMPONENTS)
-    loadings = axes[:, :N_COMPONENTS] * np.sqrt(eigenvalues[:N_COMPONENTS] - left_over)
+    pca = principal_axes(blocks - blocks.mean(axis=0))
+    loadings = pca.loadings(N_COMPONENTS, pca.noise_variance(N_COMPONENTS)).T
     # An axis's sign is up to the linear algebra library; the data for a seed must not be.
     loadings *= np.sign(loadings[0])
     loadings[N_RELEVANT:] = 0
@@ -60,8 +59,8 @@ def sparse_recipe(n: int, noise: str, seed: int) -> tuple[np.ndarray, np.ndarray
 
 def f_score(selected: ArrayLike, support: ArrayLike) -> float:
     """The harmonic mean of precision and recall of one boolean mask against the true one."""
-    found, true = np.asarray(selected), np.asarray(support)
-    if found.dtype != bool or true.dtype != bool or found.shape != true.shape:
+    chosen, true = np.asarray(selected), np.asarray(support)
+    if chosen.dtype != bool or true.dtype != bool or chosen.shape != true.shape:
         raise InputError("selected and support must be boolean masks of the same shape.")
-    sizes = found.sum() + true.sum()
-    return float(2 * np.sum(found & true) / sizes) if sizes else 1.0
+    sizes = chosen.sum() + true.sum()
+    return float(2 * np.sum(chosen & true) / sizes) if sizes else 1.0

@@ -14,6 +14,7 @@ from bayes_stpca._runtime import Progress, generator, numerics
 from bayes_stpca.inference.evidence import estimate_evidence, evidence
 from bayes_stpca.inference.laplace import laplace
 from bayes_stpca.inference.nuts import Settings, nuts, prepare_target, sample
+from bayes_stpca.models import ppca
 from bayes_stpca.models.kernels import RationalQuadratic, SquaredExponential
 from bayes_stpca.models.stpca.model import StPCA
 from bayes_stpca.results import layout
@@ -99,9 +100,10 @@ def _recover(seed: int, technique: str, draws: int | None) -> dict[str, Any]:
 def _principal_components(x: np.ndarray, shrink: bool) -> tuple[np.ndarray, np.ndarray]:
     """The leading axes and the samples projected on them; PPCA's posterior mean if shrunk."""
     k, mean = THESIS_COMPONENTS, x.mean(axis=0)
-    left, singular, axes = np.linalg.svd(x - mean, full_matrices=False)
-    noise = shrink * np.sum(singular[k:] ** 2) / (x.shape[1] - k)
-    return axes[:k].T, mean + left[:, :k] * (singular[:k] - noise / singular[:k]) @ axes[:k]
+    pca = ppca.principal_axes(x - mean)
+    noise = shrink * pca.noise_variance(k)
+    loadings = pca.loadings(k, noise)
+    return pca.axes[:, :k], mean + ppca.scores(x - mean, loadings, noise) @ loadings
 
 
 def _estimates(fit: Fit, truth: xr.Dataset) -> dict[str, xr.DataArray]:

@@ -3,13 +3,9 @@ import json
 import numpy as np
 import pytest
 
+from bayes_stpca.models import ppca
 from bayes_stpca.models.kernels import Matern
-from bayes_stpca.models.spstpca.descent import (
-    SparseProblem,
-    descend,
-    find_map,
-    score_means,
-)
+from bayes_stpca.models.spstpca.descent import SparseProblem, descend, find_map
 from bayes_stpca.models.spstpca.lasso import CoordinateDescent, DualAscent, lasso_for, sweep
 from bayes_stpca.published.sparse.path import map_path
 from bayes_stpca.solvers.choice import spectral_for
@@ -141,7 +137,7 @@ def test_a_small_scale_zeroes_everything(covariance):
     mode = fitted(problem)
     assert mode.converged
     assert not mode.loadings.any()
-    assert not score_means(problem, mode).any()
+    assert not ppca.scores(problem.rows, *mode[:2]).any()
     assert mode.noise_variance == pytest.approx(np.sum(problem.rows**2) / (problem.rows.size + 2))
 
 
@@ -174,4 +170,4 @@ def test_score_means_are_the_regression_on_the_rows():
     mode = fitted(problem)
     w = mode.loadings
     expected = problem.rows @ np.linalg.solve(w.T @ w + mode.noise_variance * np.eye(20), w.T)
-    np.testing.assert_allclose(score_means(problem, mode), expected, atol=1e-10)
+    np.testing.assert_allclose(ppca.scores(problem.rows, *mode[:2]), expected, atol=1e-10)

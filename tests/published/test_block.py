@@ -1,6 +1,7 @@
 """The block Laplace variant against dense formulas, autodiff and the thesis's reference cases."""
 
 import json
+from unittest.mock import Mock
 
 import jax
 import jax.numpy as jnp
@@ -186,8 +187,12 @@ def test_a_singular_kernel_is_the_limit_of_a_small_nugget():
 def test_the_state_space_solver_gives_the_dense_result(monkeypatch):
     model, data = StPCA(2, FIXED), simulated()
     dense = approximate(model, data, draws=10_000)
+    built = Mock(wraps=choice.StateSpace)
+    monkeypatch.setattr(choice, "StateSpace", built)
     monkeypatch.setattr(choice, "QUICK_SIDE", 0)
+    monkeypatch.setattr(choice, "MAX_SIDE", 0)
     filtered = approximate(model, data, draws=10_000)
+    assert built.called
     assert_allclose(filtered.log_evidence, dense.log_evidence, rtol=0, atol=1e-6)
     assert_allclose(filtered.mode.loadings, dense.mode.loadings, atol=1e-6)
     assert_allclose(drawn(filtered)[0].std(0), drawn(dense)[0].std(0), rtol=0.05)
@@ -227,7 +232,7 @@ def test_a_point_that_is_no_maximum_is_reported(monkeypatch):
     monkeypatch.setattr(em.Maximiser, "fit", lambda *_: saddle)
     found = approximate(StPCA(2, FIXED), simulated(), draws=10)
     assert "EM did not reach the MAP" in found.problems[0]
-    assert "component 1, 2 is not positive definite" in found.problems[1]
+    assert "component 0, 1 is not positive definite" in found.problems[1]
     assert np.isfinite(found.log_evidence)
     assert np.isfinite(drawn(found)[0]).all()
 
@@ -237,7 +242,7 @@ def test_a_vanished_column_has_a_singular_block_and_is_reported():
     found = approximate(model, data)
     assert abs(np.linalg.eigvalsh(Dense(model, data, *point(found)).blocks[1])[0]) < 1e-7
     (problem,) = found.problems
-    assert "component 2 is not positive definite" in problem
+    assert "component 1 is not positive definite" in problem
 
 
 def test_a_noise_variance_at_the_edge_of_its_prior_is_reported():

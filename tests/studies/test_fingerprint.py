@@ -1,4 +1,5 @@
 import copy
+import sys
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,6 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bayes_stpca._errors import InputError
+from bayes_stpca.data.faims import simulate_faims
+from bayes_stpca.studies.catalogue import STUDIES
 from bayes_stpca.studies.fingerprint import fingerprint
 
 
@@ -59,3 +62,21 @@ def test_functions_differ_by_their_code():
 def test_an_opaque_object_is_refused():
     with pytest.raises(InputError, match="complete repr"):
         fingerprint(np.random.default_rng(0))
+
+
+@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="the digests are of 3.11's bytecode")
+@pytest.mark.parametrize(
+    ("name", "files", "released"),
+    [
+        ("thesis", (), "b0c6070d9911"),
+        ("thesis-components", (), "4ebb62d9f3bd"),
+        ("thesis-kernels", (), "9126d02a69df"),
+        ("ladder", ({},), "80e66152e2d4"),
+        ("ladder", ({"scans": simulate_faims()},), "c347d83042d0"),
+        ("selection", (), "2fc6b2f0f147"),
+        ("classification", ({},), "0f44c99f65d2"),
+    ],
+)
+def test_the_named_studies_resume_the_folders_of_version_0_1(name, files, released):
+    """Even a new name within an experiment's own function would have these folders refused."""
+    assert fingerprint(STUDIES[name](False, *files).experiment).startswith(released)

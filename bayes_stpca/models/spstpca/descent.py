@@ -13,6 +13,7 @@ import numpy as np
 import scipy.linalg
 
 from bayes_stpca._runtime import checkpoint
+from bayes_stpca.models import ppca
 from bayes_stpca.models.spstpca.lasso import Lasso, lasso_for
 from bayes_stpca.solvers.spectral import Spectral
 
@@ -49,12 +50,6 @@ def find_map(problem: SparseProblem, loadings: np.ndarray, noise_variance: float
     loadings = np.array(loadings, dtype=float)
     lasso = lasso_for(problem.covariance, 1 / problem.l1_scale, loadings)
     return descend(problem, lasso, loadings, noise_variance)
-
-
-def score_means(problem: SparseProblem, mode: SparseMode) -> np.ndarray:
-    """The (n, k) posterior means of the scores at the mode."""
-    w = mode.loadings
-    return np.linalg.solve(w @ w.T + mode.noise_variance * np.eye(len(w)), w @ problem.rows.T).T
 
 
 class _Point(NamedTuple):
@@ -109,7 +104,7 @@ class _Bound:
         """Evaluate at the scores' posterior given these loadings."""
         identity, noise = np.eye(len(w)), np.exp(log_noise)
         lower = np.linalg.cholesky((identity + w @ w.T / noise) / len(self.problem.rows))
-        means = score_means(self.problem, SparseMode(w, noise, False))
+        means = ppca.scores(self.problem.rows, w, noise)
         return self.at(np.vstack([means, np.linalg.inv(lower)]), identity, log_noise, slack)
 
     def is_spent(self) -> bool:

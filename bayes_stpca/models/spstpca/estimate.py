@@ -2,50 +2,51 @@
 
 from collections.abc import Mapping
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from bayes_stpca.models import ppca
 from bayes_stpca.models.priors import Parameters
-from bayes_stpca.models.spstpca.descent import (
-    SparseMode,
-    SparseProblem,
-    find_map,
-    score_means,
-)
+from bayes_stpca.models.spstpca.descent import SparseMode, SparseProblem, find_map
 from bayes_stpca.models.spstpca.prior import Column
 from bayes_stpca.models.target import Draws
 from bayes_stpca.solvers.spectral import Spectral
 
 
-class Found(NamedTuple):
+class MapEstimate(NamedTuple):
     """A MAP estimate, with what it was found for."""
 
     problem: SparseProblem
     mode: SparseMode
-    values: Mapping[str, Any]
+    values: Mapping[str, float]
 
     def draws(self) -> Draws:
         """The estimate as one draw."""
-        values = {**self.values, "noise_variance": self.mode.noise_variance}
-        return Draws(values, score_means(self.problem, self.mode)[None], self.mode.loadings[None])
+        loadings, noise = self.mode.loadings[None], self.mode.noise_variance
+        scores = ppca.scores(self.problem.rows, loadings, noise)
+        return Draws({**self.values, "noise_variance": noise}, scores, loadings)
 
 
 def problem_at(
     rows: np.ndarray, column: Column, parameters: Parameters, values: Mapping[str, float]
 ) -> SparseProblem:
-    """The posterior of the loadings and the noise, with the other hyper-parameters held."""
+    """The posterior of the loadings and the noise, with the other hyper-parameters fixed."""
     covariance = Spectral(values["signal_variance"] * column.eigenvalues, column.basis)
     is_free = "noise_variance" in parameters.names
     prior = partial(parameters.log_density, "noise_variance") if is_free else None
     return SparseProblem(rows, covariance, values["l1_scale"], prior)
 
 
-def from_centre(rows: np.ndarray, column: Column, parameters: Parameters, centre: Draws) -> Found:
+def from_centre(
+    rows: np.ndarray, column: Column, parameters: Parameters, centre: Draws
+) -> MapEstimate:
     """The MAP next to the variational mean, at its a and b."""
     values = {name: float(np.ravel(value)[0]) for name, value in centre.values.items()}
     problem = problem_at(rows, column, parameters, values)
-    return Found(problem, find_map(problem, centre.loadings[0], values["noise_variance"]), values)
+    return MapEstimate(
+        problem, find_map(problem, centre.loadings[0], values["noise_variance"]), values
+    )
 
 
 def sharpen(rows: np.ndarray, column: Column, parameters: Parameters, centre: Draws) -> Draws:

@@ -5,11 +5,12 @@ the best rescaling (parameter expansion), and pairs of steps are extrapolated (S
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from bayes_stpca._runtime import checkpoint
+from bayes_stpca.models import ppca
 from bayes_stpca.published.block.noise_prior import NoisePrior
 from bayes_stpca.solvers.base import Shifted, Solver
 
@@ -29,9 +30,9 @@ class Covariance(NamedTuple):
         """Whether the nugget makes up for any negative eigenvalue of R."""
         return self.signal * self.solver.lowest + max(self.nugget, 0.0) >= 0
 
-    def factors(self, gamma: Any) -> tuple[np.ndarray, np.ndarray]:
+    def factors(self, gamma: float | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """c and τ, where I + γK = c(I + τR)."""
-        white = 1 + gamma * self.nugget
+        white = np.asarray(1 + gamma * self.nugget)
         return white, gamma * self.signal / white
 
     def shifted(self, gamma: float) -> Shifted:
@@ -59,7 +60,11 @@ class Maximiser:
         # Only XᵀX matters, so at most d rows are kept.
         self.rows = np.asarray(np.linalg.qr(rows, mode="r")) if self.n > self.d else rows
         self._total = float(np.sum(rows**2))
-        self._start = self._ppca()
+        pca = ppca.principal_axes(self.rows)
+        pca = pca._replace(variances=pca.variances * len(self.rows) / self.n)
+        noise = prior.clip(max(pca.noise_variance(k), 1e-14 * self._total / rows.size))
+        loadings = pca.loadings(k, noise, least=noise / 10)
+        self._start = Estimate(loadings, np.zeros_like(loadings), noise)
 
     def fit(
         self, covariance: Covariance, start: Estimate | None = None, tolerance: float = 1e-9
@@ -119,15 +124,6 @@ class Maximiser:
 
     def _inner(self, at: Estimate) -> np.ndarray:
         return at.loadings @ at.loadings.T + at.noise * np.eye(self.k)
-
-    def _ppca(self) -> Estimate:
-        values, vectors = np.linalg.eigh(self.rows @ self.rows.T)
-        floor = 1e-14 * self._total
-        leading, directions = values[::-1][: self.k].clip(floor), vectors[:, ::-1][:, : self.k]
-        noise = self.prior.clip(max(values[: -self.k].sum(), floor) / (self.n * (self.d - self.k)))
-        norms = np.maximum(leading / self.n - noise, noise / 10)
-        loadings = (directions * np.sqrt(norms / leading)).T @ self.rows
-        return Estimate(loadings, np.zeros_like(loadings), noise)
 
     def _extrapolate(self, a: Estimate, b: Estimate, c: Estimate, stride: float) -> Estimate:
         weights = np.array([(1 - stride) ** 2, 2 * stride * (1 - stride), stride**2])

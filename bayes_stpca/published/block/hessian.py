@@ -10,9 +10,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-import scipy.linalg
 
 from bayes_stpca.published.block.em import Covariance, Estimate, Maximiser
+from bayes_stpca.published.curvature import Curvature
 from bayes_stpca.solvers.base import Variances
 
 _SINGULAR = 1e-14
@@ -52,39 +52,25 @@ class Block(NamedTuple):
 
 
 class BlockHessian:
-    """The blocks of minus the log joint density, at orthogonal columns."""
+    """The blocks of minus the log joint density."""
 
     def __init__(self, maximiser: Maximiser, at: Estimate, covariance: Covariance) -> None:
         self.covariance = covariance
-        n, d, k = maximiser.n, maximiser.d, maximiser.k
-        # W comes first, so that C = WWᵀ + σ²I is diagonal in this basis.
-        stacked = np.vstack([at.loadings, maximiser.rows]).T
-        basis, coordinates = scipy.linalg.qr(stacked, mode="economic", overwrite_a=True)
-        self.basis, m = np.ascontiguousarray(basis.T), len(coordinates)
-        norms = np.diag(coordinates)[:k]
-        precision = 1 / (at.noise + np.pad(norms**2, (0, m - k)))
-        weighted = coordinates[:, k:] * precision[:, None]
-        scatter = weighted @ weighted.T  # C⁻¹XᵀXC⁻¹
-
-        trace = np.sum(precision**2) + (d - m) / at.noise**2
-        of_likelihood = np.diag(scatter) @ precision - n * trace / 2
-        self.noise_curvature = of_likelihood - maximiser.prior.terms(at.noise)[2]
-
-        gammas = norms**2 * np.diag(scatter)[:k] / at.noise + n * precision[:k]
-        whites, taus = covariance.factors(gammas)
+        likelihood = Curvature(maximiser.rows, maximiser.n, at.loadings, at.noise)
+        self.basis, (m, d) = likelihood.basis, likelihood.basis.shape
+        self.noise_curvature = likelihood.of_noise - maximiser.prior.terms(at.noise)[2]
+        columns = [likelihood.of_column(j) for j in range(maximiser.k)]
+        whites, taus = covariance.factors(np.array([gamma for _, gamma, _ in columns]))
         logdets, forms = covariance.solver.forms(self.basis, taus)
         self.neglected = float(covariance.solver.neglected * taus.sum())
         self.blocks = []
-        for j, (gamma, norm) in enumerate(zip(gammas, norms, strict=True)):
-            w = norm * (np.arange(m) == j)
-            a, g = precision * w, scatter @ w
-            curvature = np.outer(g, a) + np.outer(a, g - n * a) - at.noise * precision[j] * scatter
-            correction = curvature / gamma + np.diag(at.noise * precision - 1)
+        for j, (gradient, gamma, low_rank) in enumerate(columns):
+            correction = low_rank / gamma
             values, vectors = np.linalg.eigh(np.eye(m) - forms[j] / whites[j])
             root = vectors * np.sqrt(values.clip(0))
             q, turn = np.linalg.eigh(root.T @ correction @ root)
             logdet = d * np.log(whites[j]) + logdets[j] + np.log(abs(1 + q).clip(_SINGULAR)).sum()
-            pseudo_data = (gamma * w + g - n * a) / np.sqrt(gamma)
+            pseudo_data = (gamma * likelihood.loadings[j] + gradient) / np.sqrt(gamma)
             self.blocks.append(Block(gamma, correction, root @ turn, 1 + q, logdet, pseudo_data))
 
     def sampler(self, column: int) -> Callable[[np.random.Generator, int], np.ndarray]:

@@ -9,6 +9,7 @@ import scipy.special
 
 from bayes_stpca._runtime import Progress
 from bayes_stpca.data.observations import Observations
+from bayes_stpca.models import ppca
 from bayes_stpca.models.stpca.model import StPCA
 from bayes_stpca.models.target import Approximation, Draws, Job, batches, split
 from bayes_stpca.published.block.em import Maximiser
@@ -39,7 +40,7 @@ def block_laplace(
 
     def complete(loadings: np.ndarray, noise: np.ndarray, rng: np.random.Generator | None) -> Draws:
         values = tuned.values | {"noise_variance": noise if prior.is_free else estimate.noise}
-        return Draws(values, _scores(rows, loadings, noise, rng), loadings)
+        return Draws(values, ppca.scores(rows, loadings, noise, rng), loadings)
 
     def run(count: int, rng: np.random.Generator) -> Iterator[Draws]:
         for part in batches(count, problem.k * max(rows.shape)):
@@ -56,18 +57,6 @@ def block_laplace(
         _problems(tuned, prior),
         hessian.neglected,
     )
-
-
-def _scores(
-    rows: np.ndarray, loadings: np.ndarray, noise: np.ndarray, rng: np.random.Generator | None
-) -> np.ndarray:
-    """Draws of N(XWM⁻¹, σ²M⁻¹) for (b, k, d) loadings; the mean if there is no stream."""
-    (count, k, d), noise = loadings.shape, noise[:, None, None]
-    inverse_root = np.linalg.inv(np.linalg.cholesky(loadings @ loadings.mT + noise * np.eye(k)))
-    whitened = inverse_root @ (loadings.reshape(-1, d) @ rows.T).reshape(count, k, -1)
-    if rng is not None:
-        whitened += np.sqrt(noise) * rng.standard_normal(whitened.shape)
-    return whitened.mT @ inverse_root
 
 
 def _draw_noise(
@@ -96,7 +85,7 @@ def _problems(tuned: Tuned, prior: NoisePrior) -> list[str]:
     # Turning another column into one of zeros changes nothing, so that block is exactly singular.
     vanished = np.sum(tuned.estimate.loadings**2, 1) < _VANISHED * tuned.estimate.noise
     lowest = np.array([block.eigenvalues.min() for block in tuned.hessian.blocks])
-    if indefinite := [str(j + 1) for j in np.flatnonzero((lowest <= 0) | vanished & ~vanished[0])]:
+    if indefinite := [str(j) for j in np.flatnonzero((lowest <= 0) | vanished & ~vanished[0])]:
         problems.append(
             f"The Hessian block of component {', '.join(indefinite)} is not positive definite, so "
             "the MAP is no strict maximum and has no Gaussian: use fewer components, or nuts."

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import numpy as np
@@ -18,7 +17,7 @@ class NoisePrior:
 
     def __init__(self, parameters: Parameters) -> None:
         self.is_free = _NAME in parameters.names
-        self._traced: Callable[[float], Any] | None = None
+        self._traced: Callable[[float], tuple[jax.Array, ...]] | None = None
         self._centre, self._spread = 0.0, math.inf  # Jeffreys's is a log-normal without end.
         if not self.is_free:
             self.low = self.high = float(parameters.fixed[_NAME])

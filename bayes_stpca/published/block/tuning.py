@@ -1,7 +1,7 @@
 """The fixed point of the thesis's alternation between the MAP and the kernel's hyper-parameters.
 
 There, the evidence at fixed (W, σ²) has no gradient in the hyper-parameters. That evidence needs
-K⁻¹, and climbs slowly because W pins K down. Each round here takes a Newton step on a stand-in with
+K⁻¹, and rises slowly because W constrains K. Each round here takes a Newton step on a stand-in with
 the same gradient: the marginal likelihood of each column's Gaussian pseudo-data.
 """
 
@@ -95,8 +95,8 @@ def _stand_in(hessian: BlockHessian, space: "_Space") -> Batched:
         group = np.unique(points[:, space.is_shape], axis=0, return_inverse=True)[1].ravel()
         members = [group == i for i in range(group.max() + 1)]
         values = np.empty(len(points))
-        found = parallel_map(at_one_shape, [points[member] for member in members])
-        for member, part in zip(members, found, strict=True):
+        parts = parallel_map(at_one_shape, [points[member] for member in members])
+        for member, part in zip(members, parts, strict=True):
             values[member] = part
         return values
 
@@ -166,7 +166,7 @@ class _Space:
 def _bounded_ascent(
     gradient: np.ndarray, curvature: np.ndarray, y: np.ndarray, space: _Space
 ) -> np.ndarray:
-    """Newton's step, with each coordinate that would leave its bounds held at them."""
+    """Newton's step, with each coordinate that would leave its bounds fixed at them."""
     move, free = np.zeros(len(y)), np.ones(len(y), dtype=bool)
     while free.any():
         slope = gradient[free] + curvature[np.ix_(free, ~free)] @ move[~free]

@@ -11,13 +11,13 @@ from bayes_stpca._runtime import checkpoint
 from bayes_stpca.solvers.spectral import Spectral
 
 TOLERANCE = 0.02  # Nats, of half the log determinant.
-_WIDTHS = (320, 640, 1280, 2560)  # The widest is exact for any basis that is held in full.
+_WIDTHS = (320, 640, 1280, 2560)  # The widest is exact for any basis that is stored in full.
 _MAX_NUMBERS = 2**26  # Beyond this, the band does not widen.
 _JITTER = 1e-13  # Relative to G's largest eigenvalue, for a K that is singular on the set.
 _PROBES = 4
 
 
-class Pinned:
+class Conditional:
     """Factorises S = G_ZZ⁻¹ = RᵀR for a set Z of coordinates.
 
     Categories are independent. Within one, Z is ordered along the grid's longest axis and cut

@@ -39,7 +39,7 @@ def nonsmooth_laplace(
         problem = estimate.problem_at(rows, normaliser.column, parameters, parameters.fixed)
         noise = first_noise(observations, parameters, k)
         path = map_path(problem, problem.l1_scale * _PATH, k, noise)
-        best = estimate.Found(problem, path[-1], parameters.fixed)
+        best = estimate.MapEstimate(problem, path[-1], parameters.fixed)
     laplace = laplace_at(best.problem, best.mode)
     log_t = np.float64(
         math.log(best.values["signal_variance"]) / 2 - math.log(best.problem.l1_scale)

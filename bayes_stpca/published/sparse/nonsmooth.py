@@ -12,8 +12,10 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.special
 
+from bayes_stpca.models import ppca
 from bayes_stpca.models.spstpca.descent import SparseMode, SparseProblem
-from bayes_stpca.published.sparse.constrained import TOLERANCE, Pinned
+from bayes_stpca.published.curvature import Curvature
+from bayes_stpca.published.sparse.constrained import TOLERANCE, Conditional
 
 _FLATTEST = 1e-6  # The least curvature at a zero, relative to 1/b², and of a block to its base.
 _MAX_DEPENDENCE = 10.0  # Nats. Separating the columns already costs more than this.
@@ -43,57 +45,30 @@ class _Zeros:
         return np.where(right, size, -size) / self._root
 
 
-class _Span:
-    """The likelihood in an orthonormal basis Q of the rows and the loadings, where it is small."""
-
-    def __init__(self, rows: np.ndarray, loadings: np.ndarray, noise: float) -> None:
-        (n, d), self.n, self.noise = rows.shape, len(rows), noise
-        q, coordinates = np.linalg.qr(np.vstack([rows, loadings]).T)
-        self.q, x, self.w = q.T.copy(), coordinates[:, :n], coordinates[:, n:].T
-        values, vectors = np.linalg.eigh(self.w.T @ self.w)
-        variances, rest = values.clip(0) + noise, d - len(values)
-        self.inverse = vectors / variances @ vectors.T
-        self.sandwich = (self.inverse @ x) @ (self.inverse @ x).T  # C⁻¹SC⁻¹
-        squares = np.sum((vectors.T @ x) ** 2, 1)
-        logdet = np.log(variances).sum() + rest * math.log(2 * math.pi * noise)
-        logdet += len(values) * math.log(2 * math.pi)
-        self.log_likelihood = -0.5 * (n * logdet + np.sum(squares / variances))
-        self.noise_curvature = np.sum(squares / variances**3) - 0.5 * n * (
-            np.sum(variances**-2.0) + rest / noise**2
-        )
-
-    def derivatives(self, column: int) -> tuple[np.ndarray, float, np.ndarray]:
-        """A column's gradient, and γ and D in its negative Hessian γI + QᵀDQ (equation 3.32)."""
-        w = self.w[column]
-        a, g = self.inverse @ w, self.sandwich @ w
-        weight = w @ g + self.n * (1 - w @ a)
-        hessian = weight * (self.inverse - np.eye(len(w)) / self.noise)
-        hessian += np.outer(g, a) + np.outer(a, g - self.n * a) + (w @ a - 1) * self.sandwich
-        return (g - self.n * a) @ self.q, weight / self.noise, hessian
-
-
 class _Column:
-    """One column's block. Its Hessian is K⁻¹ + γI, which `Pinned` serves, plus a low rank."""
+    """One column's block. Its Hessian is K⁻¹ + γI, which `Conditional` serves, plus a low rank."""
 
-    def __init__(self, problem: SparseProblem, span: _Span, column: int, w: np.ndarray) -> None:
-        rate, self._q, self._mode = 1 / problem.l1_scale, span.q, w
-        gradient, gamma, low_rank = span.derivatives(column)
+    def __init__(
+        self, problem: SparseProblem, likelihood: Curvature, column: int, w: np.ndarray
+    ) -> None:
+        rate, self._q, self._mode = 1 / problem.l1_scale, likelihood.basis, w
+        gradient, gamma, low_rank = likelihood.of_column(column)
         where = np.flatnonzero((w == 0) & (rate > 0))
-        self.pinned = pinned = Pinned(problem.covariance, gamma, where)
+        self.given = given = Conditional(problem.covariance, gamma, where)
 
         # At the mode (K⁻¹ + γI)w = force. This gives the slopes and the prior without K⁻¹.
-        force = gradient + gamma * w - rate * np.sign(w)
-        pull = pinned.solve(pinned.times(force[None])[:, where])[0]
+        force = gradient @ self._q + gamma * w - rate * np.sign(w)
+        pull = given.solve(given.times(force[None])[:, where])[0]
         force[where] -= pull
-        energy = force @ (w - 0.5 * pinned.times(force[None])[0]) - 0.5 * gamma * w @ w
+        energy = force @ (w - 0.5 * given.times(force[None])[0]) - 0.5 * gamma * w @ w
 
         # Woodbury's identity, in the coordinates that whiten Qw given the zeros.
-        smoothed = pinned.times(span.q)
-        self._lever = pinned.solve(smoothed[:, where])  # How the zeros move the mean of Qw.
-        smoothed -= pinned.spread(self._lever)
+        smoothed = given.times(self._q)
+        self._regression = given.solve(smoothed[:, where])  # How the zeros move the mean of Qw.
+        smoothed -= given.spread(self._regression)
         smoothed[:, where] = 0.0
         self._smoothed = smoothed
-        variances, axes = np.linalg.eigh(smoothed @ span.q.T)
+        variances, axes = np.linalg.eigh(smoothed @ self._q.T)
         kept = variances * gamma > 1e-12
         axes, sds = axes[:, kept], np.sqrt(variances[kept])
         shifts, turn = np.linalg.eigh((axes * sds).T @ low_rank @ (axes * sds))
@@ -103,19 +78,21 @@ class _Column:
         self._mean_map = low_rank - coupled / ratios @ coupled.T
         self._noise_map = whitener * (ratios**-0.5 - 1) @ whitener.T
 
-        curvature = pinned.curvature + np.sum(self._mean_map @ self._lever * self._lever, 0)
+        curvature = given.curvature + np.sum(
+            self._mean_map @ self._regression * self._regression, 0
+        )
         self.is_peak &= bool(np.all(curvature > -0.1 * rate**2))
         self._zeros = _Zeros(pull, rate, curvature)
-        logdet = np.log1p(gamma * problem.covariance.eigenvalues.clip(0)).sum() + pinned.logdet
+        logdet = np.log1p(gamma * problem.covariance.eigenvalues.clip(0)).sum() + given.logdet
         logdet += np.log(ratios).sum() + len(where) * math.log(2 * math.pi)
         self.log_mass = self._zeros.log_mass - energy - rate * np.abs(w).sum() - 0.5 * logdet
         # With no slopes, independence would lose Hadamard's gap. Slopes weaken every pair's link.
-        gap = 0.5 * (np.log(pinned.curvature).sum() + pinned.logdet)
+        gap = 0.5 * (np.log(given.curvature).sum() + given.logdet)
         self.dependence = gap * (self._zeros.gaussian_share.sum() / max(len(where), 1)) ** 2
 
     def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
         zeros = self._zeros.draw(rng, count)
-        draws, mean = self.pinned.draw(rng, zeros), zeros @ self._lever.T
+        draws, mean = self.given.draw(rng, zeros), zeros @ self._regression.T
         weights = (draws @ self._q.T - mean) @ self._noise_map - mean @ self._mean_map
         return self._mode + draws + weights @ self._smoothed
 
@@ -137,26 +114,23 @@ class NonSmooth:
         """(count, k, d) loadings, (count,) noise variances and (count, n, k) scores."""
         w = np.stack([column.draw(rng, count) for column in self._columns], 1)
         noise = self._noise_variance * np.exp(self._noise_spread * rng.standard_normal(count))
-        (_, k, d), n, scale = w.shape, len(self._rows), noise[:, None, None]
-        whitener = np.linalg.inv(np.linalg.cholesky(np.eye(k) + w @ w.transpose(0, 2, 1) / scale))
-        projected = (w.reshape(-1, d) @ self._rows.T).reshape(count, k, n) / scale
-        white = whitener @ projected + rng.standard_normal(projected.shape)
-        return w, noise, white.transpose(0, 2, 1) @ whitener
+        return w, noise, ppca.scores(self._rows, w, noise, rng)
 
 
 def laplace_at(problem: SparseProblem, mode: SparseMode) -> NonSmooth:
     """The approximation at a result of `find_map`. Its evidence counts the mode's mirror images."""
     loadings, noise = mode.loadings, mode.noise_variance
-    span = _Span(problem.rows, loadings, noise)
-    columns = [_Column(problem, span, i, w) for i, w in enumerate(loadings)]
+    likelihood = Curvature(problem.rows, len(problem.rows), loadings, noise)
+    columns = [_Column(problem, likelihood, i, w) for i, w in enumerate(loadings)]
     used = int(loadings.any(1).sum())
-    log_evidence = span.log_likelihood + sum(column.log_mass for column in columns)
+    log_evidence = ppca.log_density(problem.rows, loadings, noise).sum()
+    log_evidence += sum(column.log_mass for column in columns)
     log_evidence += math.log(2**used * math.perm(len(loadings), used))
     problems, spread = _problems(mode, columns), 0.0
     if problem.noise_prior is not None:
         with np.errstate(all="ignore"):
             low, centre, high = problem.noise_prior(noise * (1 + np.array([-_STEP, 0, _STEP])))
-        curvature = span.noise_curvature * noise**2 - (low - 2 * centre + high) / _STEP**2
+        curvature = likelihood.of_noise * noise**2 - (low - 2 * centre + high) / _STEP**2
         if 0 < curvature < math.inf:
             spread = curvature**-0.5
         else:
@@ -187,8 +161,8 @@ def _problems(mode: SparseMode, columns: list[_Column]) -> list[str]:
             f"their spread is too small and the log evidence too low (by roughly "
             f"{dependence:.0f}): use NUTS."
         )
-    if any(column.pinned.error >= TOLERANCE for column in columns):
-        error = sum(column.pinned.error for column in columns)
+    if any(column.given.error >= TOLERANCE for column in columns):
+        error = sum(column.given.error for column in columns)
         problems.append(
             "There are too many zero loadings to factorise exactly, and leaving out the links "
             f"between distant ones moves the log evidence by about {error:.2g} or more: bin or "

@@ -10,7 +10,7 @@ import xarray as xr
 from bayes_stpca._errors import InputError
 from bayes_stpca._runtime import numerics
 from bayes_stpca.data.observations import Observations
-from bayes_stpca.models import priors
+from bayes_stpca.models import ppca, priors
 from bayes_stpca.models.spstpca import estimate, shape
 from bayes_stpca.models.spstpca.descent import SparseMode, SparseProblem, find_map
 from bayes_stpca.models.spstpca.model import SpStPCA
@@ -21,7 +21,7 @@ def sparsity_path(
 ) -> xr.Dataset:
     """The MAP for each of several b, from the largest down, each started from the last.
 
-    The signal variance is held, at StPCA's mode unless the kernel fixes it: if it were free, it
+    The signal variance is fixed, at StPCA's mode unless the kernel gives it: if it were free, it
     would grow as b shrinks and undo the sparsity. The model's own `l1_scale` is not used. By
     default twelve scales run from nearly no zeros to nearly all.
 
@@ -71,7 +71,9 @@ def map_path(
     problem: SparseProblem, l1_scales: Iterable[float], k: int, noise_variance: float
 ) -> list[SparseMode]:
     """The modes for falling b, each started from the last, and the first from StPCA's MAP."""
-    start = _ppca(problem.rows, k, noise_variance)
+    pca = ppca.principal_axes(problem.rows)
+    # A component below the noise starts small, because one that starts at zero cannot grow.
+    start = pca.loadings(k, noise_variance, least=0.01 * pca.variances[:k])
     mode = find_map(problem._replace(l1_scale=np.inf), start, noise_variance)
     loadings = np.linalg.eigh(mode.loadings @ mode.loadings.T)[1].T[::-1] @ mode.loadings
     mode = mode._replace(loadings=loadings * np.where(loadings[:, :1] < 0, -1, 1))
@@ -87,11 +89,3 @@ def first_noise(observations: Observations, parameters: priors.Parameters, k: in
     n, d = observations.rows.shape
     guess = max(observations.spectrum[k:].sum() / (n * (d - k)), 1e-13 * observations.variance)
     return float(parameters.values(parameters.near({"noise_variance": guess}))["noise_variance"])
-
-
-def _ppca(rows: np.ndarray, k: int, noise_variance: float) -> np.ndarray:
-    _, singular, axes = np.linalg.svd(rows, full_matrices=False)
-    variances = singular[:k] ** 2 / len(rows)
-    # A component below the noise starts small, because one that starts at zero cannot grow.
-    lengths = np.sqrt(np.maximum(variances - noise_variance, 0.01 * variances))
-    return np.pad(lengths[:, None] * axes[:k], ((0, k - len(lengths)), (0, 0)))

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayes_stpca._errors import InputError, require_choice, require_count
+from bayes_stpca.models.ppca import principal_axes
 from bayes_stpca.published.vem.bessel import evidence_path
 
 NOISE_ESTIMATORS = ("bias_corrected", "maximum_likelihood", "median")
@@ -24,23 +25,14 @@ class Selection(NamedTuple):
     """The variables that gsPPCA selects, and how it came to them. The arrays are read-only."""
 
     selected: np.ndarray
-    """Whether each feature is selected."""
-    ranking: np.ndarray
-    """The features' indices by falling `u`. Constant features come last."""
-    u: np.ndarray
-    """Each feature's relaxed inclusion weight. It is no probability: only its order matters."""
-    sizes: np.ndarray
-    """The numbers of top-ranked features tried: from 1 to the number that vary."""
+    ranking: np.ndarray  # The features' indices by falling `u`. Constant features come last.
+    u: np.ndarray  # Each feature's relaxed inclusion weight, of which only the order matters.
+    sizes: np.ndarray  # With the next two, the `EvidencePath` over the features that vary.
     log_evidence: np.ndarray
-    """The noiseless model's log evidence at each size."""
     alpha: np.ndarray
-    """The inverse standard deviation of the loadings that maximises it, at each size."""
-    noise_variance: float
-    """The variance given to the features left out."""
+    noise_variance: float  # Given to the features left out.
     iterations: int
-    """The number of variational EM iterations."""
-    converged: bool
-    """Whether the bound levelled off within the iterations allowed."""
+    converged: bool  # The bound levelled off within the iterations allowed.
 
 
 class State(NamedTuple):
@@ -76,7 +68,8 @@ def select_variables(
         raise InputError("The data must be a samples x features array of finite numbers.")
     varies = np.ptp(centred, axis=0) > 0
     x = centred[:, varies]
-    eigenvalues, axes = principal_axes(x)
+    pca = principal_axes(x)
+    eigenvalues = pca.variances
     if d >= len(eigenvalues):
         raise InputError(
             f"n_components must be below the rank of the centred data, {len(eigenvalues)}, "
@@ -84,7 +77,7 @@ def select_variables(
         )
 
     noise_variance = estimate_noise(x, eigenvalues, d, noise)
-    loadings = axes[:, :d] * np.sqrt(np.maximum(eigenvalues[:d] - noise_variance, 0))
+    loadings = pca.loadings(d, noise_variance).T
     state, iterations, converged = _maximise_bound(x, initial_state(x, loadings, noise_variance))
     order = np.argsort(-state.unclipped_u, kind="stable")
     path = evidence_path(x[:, order], d, noise_variance)
@@ -96,14 +89,6 @@ def select_variables(
     for array in (selected, ranking, u, *path):
         array.setflags(write=False)
     return Selection(selected, ranking, u, *path, noise_variance, iterations, converged)
-
-
-def principal_axes(centred: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The non-zero eigenvalues of XᵀX/n, falling, and their eigenvectors as columns."""
-    axes, singular, _ = np.linalg.svd(centred.T, full_matrices=False)
-    # Centring leaves rounding errors of the size of the mean, far above machine precision.
-    nonzero = singular > 1e-7 * singular.max(initial=0)
-    return singular[nonzero] ** 2 / len(centred), axes[:, nonzero]
 
 
 def estimate_noise(centred: np.ndarray, eigenvalues: np.ndarray, d: int, estimator: str) -> float:

@@ -114,7 +114,7 @@ def _log_k_large_order(order: np.ndarray, x: np.ndarray) -> np.ndarray:
 def _best_alpha(radii: np.ndarray, sizes: np.ndarray, d: int) -> np.ndarray:
     """For each column of `radii`, solve mean h(αr) = d, where h(x) = x K_{ν-1}(x) / K_ν(x).
 
-    h is increasing and concave in x², so Newton's method in α² climbs to the root from below.
+    h is increasing and concave in x², so Newton's method in α² rises to the root from below.
     """
     order = (sizes - d) / 2
     alpha = np.sqrt(d * sizes / np.mean(radii**2, axis=0))

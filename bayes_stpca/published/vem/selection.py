@@ -51,17 +51,17 @@ def vem(
     with numerics():
         observations = model._observe(data, locations)
         model._check_fits(observations)
-        found = select_variables(
+        result = select_variables(
             observations.values - observations.offset, model.n_components, noise=noise
         )
     features = observations.features
     return VemSelection(
-        selected=(features.expand(found.selected) == 1).rename("selected"),
-        ranking=np.flatnonzero(features.active.values)[found.ranking],
-        relevance=features.expand(found.u).rename("relevance"),
+        selected=(features.expand(result.selected) == 1).rename("selected"),
+        ranking=np.flatnonzero(features.active.values)[result.ranking],
+        relevance=features.expand(result.u).rename("relevance"),
         evidence_path=pd.Series(
-            found.log_evidence, pd.Index(found.sizes, name="size"), name="log_evidence"
+            result.log_evidence, pd.Index(result.sizes, name="size"), name="log_evidence"
         ),
-        noise_variance=found.noise_variance,
-        converged=found.converged,
+        noise_variance=result.noise_variance,
+        converged=result.converged,
     )
