@@ -57,7 +57,7 @@ class CoordinateDescent(Lasso):
         for _ in range(_MAX_SWEEPS):
             checkpoint()
             self.steps += 1
-            w = self._settle(q, linear, sweep(q, linear, self._rate, w))
+            w = self._solve_signed(q, linear, sweep(q, linear, self._rate, w))
             slope = linear - q @ w
             excess = (np.abs(slope) - self._rate).clip(0) / np.sqrt(np.diag(q))
             error = float(np.linalg.norm(excess[w == 0]))
@@ -67,7 +67,7 @@ class CoordinateDescent(Lasso):
         value = self._rate * np.abs(w).sum() - 0.5 * (linear + slope) @ w
         return Solution(w.reshape(c.shape), value, error)
 
-    def _settle(self, q: np.ndarray, c: np.ndarray, w: np.ndarray) -> np.ndarray:
+    def _solve_signed(self, q: np.ndarray, c: np.ndarray, w: np.ndarray) -> np.ndarray:
         """The minimum with these signs; a coordinate that reaches zero on the way stays there."""
         while (on := np.flatnonzero(w)).size:
             factor = scipy.linalg.cho_factor(q[np.ix_(on, on)], check_finite=False)

@@ -8,15 +8,16 @@ says how well the result is known.
 import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 import scipy.integrate
 import scipy.interpolate
 
+from bayes_stpca._arrays import Array, Namespace
 from bayes_stpca._runtime import compiled, generator, parallel_map, random_key
-from bayes_stpca.models.spstpca.prior import MEAN_ABSOLUTE, Column, wander
+from bayes_stpca.models.spstpca.prior import MEAN_ABSOLUTE, Column, hmc
 
 _GRID = np.linspace(-32.0, 16.0, 1537)  # Of log t. Below it Z is 1.
 _SPACING = 0.8  # Of the nodes.
@@ -30,19 +31,19 @@ _LARGE_BASIS, _TOGETHER = 10**6, 8
 class Curve(NamedTuple):
     """log Z and the log of the variational γ, with their slopes, on a fine grid of log t."""
 
-    values: Any  # (grid, 2)
-    slopes: Any
+    values: Array  # (grid, 2)
+    slopes: Array
 
-    def at(self, log_t: Any, xp: Any = np) -> tuple[Any, Any]:
+    def at(self, log_t: Array, xp: Namespace = np) -> tuple[Array, Array]:
         """Cubic Hermite interpolation, continued straight beyond the grid."""
         step, inside = _GRID[1] - _GRID[0], xp.clip(log_t, _GRID[0], _GRID[-1])
         i = xp.minimum((inside - _GRID[0]) // step, len(_GRID) - 2).astype(int)
         u = ((inside - _GRID[0]) / step - i)[..., None]
         values, slopes = xp.asarray(self.values), xp.asarray(self.slopes)
         rise, left, right = values[i + 1] - values[i], step * slopes[i], step * slopes[i + 1]
-        found = values[i] + u * (rise + (1 - u) * ((1 - u) * (left - rise) - u * (right - rise)))
-        found += (log_t - inside)[..., None] * slopes[i]
-        return found[..., 0], found[..., 1]
+        cubic = values[i] + u * (rise + (1 - u) * ((1 - u) * (left - rise) - u * (right - rise)))
+        cubic += (log_t - inside)[..., None] * slopes[i]
+        return cubic[..., 0], cubic[..., 1]
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,9 +91,9 @@ class Normaliser:
         if high <= low:
             return 0.0
         at = low + (high - low) * (np.arange(200) + 0.5) / 200
-        lever = np.interp(at, _GRID, self._variational[1]) * (high - low) / len(at)
-        known = lever @ _covariance(at, np.array(self.nodes))
-        variance = lever @ _covariance(at, at) @ lever - known @ np.linalg.solve(
+        weights = np.interp(at, _GRID, self._variational[1]) * (high - low) / len(at)
+        known = weights @ _covariance(at, np.array(self.nodes))
+        variance = weights @ _covariance(at, at) @ weights - known @ np.linalg.solve(
             self._regression[1], known
         )
         return math.sqrt(max(variance, 0))
@@ -108,8 +109,8 @@ class Normaliser:
         log_variance = np.log([self.column.variance(gamma) for gamma in np.exp(log_gamma)])
         log_t = log_gamma + log_variance / 2 - math.log(MEAN_ABSOLUTE)
         spline = scipy.interpolate.CubicSpline(log_t, np.column_stack([log_gamma, log_variance]))
-        found = spline(_GRID)
-        return found[:, 0], -len(self.column.eigenvalues) * np.exp(found.sum(1))
+        logs = spline(_GRID)
+        return logs[:, 0], -len(self.column.eigenvalues) * np.exp(logs.sum(1))
 
     @cached_property
     def _regression(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -133,19 +134,19 @@ def _measure(column: Column, nodes: list[float]) -> list[tuple[float, float]]:
         full = np.resize(batch, size)  # So that one compilation serves.
         streams = (generator(0, "normaliser", round(1000 * (at - _GRID[0]))) for at in full)
         keys = jax.numpy.stack([random_key(stream) for stream in streams])
-        found = jax.device_get(_wander_at(on_device, np.exp(full), keys, chains, moves))
-        return [_slope(*(a[i, moves // 4 :].ravel() for a in found)) for i in range(len(batch))]
+        traces = jax.device_get(_hmc_at(on_device, np.exp(full), keys, chains, moves))
+        return [_slope(*(a[i, moves // 4 :].ravel() for a in traces)) for i in range(len(batch))]
 
     batches = [nodes[start : start + size] for start in range(0, len(nodes), size)]
     # A quick one runs alone first, so that the threads do not each compile.
     alone = 0 if is_large else 1
     results = [*map(run, batches[:alone]), *parallel_map(run, batches[alone:])]
-    return [found for batch in results for found in batch]
+    return [slope for batch in results for slope in batch]
 
 
 @partial(compiled, static=("chains", "moves"))
-def _wander_at(column: Column, ts: Any, keys: jax.Array, chains: int, moves: int) -> Any:
-    return jax.vmap(lambda t, key: wander(column, t, key, chains, moves)[1:])(ts, keys)
+def _hmc_at(column: Column, ts: Array, keys: jax.Array, chains: int, moves: int) -> tuple:
+    return jax.vmap(lambda t, key: hmc(column, t, key, chains, moves)[1:])(ts, keys)
 
 
 def _slope(penalties: np.ndarray, controls: np.ndarray) -> tuple[float, float]:

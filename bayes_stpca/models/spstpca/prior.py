@@ -6,15 +6,19 @@ HMC in that Gaussian's white coordinates therefore forgets its start within a fe
 
 import math
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
+from bayes_stpca._arrays import Array
 from bayes_stpca._errors import InputError
 from bayes_stpca.solvers.spectral import Basis, Spectral
+
+if TYPE_CHECKING:
+    from bayes_stpca.models.spstpca.normaliser import Curve
 
 MEAN_ABSOLUTE = math.sqrt(2 / math.pi)  # Of a standard normal.
 _FORGETTING_MOVES = 60
@@ -24,7 +28,7 @@ _MANY = 2000  # Features.
 class Column(NamedTuple):
     """K₀ in its eigenbasis."""
 
-    eigenvalues: Any
+    eigenvalues: Array
     basis: Basis
 
     @classmethod
@@ -39,11 +43,11 @@ class Column(NamedTuple):
         """With float32 transforms where they are dear. Their errors cancel in the L1 term's sum."""
         return self._replace(basis=self.basis.single()) if len(self.eigenvalues) > _MANY else self
 
-    def variance(self, gamma: Any) -> Any:
+    def variance(self, gamma: Array) -> Array:
         """The mean variance of a feature under the precision K₀⁻¹ + γI."""
         return (self.eigenvalues / (1 + self.eigenvalues * gamma)).mean(-1)
 
-    def precision(self, t: Any) -> Any:
+    def precision(self, t: Array) -> Array:
         """The variational γ, by an iteration that at least halves its error each time."""
         gamma = t
         for _ in range(12):
@@ -61,12 +65,12 @@ def smoothed_l1(w: jax.Array, width: jax.Array) -> jax.Array:
     return jnp.sum(jnp.abs(fixed) + slope * (w - fixed), axis=-1)
 
 
-def wander(
+def hmc(
     column: Column, t: jax.Array, key: jax.Array, chains: int, moves: int
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
     """Run HMC. Returns the last (chains, d) draws, and by move t‖z‖₁ and a control of mean zero.
 
-    The step size adapts in the first quarter of the moves.
+    The step size adapts in the first quarter of the moves. BlackJAX's kernel compiles more slowly.
     """
     (values, basis), gamma = column, column.precision(t)
     d, prior_share = len(values), 1 / (1 + values * gamma)
@@ -98,7 +102,7 @@ def wander(
         accepted = (jax.random.uniform(keys[2], (chains,)) < chance)[:, None]
         y, z = jnp.where(accepted, end, y), jnp.where(accepted, end_z, z)
         step = jnp.minimum(step * jnp.exp(adapts * (chance.mean() - 0.75)), 1.9 / leaps)
-        # Stein's identity, for the field that stretches the directions which the L1 term holds.
+        # Stein's identity, for the field that stretches the directions which the L1 term confines.
         slope = prior_share * y + t * roots * basis.rotate(jnp.sign(z))
         control = ((1 - prior_share) * (y * slope - 1)).sum(1)
         return (y, z, step), (t * jnp.abs(z).sum(1), control)
@@ -112,9 +116,9 @@ def wander(
 
 
 @partial(jax.jit, static_argnames="count")
-def draw_columns(column: Column, t: Any, key: jax.Array, count: int) -> jax.Array:
+def draw_columns(column: Column, t: Array, key: jax.Array, count: int) -> jax.Array:
     """(count, d) independent draws of z."""
-    return wander(column, t, key, count, _FORGETTING_MOVES)[0]
+    return hmc(column, t, key, count, _FORGETTING_MOVES)[0]
 
 
 class SparseNormal(dist.Distribution):
@@ -123,17 +127,19 @@ class SparseNormal(dist.Distribution):
     support = dist.constraints.real_vector
     pytree_data_fields = ("column", "curve", "signal_variance", "l1_scale")
 
-    def __init__(self, column: Column, curve: Any, signal_variance: Any, l1_scale: Any) -> None:
+    def __init__(
+        self, column: Column, curve: "Curve", signal_variance: Array, l1_scale: Array
+    ) -> None:
         self.column, self.curve = column, curve
         self.signal_variance, self.l1_scale = signal_variance, l1_scale
         super().__init__(event_shape=(len(column.eigenvalues),))
 
-    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> jax.Array:
+    def sample(self, key: jax.Array, sample_shape: tuple[int, ...] = ()) -> jax.Array:
         sd = jnp.sqrt(self.signal_variance)
         z = draw_columns(self.column, sd / self.l1_scale, key, math.prod(sample_shape))
         return sd * z.reshape(*sample_shape, *self.event_shape)
 
-    def log_prob(self, value: Any, intermediates: Any = None) -> jax.Array:
+    def log_prob(self, value: Array, intermediates: object = None) -> jax.Array:
         sds = jnp.sqrt(self.signal_variance * self.column.eigenvalues)
         coefficients = self.column.basis.rotate(jnp.reshape(value, (-1, len(sds))))
         normal = dist.Normal(0, sds).log_prob(coefficients).sum(-1).reshape(value.shape[:-1])

@@ -7,12 +7,12 @@ copies, which changes no integral, and they keep the sampler to the copy around 
 
 import itertools
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from bayes_stpca._arrays import Array, Namespace
 from bayes_stpca.models.chart import log_frames
 
 MAX_COMPONENTS = 12  # The sum over P has 2^k terms.
@@ -25,7 +25,7 @@ def angles(k: int) -> int:
     return k * (k - 1) // 2
 
 
-def cayley(theta: Any, k: int, xp: Any = np) -> Any:
+def cayley(theta: Array, k: int, xp: Namespace = np) -> Array:
     """(..., k, k) rotations."""
     planes = np.zeros((angles(k), k, k))
     planes[np.arange(angles(k)), *np.triu_indices(k, 1)] = 0.5

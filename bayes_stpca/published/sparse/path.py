@@ -17,7 +17,11 @@ from bayes_stpca.models.spstpca.model import SpStPCA
 
 
 def sparsity_path(
-    model: SpStPCA, data: Any, *, locations: Any = None, l1_scales: Sequence[float] | None = None
+    model: SpStPCA,
+    data: object,
+    *,
+    locations: object = None,
+    l1_scales: Sequence[float] | None = None,
 ) -> xr.Dataset:
     """The MAP for each of several b, from the largest down, each started from the last.
 

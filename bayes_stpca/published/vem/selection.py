@@ -1,7 +1,6 @@
 """The published gsPPCA algorithm, on labelled data."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -39,7 +38,7 @@ class VemSelection:
 
 
 def vem(
-    model: GsPPCA, data: Any, *, locations: Any = None, noise: str = "bias_corrected"
+    model: GsPPCA, data: object, *, locations: object = None, noise: str = "bias_corrected"
 ) -> VemSelection:
     """Rank the features by variational EM, and cut the ranking where the evidence is highest.
 
