@@ -78,13 +78,25 @@ def assess(ranks: pd.DataFrame) -> pd.DataFrame:
     """
     counts = np.array([np.bincount(ranks[name], minlength=DRAWS + 1) for name in ranks])
     tails, null = _null(len(ranks))
-    p_values = (1 + np.searchsorted(null, _smallest_tail(counts, tails), "right")) / (1 + len(null))
+    p_values = _p_value(_smallest_tail(counts, tails), null)
     table = {"p_value": p_values, "passed": p_values > _FALSE_ALARMS / len(counts)}
     edges = np.linspace(0, 100, DRAWS + 2)
     for level in LEVELS:
         inside = np.diff(edges.clip(50 - level / 2, 50 + level / 2)) / np.diff(edges)
         table[f"coverage_{level}"] = counts @ inside / len(ranks)
     return pd.DataFrame(table, pd.Index(ranks.columns, name="quantity"))
+
+
+def band(replicates: int, quantities: int) -> np.ndarray:
+    """The (2, DRAWS + 2) limits that an ECDF of ranks keeps everywhere if `assess` passes it."""
+    tails, null = _null(replicates)
+    allowed = _p_value(tails, null) > _FALSE_ALARMS / quantities
+    ends = allowed.argmax(1), replicates - allowed[:, ::-1].argmax(1)
+    return np.array([np.r_[0, end / replicates, 1] for end in ends])
+
+
+def _p_value(statistic: np.ndarray, null: np.ndarray) -> np.ndarray:
+    return (1 + np.searchsorted(null, statistic, "right")) / (1 + len(null))
 
 
 @lru_cache(maxsize=1)

@@ -2,12 +2,12 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Any
 
 import matplotlib
 import numpy as np
 import scipy.ndimage
 from matplotlib.axes import Axes
+from matplotlib.collections import Collection
 from matplotlib.colors import Normalize
 
 from bayes_stpca.data.features import Features
@@ -138,7 +138,7 @@ class Canvas:
 
     def panel(self, page: Sheet, title: str, label: str) -> Axes:
         """Empty axes for traces."""
-        axes = page.panel(title, self.x_label, label, tall_ticks=self.kind == "bars")
+        axes = page.panel(title, self.x_label, label, bottom=1.1 if self.kind == "bars" else 0.55)
         if self.kind == "bars":
             sheet.name_ticks(axes.xaxis, self._names, 22, 10)
             axes.tick_params("x", labelrotation=90)
@@ -147,12 +147,13 @@ class Canvas:
         axes.set_xmargin(0.01 if self.is_wide else 0.05)
         return axes
 
-    def lines(self, axes: Axes, rows: np.ndarray, colour: str, **style: Any) -> None:
+    def lines(self, axes: Axes, rows: np.ndarray, colour: str, **style: float) -> None:
         """Arranged (m, x) rows. No line joins categories, or crosses a gap."""
         is_marked = self.kind == "bars" or len(self.x) <= _SHORT_TRACE
-        look: dict[str, Any] = {"lw": 0.6 if self.is_wide else 1.1, "marker": "." * is_marked}
+        look: sheet.Style = {"lw": 0.6 if self.is_wide else 1.1, "marker": "." * is_marked}
         look |= {"ms": 7, "ls": ""} if self.kind == "bars" else {"ms": 3}
-        axes.plot(self.x, rows.T, color=colour, **(look | style))
+        look |= style
+        axes.plot(self.x, rows.T, color=colour, **look)
 
     def _band(self, axes: Axes, ends: np.ndarray, colour: str) -> None:
         low, high = ends
@@ -167,8 +168,8 @@ class Canvas:
         """One level of (d,) values, in colours. What is masked is grey."""
         axes = page.panel(self.titled(title, level), self.x_label, self.y_label, bar=True)
         cells = self.arrange(values)[level]
-        look: dict[str, Any] = {"cmap": scale.colours, "norm": Normalize(scale.low, scale.high)}
-        drawn: Any
+        look: sheet.Style = {"cmap": scale.colours, "norm": Normalize(scale.low, scale.high)}
+        drawn: Collection
         if self.kind == "points":
             look |= {"s": np.clip(6000 / len(cells), 3, 50), "edgecolors": sheet.GREY, "lw": 0.2}
             drawn = axes.scatter(self.x, self.y, c=cells, plotnonfinite=True, **look)

@@ -1,29 +1,28 @@
 """Figures that set methods or models side by side."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
-import scipy.stats
 from matplotlib.figure import Figure
 
 from bayes_stpca._errors import InputError
+from bayes_stpca.diagnostics.calibration import Calibration
 from bayes_stpca.diagnostics.comparison import Comparison
+from bayes_stpca.diagnostics.ranks import band
 from bayes_stpca.report import sheet
 from bayes_stpca.report.components import interval, loading_units
 from bayes_stpca.report.sheet import COLOURS, GREY, Sheet
 from bayes_stpca.results import layout
 from bayes_stpca.results.fit import Fit, require_fit
 
-if TYPE_CHECKING:
-    from bayes_stpca.diagnostics.calibration import Calibration
-
 _MAX_ROWS = 10  # Of intervals in a panel.
 _MAX_POINTS = 1500
-_BAND = 0.99
+
+Fits = Mapping[Any, Fit]  # By any names.
 
 
-def approximation(exact: Fit, approximations: Mapping[Any, Fit] | Fit) -> Figure:
+def approximation(exact: Fit, approximations: Fits | Fit) -> Figure:
     """Each approximation against the exact fit: its intervals, and the sd of its loadings."""
     fits = named_fits(approximations)
     if not fits or not all(
@@ -38,10 +37,10 @@ def approximation(exact: Fit, approximations: Mapping[Any, Fit] | Fit) -> Figure
     for key, fit in fits.items():
         if names:
             axes = page.panel(f"{key}: 90% intervals", "exact sds from the exact mean", left=1.65)
-            for side, found in enumerate((truth, _invariants(fit))):
+            for side, values in enumerate((truth, _invariants(fit))):
                 for row, name in enumerate(names):
-                    if name in found:
-                        draws = (found[name] - truth[name].mean()) / truth[name].std()
+                    if name in values:
+                        draws = (values[name] - truth[name].mean()) / truth[name].std()
                         at = row + 0.3 * side - 0.15
                         axes.plot(interval(draws), [at, at], color=COLOURS[side], lw=1.8)
                         axes.plot(draws.mean(), at, sheet.marker(side), color=COLOURS[side], ms=4)
@@ -87,24 +86,23 @@ def evidence(comparison: Comparison) -> Figure:
         for name, rows, look in (("reliable", trusted > 0, 0), ("not reliable", trusted == 0, 5)):
             if rows.any():
                 x, y = (places[rows], values[rows]) if is_k else (values[rows], places[rows])
-                bars: dict[str, Any] = {"yerr" if is_k else "xerr": 2 * errors[rows]}
+                bars: sheet.Style = {"yerr" if is_k else "xerr": 2 * errors[rows]}
                 axes.errorbar(x, y, fmt=sheet.marker(look), color=COLOURS[look], ms=5, **bars)
                 entries[name] = sheet.swatch(COLOURS[look], sheet.marker(look))
         page.key([axes], {} if trusted.all() else entries)
     return page.figure
 
 
-def calibration(result: "Calibration") -> Figure:
-    """The ECDF of the truth's ranks less the uniform one, in a pointwise 99% band."""
+def calibration(result: Calibration) -> Figure:
+    """The ECDF of the truth's ranks less the uniform one, in the band outside which it fails."""
     if not hasattr(result, "ranks"):
         raise InputError("This needs the result of calibrate.")
     page = Sheet(result.ranks.shape[1])
     uniform = np.arange(result.draws + 2) / (result.draws + 1)
+    low, high = band(*result.ranks.shape) - uniform
     for name, column in result.ranks.items():
-        ranks, passed = column.dropna().to_numpy(int), bool(result.table["passed"].get(name, True))
-        count = max(len(ranks), 1)
-        ecdf = np.r_[0, np.bincount(ranks, minlength=result.draws + 1).cumsum()] / count
-        low, high = np.array(scipy.stats.binom.interval(_BAND, count, uniform)) / count - uniform
+        ranks, passed = column.to_numpy(int), bool(result.table["passed"].get(name, True))
+        ecdf = np.r_[0, np.bincount(ranks, minlength=result.draws + 1).cumsum()] / len(ranks)
         title = f"{name}: {'passed' if passed else 'FAILED'}"
         axes = page.panel(title, "fractional rank of the truth", "ECDF less uniform")
         axes.fill_between(uniform, low, high, color=GREY, alpha=0.25, lw=0)
@@ -112,7 +110,7 @@ def calibration(result: "Calibration") -> Figure:
     return page.figure
 
 
-def named_fits(approximations: Any) -> dict[Any, Fit]:
+def named_fits(approximations: Fits | Fit) -> Fits:
     """Fits by name; a lone one is named by its method."""
     if isinstance(approximations, Mapping):
         return {key: require_fit(fit) for key, fit in approximations.items()}

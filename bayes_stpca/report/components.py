@@ -1,11 +1,11 @@
 """Figures of the loadings."""
 
 import math
-from typing import Any
 
 import numpy as np
 import scipy.special
 from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
 
 from bayes_stpca._errors import InputError, require_count
 from bayes_stpca.report.canvas import Canvas, Scale
@@ -18,7 +18,7 @@ _ENDS = np.array([1 - INTERVAL, 1 + INTERVAL]) / 2
 _MOST_DRAWS, _FEW_DRAWS = 400, 100
 
 
-def loadings(fit: Fit, *, components: Any = None) -> Figure:
+def loadings(fit: Fit, *, components: ArrayLike | None = None) -> Figure:
     """Mean loadings: traces with 90% bands, or images beside their sd. By default all of them."""
     shown, canvas = chosen_components(fit, components), Canvas(fit._observations.features)
     means, sds = (_summary(fit, f"loadings_{name}") for name in ("mean", "sd"))
@@ -41,7 +41,7 @@ def loadings(fit: Fit, *, components: Any = None) -> Figure:
     return page.figure
 
 
-def sparsity(fit: Fit, *, components: Any = None) -> Figure:
+def sparsity(fit: Fit, *, components: ArrayLike | None = None) -> Figure:
     """The mode's loadings with their exact zeros, and the probability that each is positive."""
     shown, features = chosen_components(fit, components), fit._observations.features
     canvas, mode = Canvas(features), layout.flat_loadings(fit.mode, features)
@@ -77,7 +77,7 @@ def inclusion(fit: Fit) -> Figure:
     return page.figure
 
 
-def chosen_components(fit: Fit, components: Any) -> list[int]:
+def chosen_components(fit: Fit, components: ArrayLike | None) -> list[int]:
     """The numbers that a user asked for; all for None."""
     k = require_fit(fit).model.n_components
     if not k:

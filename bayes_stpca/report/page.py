@@ -3,11 +3,10 @@
 import json
 import math
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from importlib.resources import files
 from numbers import Real
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 import jinja2
 import numpy as np
@@ -16,8 +15,10 @@ from matplotlib.figure import Figure
 
 from bayes_stpca._errors import InputError
 from bayes_stpca._files import atomic
+from bayes_stpca._runtime import Result
 from bayes_stpca.data.describe import describe
 from bayes_stpca.diagnostics.approximation import check_approximation
+from bayes_stpca.diagnostics.calibration import Calibration
 from bayes_stpca.diagnostics.comparison import Comparison
 from bayes_stpca.diagnostics.model_checks import check_model
 from bayes_stpca.inference.evidence import evidence as evidence_of
@@ -29,9 +30,6 @@ from bayes_stpca.results import layout
 from bayes_stpca.results.evidence import Evidence
 from bayes_stpca.results.fit import Fit, require_fit
 
-if TYPE_CHECKING:
-    from bayes_stpca.diagnostics.calibration import Calibration
-
 _MAX_LOADING_PANELS = 24
 _MAX_COMPONENTS = 12
 _MAX_COLOURINGS = 3
@@ -42,9 +40,9 @@ def write_report(
     fit: Fit,
     path: str | os.PathLike[str],
     *,
-    approximations: Mapping[Any, Fit] | Fit | None = None,
+    approximations: comparisons.Fits | Fit | None = None,
     comparison: Comparison | None = None,
-    calibration: "Calibration | None" = None,
+    calibration: Calibration | None = None,
     checks: pd.DataFrame | None = None,
     evidence: Evidence | None = None,
 ) -> Path:
@@ -74,7 +72,7 @@ def write_report(
         given["calibration"] = tiles.cut(comparisons.calibration(calibration))
     skipped: dict[str, str] = {}
 
-    def attempt(name: str, compute: Callable[[], Any]) -> Any:
+    def attempt(name: str, compute: Callable[[], Result]) -> Result | None:
         try:
             return compute()
         except InputError as error:
@@ -123,9 +121,9 @@ def _components_shown(fit: Fit) -> int:
     return min(fit.model.n_components, _MAX_COMPONENTS, _MAX_LOADING_PANELS // each)
 
 
-def _figures(fit: Fit, fits: Mapping[Any, Fit], shown: range) -> dict[str, Callable[[], Figure]]:
+def _figures(fit: Fit, fits: comparisons.Fits, shown: range) -> dict[str, Callable[[], Figure]]:
     """How to draw those that apply to this fit, by the names that the template knows."""
-    found: dict[str, Callable[..., Figure]] = {
+    figures: dict[str, Callable[..., Figure]] = {
         "data": lambda: samples.data(fit),
         "prior_predictive": lambda: samples.prior_predictive(fit),
         "prior_posterior": lambda: sampler.prior_posterior(fit),
@@ -133,23 +131,23 @@ def _figures(fit: Fit, fits: Mapping[Any, Fit], shown: range) -> dict[str, Calla
         "residuals": lambda: samples.residuals(fit),
     }
     if shown:
-        found["loadings"] = lambda: components.loadings(fit, components=shown)
+        figures["loadings"] = lambda: components.loadings(fit, components=shown)
         some = range(min(fit.model.n_components, _MAX_COMPONENTS))
-        colourings: list[Any] = samples.labellings(fit)[:_MAX_COLOURINGS]
+        colourings: Sequence[str | None] = samples.labellings(fit)[:_MAX_COLOURINGS]
         for i, by in enumerate(colourings or [None]):
-            found[f"scores {i}"] = lambda by=by: samples.scores(fit, by=by, components=some)
+            figures[f"scores {i}"] = lambda by=by: samples.scores(fit, by=by, components=some)
         if not fit.model._rotates:
-            found["sparsity"] = lambda: components.sparsity(fit, components=shown)
+            figures["sparsity"] = lambda: components.sparsity(fit, components=shown)
     if "inclusion_probability" in fit.idata["feature_summary"]:
-        found["inclusion"] = lambda: components.inclusion(fit)
+        figures["inclusion"] = lambda: components.inclusion(fit)
     if fit.method == "nuts":
-        found |= {"ranks": lambda: sampler.ranks(fit), "energy": lambda: sampler.energy(fit)}
+        figures |= {"ranks": lambda: sampler.ranks(fit), "energy": lambda: sampler.energy(fit)}
     if fits:
-        found["approximation"] = lambda: comparisons.approximation(fit, fits)
-    return found
+        figures["approximation"] = lambda: comparisons.approximation(fit, fits)
+    return figures
 
 
-def _facts(fit: Fit) -> dict[str, Any]:
+def _facts(fit: Fit) -> dict[str, object]:
     """What the page says of the fit itself."""
     data, attrs = fit._observations.data, fit.idata.attrs
     labels = {
@@ -183,7 +181,7 @@ def _template() -> jinja2.Template:
     return environment.from_string((files(__package__) / "page.html.j2").read_text("utf-8"))
 
 
-def _cell(value: Any) -> str:
+def _cell(value: object) -> str:
     """A table's entry. Large numbers keep a decimal, as evidences differ in their last digits."""
     if isinstance(value, bool | np.bool_):
         return "yes" if value else "NO"

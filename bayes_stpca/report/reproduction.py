@@ -1,20 +1,20 @@
-"""The code that repeats a fit."""
+"""The code that repeats a fit. Its file may have been edited, so none of its text becomes code."""
 
 import json
 import re
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
 import numpyro.distributions as dist
 
-from bayes_stpca.models.specification import encode
+from bayes_stpca.models.specification import encode, source
+from bayes_stpca.report.comparisons import Fits
 from bayes_stpca.results.fit import Fit
 
 
-def script(fit: Fit, approximations: Mapping[Any, Fit]) -> str:
+def script(fit: Fit, approximations: Fits) -> str:
     """A program that refits from the data in a saved fit, with every prior spelt out."""
     fits = [fit, *approximations.values()]
-    imports = {line for each in fits for line in _imports(encode(each.model))}
+    imports = {line for each in fits for line in _imports(_named(encode(each.model)))}
     lines = [
         "import bayes_stpca as bs",
         *sorted(imports),
@@ -35,16 +35,30 @@ def script(fit: Fit, approximations: Mapping[Any, Fit]) -> str:
 
 
 def _expression(fit: Fit) -> str:
-    return "bs." + re.sub(r", (?=\w+=[A-Z{])", ",\n    ", repr(fit.model))
+    return "bs." + re.sub(r", (?=\w+=[A-Z{])", ",\n    ", source(_named(encode(fit.model))))
 
 
 def _call(fit: Fit, model: str) -> str:
     settings = json.loads(fit.idata.attrs["settings"])
-    options = "".join(f", {name}={value!r}" for name, value in settings.items())
-    return f"bs.{fit.method.split()[0]}({model}, data{options})"
+    options = "".join(
+        f", {name}={value!r}" if name.isidentifier() else f", **{ {name: value}!r}"
+        for name, value in settings.items()
+    )
+    return f"bs.{'nuts' if fit.method.startswith('nuts') else 'laplace'}({model}, data{options})"
 
 
-def _imports(description: Any, is_model: bool = True) -> Iterator[str]:
+def _named(description: object) -> object:
+    """With an identifier for each piece of the user's own code."""
+    if isinstance(description, list):
+        return [_named(item) for item in description]
+    if not isinstance(description, dict):
+        return description
+    if isinstance(name := description.get("unsaved"), str):
+        return {"unsaved": re.sub(r"\W|^(?=\d)", "_", name)}
+    return {key: _named(item) for key, item in description.items()}
+
+
+def _imports(description: object, is_model: bool = True) -> Iterator[str]:
     if isinstance(description, dict):
         if "arguments" in description and (name := description.get("numpyro")):
             module = "distributions" if hasattr(dist, name) else "distributions.transforms"

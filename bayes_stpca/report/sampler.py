@@ -2,13 +2,13 @@
 
 import inspect
 from collections.abc import Mapping
-from typing import Any
 
 import arviz_plots
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from numpyro.distributions import Distribution, LogNormal
 
 from bayes_stpca._errors import InputError
 from bayes_stpca._runtime import generator, numerics, random_key
@@ -24,25 +24,25 @@ _MAX_RANK_DRAWS = 250  # A chain. The envelope assumes independent draws, and is
 _ENVELOPE = 0.99
 _PRIOR_DRAWS = 2000
 # The sheet has the titles, labels and legends.
-_BARE: Any = {"title": False, "remove_axis": False}
+_BARE: dict = {"title": False, "remove_axis": False}
 
 
 def ranks(fit: Fit) -> Figure:
     """Each chain's rank ECDF less the uniform one, for the nine quantities of highest R-hat."""
     _require_chains(fit, least=2)
-    found = layout.invariants(fit.model, fit.idata["posterior"].to_dataset())
-    found["log density"] = fit.idata["sample_stats"].to_dataset()["lp"].values
-    r_hat, bulk, _ = statistics.mixing(np.array([*found.values()]))
+    traces = layout.invariants(fit.model, fit.idata["posterior"].to_dataset())
+    traces["log density"] = fit.idata["sample_stats"].to_dataset()["lp"].values
+    r_hat, bulk, _ = statistics.mixing(np.array([*traces.values()]))
     worst = np.sort(np.argsort(-r_hat, kind="stable")[:_MAX_RANK_PANELS])
-    chains, length = found["log density"].shape
+    chains, length = traces["log density"].shape
     # Thinned to about the smallest ESS, but never so far that a stuck chain would not show.
     count = np.clip(np.nan_to_num(bulk.min() / chains), min(length, 50), _MAX_RANK_DRAWS)
-    stride, names = int(np.ceil(length / count)), [list(found)[i] for i in worst]
-    draws = layout.by_draw({f"v{i}": found[name][:, ::stride] for i, name in enumerate(names)})
+    stride, names = int(np.ceil(length / count)), [list(traces)[i] for i in worst]
+    draws = layout.by_draw({f"v{i}": traces[name][:, ::stride] for i, name in enumerate(names)})
     entries = {f"chain {i}": sheet.swatch(sheet.colour(i)) for i in range(chains)}
     page = Sheet(len(names) + sheet.key_cells([*entries]))
     panels = [page.panel(name, "fractional rank", "ECDF less uniform") for name in names]
-    options: dict[str, Any] = {"ci_prob": _ENVELOPE}
+    options: sheet.Style = {"ci_prob": _ENVELOPE}
     if "envelope_prob" in inspect.signature(arviz_plots.plot_rank).parameters:
         options = {"envelope_prob": _ENVELOPE, "method": "envelope", "thin": False}
     arviz_plots.plot_rank(
@@ -107,7 +107,7 @@ def prior_posterior(fit: Fit, *, seed: int = 0) -> Figure:
     page = Sheet(len(titles))
     panels = [page.panel(*names, "cumulative probability") for names in titles.items()]
     for axes, draws in zip(panels, groups["posterior"].values(), strict=True):
-        if not np.ptp(draws):  # Held at an estimate, of which ArviZ draws nothing.
+        if not np.ptp(draws):  # Fixed at an estimate, of which ArviZ draws nothing.
             axes.vlines(draws[0, 0], 0, 1, color=COLOURS[1], ls="--")
     tree = xr.DataTree.from_dict({name: layout.by_draw(group) for name, group in groups.items()})
     shape = xr.Dataset({v: ("group", np.zeros(2)) for v in groups["prior"]}, {"group": [*groups]})
@@ -124,8 +124,8 @@ def prior_posterior(fit: Fit, *, seed: int = 0) -> Figure:
     return page.figure
 
 
-def _prior_draws(prior: Any, rng: np.random.Generator) -> np.ndarray:
-    if type(prior).__name__ == "LogNormal":  # The default, which needs no compilation.
+def _prior_draws(prior: Distribution, rng: np.random.Generator) -> np.ndarray:
+    if type(prior) is LogNormal:  # The default, which needs no compilation.
         return rng.lognormal(prior.loc, prior.scale, _PRIOR_DRAWS)
     return np.asarray(prior.sample(random_key(rng), (_PRIOR_DRAWS,)))
 
@@ -159,7 +159,9 @@ def _by_variable(variables: xr.Dataset, panels: list[Axes]) -> dict[str, xr.Data
     return {"plot": xr.Dataset({name: np.array(axes, dtype=object) for name, axes in pairs})}
 
 
-def _collection(page: Sheet, data: xr.Dataset, places: Mapping[str, xr.Dataset], by: str) -> Any:
+def _collection(
+    page: Sheet, data: xr.Dataset, places: Mapping[str, xr.Dataset], by: str
+) -> arviz_plots.PlotCollection:
     """ArviZ's handle on the panels of a sheet, with a colour for each level of `by`."""
     root = places.get("/", xr.Dataset()).assign(figure=np.array(page.figure, dtype=object))
     return arviz_plots.PlotCollection(

@@ -3,11 +3,11 @@
 import itertools
 import math
 from functools import partial
-from typing import Any
 
 import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
 
 from bayes_stpca._errors import InputError, require_count
 from bayes_stpca._runtime import generator, numerics
@@ -81,7 +81,7 @@ def prior_predictive(fit: Fit, *, seed: int = 0) -> Figure:
     return page.figure
 
 
-def denoised(fit: Fit, *, samples: Any = None) -> Figure:
+def denoised(fit: Fit, *, samples: ArrayLike | None = None) -> Figure:
     """Training samples, their de-noised signal and their residuals.
 
     `samples` are positions; by default those with the median and the largest residuals.
@@ -127,7 +127,7 @@ def residuals(fit: Fit) -> Figure:
     return page.figure
 
 
-def scores(fit: Fit, *, by: str | None = None, components: Any = None) -> Figure:
+def scores(fit: Fit, *, by: str | None = None, components: ArrayLike | None = None) -> Figure:
     """Mean scores with 90% intervals, coloured `by` a coordinate of the samples (the label)."""
     shown, array = chosen_components(fit, components), fit._observations.data
     by = next(iter(labellings(fit)), None) if by is None else by
@@ -154,11 +154,11 @@ def scores(fit: Fit, *, by: str | None = None, components: Any = None) -> Figure
         axes.hlines(centre[:, y], low[:, x], high[:, x], color=GREY, lw=0.6, alpha=0.5, zorder=1)
         axes.vlines(centre[:, x], low[:, y], high[:, y], color=GREY, lw=0.6, alpha=0.5, zorder=1)
         if is_number:
-            look: dict[str, Any] = {
+            look: sheet.Style = {
                 "cmap": Scale(0, 1, diverging=False).colours,
-                "plotnonfinite": True,
+                "c": array[by].values,
             }
-            dots = axes.scatter(centre[:, x], centre[:, y], size, array[by].values, **look)
+            dots = axes.scatter(centre[:, x], centre[:, y], size, plotnonfinite=True, **look)
             sheet.colour_bar(axes, dots, sheet.with_units(by, array[by]))
             continue
         for i in range(len(names)):
@@ -172,14 +172,14 @@ def labellings(fit: Fit) -> list[str]:
     """The samples' coordinates that are worth a colour: label, batch, group, then any others."""
     array = fit._observations.data
     first = {"label": 0, "batch": 1, "group": 2}
-    found = [
+    names = [
         str(name)
         for name in layout.sample_coordinates(array)
         if name != "sample"
         and (count := len(_classes(array, name)[0])) > 1
         and (count < len(array) or name == "label" or _is_continuous(array[name]))
     ]
-    return sorted(found, key=lambda name: first.get(name, len(first)))
+    return sorted(names, key=lambda name: first.get(name, len(first)))
 
 
 def _pairs(shown: list[int]) -> list[tuple[int, int]]:

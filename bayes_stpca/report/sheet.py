@@ -11,6 +11,7 @@ import numpy as np
 import xarray as xr
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.cm import ScalarMappable
 from matplotlib.figure import Figure, SubFigure
 from matplotlib.lines import Line2D
@@ -19,7 +20,8 @@ from matplotlib.lines import Line2D
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000", "#882255")
 MARKERS = "os^DvPX"
 GREY = "#8A8A8A"
-PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}  # Users' text shows as typed.
+Style = dict[str, Any]  # Keyword arguments for matplotlib.
+PLAIN: Style = {"parse_math": False, "usetex": False}  # Users' text shows as typed.
 WIDTH, HEIGHT, COLUMNS = 4.2, 3.1, 3  # Of a cell in inches, and cells to a row.
 _LEFT, _RIGHT, _BOTTOM, _TOP, _COLOUR_BAR = 0.8, 0.2, 0.55, 0.55, 0.8
 _KEY_LINE, _KEY_LINES = 48, 2  # Characters in a line above a panel, and lines.
@@ -46,11 +48,10 @@ class Sheet:
         *,
         left: float = _LEFT,
         bar: bool = False,
-        tall_ticks: bool = False,
+        bottom: float = _BOTTOM,
     ) -> Axes:
-        """The next cell's axes, with a `left` margin in inches and room for a colour `bar`."""
+        """The next cell's axes, with margins in inches and room for a colour `bar`."""
         (width, height), right = self._size, _RIGHT + bar * _COLOUR_BAR
-        bottom = _BOTTOM + tall_ticks * 0.55
         box = left / width, bottom / height, 1 - (left + right) / width
         axes = self._cell(title).add_axes((*box, 1 - (bottom + _TOP) / height))
         axes.spines[["top", "right"]].set_visible(False)
@@ -63,10 +64,10 @@ class Sheet:
         """A legend above each panel, or in the cell that `key_cells` counted if it is too long."""
         if not entries:
             return
-        style: dict[str, Any] = {"frameon": False, "handlelength": 1.2, "handletextpad": 0.4}
+        style: Style = {"frameon": False, "handlelength": 1.2, "handletextpad": 0.4}
         style |= {"columnspacing": 1.0, "borderpad": 0, "borderaxespad": 0.3, "fontsize": 8.5}
         style |= {"labelspacing": 0.25}
-        names, places = list(entries), list[Any](panels)
+        names, places = list(entries), list[Axes | SubFigure](panels)
         if key_cells(names):
             columns = min(math.ceil(len(names) / _KEY_ROWS), 3)
             names = names[: 3 * _KEY_ROWS]
@@ -118,7 +119,7 @@ def marker(index: int) -> str:
     return MARKERS[index % len(MARKERS)]
 
 
-def colour_bar(axes: Axes, mappable: ScalarMappable, label: str, extend: Any = "neither") -> None:
+def colour_bar(axes: Axes, mappable: ScalarMappable, label: str, extend: str = "neither") -> None:
     """Fill the room that `Sheet.panel` left."""
     place = axes.inset_axes((1.03, 0, 0.045, 1))
     bar = axes.figure.colorbar(mappable, cax=place, extend=extend)
@@ -133,13 +134,13 @@ def label_axes(axes: Axes, x: str, y: str) -> None:
     axes.set_ylabel(short(y, 36), fontsize=9, **PLAIN)
 
 
-def name_ticks(axis: Any, names: Sequence[str], most: int, letters: int) -> None:
+def name_ticks(axis: Axis, names: Sequence[str], most: int, letters: int) -> None:
     """Label at most `most` of the positions 0, 1, ... with their names."""
     ticks = range(0, len(names), math.ceil(len(names) / most))
     axis.set_ticks(ticks, [short(names[i], letters) for i in ticks], **PLAIN)
 
 
-def with_units(name: Any, array: xr.DataArray) -> str:
+def with_units(name: object, array: xr.DataArray) -> str:
     """A name with the array's units, if it has any."""
     units = array.attrs.get("units", name)
     return str(name) if units == name else f"{name} ({units})"

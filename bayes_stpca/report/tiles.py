@@ -34,16 +34,11 @@ class Tile:
 
 def cut(figure: Figure) -> list[Tile]:
     """Draw a sheet, and cut it into its cells."""
-    figure.set_dpi(_DPI)
-    canvas = FigureCanvasAgg(figure)
-    with warnings.catch_warnings():  # The page's text has such labels in the reader's own fonts.
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        canvas.draw()
-    whole, tiles = Image.fromarray(np.asarray(canvas.buffer_rgba())), []
+    drawn, tiles = _draw(figure), []
     for cell in figure.subfigs:
         left, bottom, right, top = (round(edge) for edge in cell.bbox.extents)
-        part = whole.crop(
-            (left, max(whole.height - top, 0), min(right, whole.width), whole.height - bottom)
+        part = drawn.crop(
+            (left, max(drawn.height - top, 0), min(right, drawn.width), drawn.height - bottom)
         )
         if not cell.axes:  # A key, which needs only as much room as its entries.
             blank = Image.new(part.mode, part.size, part.getpixel((0, 0)))
@@ -56,6 +51,14 @@ def cut(figure: Figure) -> list[Tile]:
     return tiles
 
 
+def whole(figure: Figure, limit: int) -> bytes:
+    """A sheet as one PNG of fewer than `limit` bytes."""
+    for dpi in (110, 90, 75, 60, 45):
+        if len(png := _png(_draw(figure, dpi))) < limit:
+            break
+    return png
+
+
 def shrink(tiles: list[Tile]) -> None:
     """Lower the resolution of the heaviest pictures until all are within the budget."""
     while 4 / 3 * sum(len(tile.png) for tile in tiles) > BUDGET:
@@ -65,6 +68,15 @@ def shrink(tiles: list[Tile]) -> None:
             return
         size = int(0.7 * picture.width), int(0.7 * picture.height)
         tile.png = _png(picture.resize(size, Image.Resampling.BOX))
+
+
+def _draw(figure: Figure, dpi: int = _DPI) -> Image.Image:
+    figure.set_dpi(dpi)
+    canvas = FigureCanvasAgg(figure)
+    with warnings.catch_warnings():  # The page's text has such labels in the reader's own fonts.
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        canvas.draw()
+    return Image.fromarray(np.asarray(canvas.buffer_rgba()))
 
 
 def _png(picture: Image.Image) -> bytes:

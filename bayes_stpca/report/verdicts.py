@@ -1,7 +1,7 @@
 """The three answers that open a report, in plain words."""
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -75,8 +75,8 @@ def _approximation(fit: Fit, table: pd.DataFrame | None, is_reliable: bool) -> _
         if fit.method == "nuts":
             return None, "Not checked: no approximation was given.", ()
         return None, "Not checked: that takes a fit by nuts to compare with.", ()
-    good: list[Any] = []
-    bad: list[Any] = []
+    good: list[str] = []
+    bad: list[str] = []
     details = []
     for name, rows in table.groupby(level="approximation", sort=False):
         missed = rows.index.get_level_values("quantity")[~rows["adequate"].astype(bool)]
@@ -97,6 +97,6 @@ def _approximation(fit: Fit, table: pd.DataFrame | None, is_reliable: bool) -> _
     return False, "No. Use the exact fit for the quantities that Laplace misses.", tuple(details)
 
 
-def _listed(items: Iterable[Any]) -> str:
+def _listed(items: Iterable[object]) -> str:
     *others, last = map(str, items)
     return f"{', '.join(others)} and {last}" if others else last

@@ -3,13 +3,14 @@
 import math
 import time
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from sklearn.base import BaseEstimator
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.gaussian_process import GaussianProcessClassifier
@@ -19,15 +20,10 @@ from sklearn.model_selection import StratifiedGroupKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from bayes_stpca._errors import InputError
+from bayes_stpca import GsPPCA, InputError, SpStPCA, StPCA, laplace, sparsity_path
 from bayes_stpca.data.faims import simulate_faims
 from bayes_stpca.data.preparation import prepare
-from bayes_stpca.inference.laplace import laplace
 from bayes_stpca.models import ppca
-from bayes_stpca.models.gsppca.model import GsPPCA
-from bayes_stpca.models.spstpca.model import SpStPCA
-from bayes_stpca.models.stpca.model import StPCA
-from bayes_stpca.published.sparse.path import sparsity_path
 from bayes_stpca.studies.baselines import GENERAL_BASELINES, TRACE_BASELINES, baseline, converges
 from bayes_stpca.studies.findings import Findings, Panel, Plan, by, draw, mean_and_sd, tally, wide
 
@@ -70,7 +66,7 @@ def plan(full: bool, sets: Mapping[str, xr.DataArray]) -> Plan:
             data = prepare(data.drop_attrs(), bin=bins)
             notes += [f"{name} is binned by {size} along {dim}." for dim, size in bins.items()]
         binned[name] = data
-    grid: dict[str, Any] = {
+    grid: dict[str, Iterable] = {
         "data": binned,
         "technique": [*_MODELS, "SpStPCA", *GENERAL_BASELINES, *TRACE_BASELINES],
         "split": [f"fold {i}" for i in range(folds)] + [f"transfer {i}" for i in range(1 + full)],
@@ -90,10 +86,10 @@ def splits(data: xr.DataArray, folds: int, seed: int) -> dict[str, Split]:
         return [(np.sort(rng.permutation(samples[a])[:size]), samples[b]) for a, b in parts]
 
     everything = np.arange(len(data))
-    found = {f"fold {i}": Split(p[0], [p]) for i, p in enumerate(divide(everything, folds))}
+    named = {f"fold {i}": Split(p[0], [p]) for i, p in enumerate(divide(everything, folds))}
     for i, (source, target) in enumerate(divide(everything, 2)):
-        found[f"transfer {i}"] = Split(source, divide(target, 2))
-    return found
+        named[f"transfer {i}"] = Split(source, divide(target, 2))
+    return named
 
 
 def _groups(data: xr.DataArray) -> np.ndarray:
@@ -123,7 +119,7 @@ def _bins(data: xr.DataArray) -> dict[str, int]:
 
 def _classify(
     seed: int, data: xr.DataArray, technique: str, split: str, folds: int, k: int
-) -> dict[str, Any]:
+) -> dict[str, object]:
     if technique in TRACE_BASELINES and data.dims[-1] != "time":
         return {}
     learning, pairs = splits(data, folds, seed)[split]
@@ -156,7 +152,7 @@ def _scores(
 
 def _sparse_scores(
     data: xr.DataArray, learning: np.ndarray, k: int
-) -> tuple[dict[int, np.ndarray], dict[str, Any]]:
+) -> tuple[dict[int, np.ndarray], dict[str, object]]:
     """Posterior mean scores given the MAP, at every other step of the path."""
     path = sparsity_path(SpStPCA(k), data[learning]).isel(l1_scale=slice(None, None, 2))
     centred = (data - data[learning].mean("sample")).fillna(0).values.reshape(len(data), -1)
@@ -187,7 +183,11 @@ def _aucs(scores: np.ndarray, labels: np.ndarray, pairs: Pairs, seed: int) -> di
 
 
 def _auc(
-    classifier: Any, scores: np.ndarray, labels: np.ndarray, training: np.ndarray, test: np.ndarray
+    classifier: BaseEstimator,
+    scores: np.ndarray,
+    labels: np.ndarray,
+    training: np.ndarray,
+    test: np.ndarray,
 ) -> float:
     probabilities = classifier.fit(scores[training], labels[training]).predict_proba(scores[test])
     members = labels[test] == classifier.classes_[:, None]
@@ -217,8 +217,10 @@ def _findings(results: xr.Dataset) -> Findings:
             groups = by(auc, "technique", "step", "classifier")
             yield f"{text} {_CAUTION}"
             yield _named(wide(mean_and_sd(groups, 3)))
-            title = f"{name}, by {protocol}\n(classes may be confounded with conditions)"
-            panels.append(Panel(title, "mean AUC", _named(wide(groups.mean())), 0.5))
+            means = _named(wide(groups.mean())).rename_axis(
+                "classes may be confounded with conditions"
+            )
+            panels.append(Panel(f"{name}, by {protocol}", "mean AUC", means, 0.5))
         if panels:
             yield f"auc_{i}", draw(panels, joined=False)
         if "zero_share" in own:

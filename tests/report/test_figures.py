@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 from matplotlib.figure import Figure
@@ -6,6 +7,7 @@ from matplotlib.figure import Figure
 import bayes_stpca as bs
 from bayes_stpca import plots
 from bayes_stpca.data.features import Features, labelled
+from bayes_stpca.diagnostics.ranks import assess
 from bayes_stpca.report import tiles
 from bayes_stpca.report.canvas import Canvas
 from tests.cases import traces
@@ -137,6 +139,20 @@ def test_only_skewed_ranks_leave_their_band():
     band = figure.axes[1].collections[0].get_paths()[0].vertices[:, 1]
     np.testing.assert_allclose(even, 0, atol=1e-12)
     assert skewed.max() == pytest.approx(0.5) and band.max() < 0.2
+
+
+def test_a_line_leaves_its_band_only_if_its_quantity_fails():
+    result, rng = skewed_calibration(), np.random.default_rng(0)
+    powers = np.linspace(1, 1.8, 24)
+    result.ranks = pd.DataFrame((100 * rng.random((200, len(powers))) ** powers).astype(int))
+    result.table = assess(result.ranks)
+    inside = []
+    for axes in plots.calibration(result).axes:
+        band = pd.DataFrame(axes.collections[0].get_paths()[0].vertices).groupby(0)[1]
+        line = axes.lines[0].get_ydata()
+        inside.append(((band.min() <= line) & (line <= band.max())).all())
+    assert 0 < sum(inside) < len(powers)
+    assert inside == result.table["passed"].tolist()
 
 
 def test_what_cannot_be_drawn_gets_a_sentence(approximate):
