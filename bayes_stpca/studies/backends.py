@@ -8,16 +8,20 @@ from collections import Counter, deque
 from collections.abc import Generator, Sequence
 from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection, wait
-from typing import Any
+from typing import TYPE_CHECKING
 
 from threadpoolctl import threadpool_limits
 
 from bayes_stpca._errors import InputError
 from bayes_stpca.studies.tasks import Record, Task, execute
 
+if TYPE_CHECKING:
+    from distributed import Client
+
 Outcomes = Generator[tuple[Task, Record], None, None]
 
 _ATTEMPTS = 3
+_PREALLOCATE = "XLA_PYTHON_CLIENT_PREALLOCATE"
 _KILLED = {"failure": "The worker died on every attempt; it may have run out of memory."}
 
 
@@ -46,7 +50,8 @@ def run_locally(tasks: Sequence[Task], n_workers: int) -> Outcomes:
                 workers[slot].send(task)
                 running[workers[slot].connection] = slot, task
 
-            connection: Any = wait(list(running))[0]
+            ready = wait(list(running))
+            connection = next(one for one in running if one in ready)
             slot, task = running.pop(connection)
             idle.append(slot)
             try:
@@ -71,7 +76,14 @@ class _Worker:
         context = multiprocessing.get_context("spawn")  # a fork would deadlock in JAX's threads
         self.connection, theirs = context.Pipe()
         self._process = context.Process(target=_serve, args=(theirs,))
-        self._process.start()
+        # Each would take 75% of a GPU. Set here, as importing the user's script may start JAX.
+        is_unset = _PREALLOCATE not in os.environ
+        os.environ.setdefault(_PREALLOCATE, "false")
+        try:
+            self._process.start()
+        finally:
+            if is_unset:
+                del os.environ[_PREALLOCATE]
         self._ready = False
         theirs.close()
 
@@ -112,7 +124,7 @@ def _exit_with_parent() -> None:
         os._exit(1)
 
 
-def run_on_dask(tasks: Sequence[Task], client: Any) -> Outcomes:
+def run_on_dask(tasks: Sequence[Task], client: "Client | str") -> Outcomes:
     """Run the tasks through a Dask client, or a scheduler's address. No shared disk is needed."""
     try:
         import distributed
@@ -125,7 +137,7 @@ def run_on_dask(tasks: Sequence[Task], client: Any) -> Outcomes:
                 client = cleanup.enter_context(distributed.Client(client, set_as_default=False))
             except (OSError, ValueError) as error:
                 raise InputError(f"No Dask scheduler answers at {client!r}: {error}") from error
-        elif not isinstance(client, distributed.Client):
+        if not isinstance(client, distributed.Client):
             raise InputError(f"client must be a Dask Client or an address, not {client!r}.")
 
         # Dask blames a death on every task that the worker held, so each suspect is tried alone.
@@ -135,7 +147,9 @@ def run_on_dask(tasks: Sequence[Task], client: Any) -> Outcomes:
                 yield task, _KILLED
 
 
-def _submit(tasks: Sequence[Task], client: Any) -> Generator[tuple[Task, Record], None, list[Task]]:
+def _submit(
+    tasks: Sequence[Task], client: "Client"
+) -> Generator[tuple[Task, Record], None, list[Task]]:
     """Yield the records that arrive, and return the tasks that were lost with their workers."""
     from distributed import KilledWorker, as_completed
 

@@ -32,7 +32,7 @@ def run_named(
     out: str | os.PathLike[str],
     size: str = "quick",
     files: Sequence[str | os.PathLike[str]] = (),
-    reading: Mapping[str, Any] | None = None,
+    reading: Mapping | None = None,
     workers: int | None = None,
     client: Any = None,
     seed: int = 0,

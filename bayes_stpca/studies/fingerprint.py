@@ -6,7 +6,6 @@ import json
 from collections.abc import Mapping
 from functools import partial
 from types import CodeType
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -24,7 +23,7 @@ def fingerprint(value: object) -> str:
     return hashlib.sha256(json.dumps(_describe(value, ())).encode()).hexdigest()
 
 
-def _describe(value: Any, parents: tuple[int, ...]) -> Any:
+def _describe(value: object, parents: tuple[int, ...]) -> str | list:
     if id(value) in parents:
         return "cycle"
     parents = (*parents, id(value))
@@ -34,7 +33,7 @@ def _describe(value: Any, parents: tuple[int, ...]) -> Any:
     return parts if isinstance(parts, str) else _describe(parts, parents)
 
 
-def _parts(value: Any) -> Any:
+def _parts(value: object) -> str | list:
     """Text that identifies `value`, or simpler values that do so together."""
     if isinstance(value, str | bytes | type(...)):
         return repr(value)
@@ -79,7 +78,7 @@ def _parts(value: Any) -> Any:
     return [type(value), vars(value)]
 
 
-def _labelled_parts(value: xr.DataArray | xr.Dataset | xr.Variable) -> list[Any]:
+def _labelled_parts(value: xr.DataArray | xr.Dataset | xr.Variable) -> list:
     """Attributes are left out: they hold such things as the path or the time of reading."""
     if isinstance(value, xr.Variable):
         return [value.dims, value.values]

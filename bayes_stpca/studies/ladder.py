@@ -1,21 +1,14 @@
 """From the thesis's block Laplace to free NUTS, one approximation at a time."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import pandas as pd
 import xarray as xr
 
-from bayes_stpca.diagnostics.approximation import check_approximation
-from bayes_stpca.inference.evidence import evidence
-from bayes_stpca.inference.laplace import laplace
-from bayes_stpca.inference.nuts import nuts
+from bayes_stpca import Evidence, Fit, StPCA, check_approximation, evidence, laplace, nuts
 from bayes_stpca.models.kernels import Kernel, SquaredExponential
-from bayes_stpca.models.stpca.model import StPCA
-from bayes_stpca.results.evidence import Evidence
-from bayes_stpca.results.fit import Fit
 from bayes_stpca.studies.findings import Findings, Panel, Plan, by, draw, tally, wide
 from bayes_stpca.studies.recipes import (
     THESIS_COMPONENTS,
@@ -46,7 +39,7 @@ def plan(full: bool, sets: Mapping[str, xr.DataArray]) -> Plan:
             f"which is fixed at the posterior medians of free NUTS. {_READING}"
         )
         return Plan(partial(_measured, draws=draws), {"data": sets}, 1, description, _findings)
-    grid: dict[str, Any] = {"n": [15], "noise_variance": [THESIS_NOISE]}
+    grid: dict[str, Iterable] = {"n": [15], "noise_variance": [THESIS_NOISE]}
     if full:
         grid = {"n": [8, 15, 40], "noise_variance": [THESIS_NOISE, 16.0, 64.0]}
     description = (
@@ -56,18 +49,18 @@ def plan(full: bool, sets: Mapping[str, xr.DataArray]) -> Plan:
     return Plan(partial(_simulated, draws=draws), grid, 3 if full else 1, description, _findings)
 
 
-def _simulated(seed: int, n: int, noise_variance: float, draws: int) -> dict[str, Any]:
+def _simulated(seed: int, n: int, noise_variance: float, draws: int) -> dict[str, object]:
     data = thesis_recipe(n, seed, noise_variance=noise_variance)["X"]
     return _climb(StPCA(THESIS_COMPONENTS, SquaredExponential()), THESIS_KERNEL, data, draws, seed)
 
 
-def _measured(seed: int, data: xr.DataArray, draws: int) -> dict[str, Any]:
+def _measured(seed: int, data: xr.DataArray, draws: int) -> dict[str, object]:
     return _climb(StPCA(_REAL_COMPONENTS), None, data, draws, seed)
 
 
 def _climb(
     free: StPCA, truth: Kernel | None, data: xr.DataArray, draws: int, seed: int
-) -> dict[str, Any]:
+) -> dict[str, object]:
     exact = partial(nuts, data=data, draws=draws, seed=seed, progress=False)
     approximate = partial(laplace, data=data, draws=2 * draws, seed=seed, progress=False)
     standards = {"NUTS free": exact(free)}
@@ -89,7 +82,7 @@ def _climb(
     table = pd.concat(tables, names=["standard", "rung", "quantity"]).astype(float)
     overall = table[_OVERALL].groupby(["standard", "rung"]).first()
     verdicts: dict[str, Fit | Evidence] = {**fits, **evidences}
-    reliable = pd.Series({name: found.reliable for name, found in verdicts.items()})
+    reliable = pd.Series({name: one.reliable for name, one in verdicts.items()})
     return {
         **{name: table[name].to_xarray() for name in _MEASURES},
         **{name: overall[name].to_xarray() for name in _OVERALL},
@@ -98,10 +91,10 @@ def _climb(
     }
 
 
-def _as_approximation(fit: Fit, found: Evidence) -> Fit:
+def _as_approximation(fit: Fit, exact: Evidence) -> Fit:
     """A NUTS fit that carries its evidence, as a Laplace fit does, to spare a second estimate."""
     tree = fit.idata.copy()
-    tree.attrs = tree.attrs | {"method": "nuts (kernel fixed)", "log_evidence": found.log_evidence}
+    tree.attrs = tree.attrs | {"method": "nuts (kernel fixed)", "log_evidence": exact.log_evidence}
     return replace(fit, idata=tree)
 
 

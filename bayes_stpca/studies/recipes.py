@@ -4,11 +4,10 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
+from bayes_stpca import StPCA, simulate
 from bayes_stpca._errors import InputError, require_choice, require_count
-from bayes_stpca.inference.simulation import simulate
 from bayes_stpca.models.kernels import SquaredExponential
 from bayes_stpca.models.ppca import principal_axes
-from bayes_stpca.models.stpca.model import StPCA
 
 N_FEATURES, N_RELEVANT, N_COMPONENTS = 200, 20, 10
 _BLOCKS, _CORRELATION, _NOISE_VARIANCE = 4, 0.3, 1 / 3

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import math
 import os
 import pickle
 import warnings
@@ -23,11 +24,13 @@ from bayes_stpca.studies.backends import run_locally, run_on_dask
 from bayes_stpca.studies.fingerprint import fingerprint
 from bayes_stpca.studies.tasks import RESERVED_NAMES, Record, Task, assemble, coordinate
 
-Grid = Mapping[str, Iterable[Any]]
+Grid = Mapping[str, Iterable[object]]
+Level = dict[object, object]  # A dimension's objects, by label.
+MAX_RUNS = 10**7  # Each has a file, and a record in memory.
 
 
 def run_study(
-    experiment: Callable[..., Mapping[Any, Any]],
+    experiment: Callable[..., Mapping],
     grid: Grid,
     *,
     out: str | os.PathLike[str],
@@ -72,6 +75,10 @@ def run_study(
     n_workers = cpu_count() if workers is None else require_count("workers", workers)
     levels = _read_grid(grid)
     _check_signature(experiment, levels)
+    if (runs := replicates * math.prod(map(len, levels.values()))) > MAX_RUNS:
+        raise InputError(
+            f"{runs:,} runs are past the limit of {MAX_RUNS:,}: use fewer replicates or cells."
+        )
     # 31 bits, which every library accepts as a seed.
     seeds = np.random.SeedSequence(seed).generate_state(replicates).astype(int) >> 1
     tasks = _plan(experiment, levels, seeds.tolist())
@@ -105,8 +112,7 @@ def run_study(
     return dataset.assign_coords(seed=("replicate", seeds))
 
 
-def _read_grid(grid: Grid) -> dict[str, dict[Any, Any]]:
-    """Each dimension's objects, by label."""
+def _read_grid(grid: Grid) -> dict[str, Level]:
     if not isinstance(grid, Mapping):
         raise InputError(f"grid must map names to their values, not be a {type(grid).__name__}.")
     levels = {}
@@ -124,7 +130,7 @@ def _read_grid(grid: Grid) -> dict[str, dict[Any, Any]]:
     return levels
 
 
-def _check_signature(experiment: Callable[..., Any], dims: Iterable[str]) -> None:
+def _check_signature(experiment: Callable, dims: Iterable[str]) -> None:
     try:
         inspect.signature(experiment).bind(seed=0, **dict.fromkeys(dims))
     except TypeError as error:
@@ -133,7 +139,7 @@ def _check_signature(experiment: Callable[..., Any], dims: Iterable[str]) -> Non
         ) from None
 
 
-def _plan(experiment: object, levels: dict[str, dict[Any, Any]], seeds: list[int]) -> list[Task]:
+def _plan(experiment: object, levels: dict[str, Level], seeds: list[int]) -> list[Task]:
     """Every task, with the replicates of a cell side by side."""
     try:
         function = cloudpickle.dumps(experiment)

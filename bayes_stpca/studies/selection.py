@@ -1,16 +1,14 @@
 """The F-score tables of the gsPPCA slides, with the exact posterior beside variational EM."""
 
 import time
+from collections.abc import Iterable
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayes_stpca.inference.nuts import nuts
-from bayes_stpca.models.gsppca.model import GsPPCA
-from bayes_stpca.published.vem.selection import vem
+from bayes_stpca import GsPPCA, nuts, vem
 from bayes_stpca.studies.baselines import baseline, converges
 from bayes_stpca.studies.findings import Findings, Panel, Plan, by, draw, mean_and_sd, tally, wide
 from bayes_stpca.studies.recipes import N_COMPONENTS, f_score, sparse_recipe
@@ -41,7 +39,7 @@ _DESCRIPTION = (
 
 def plan(full: bool) -> Plan:
     """Three ways to select variables, over the slides' sample sizes and noises."""
-    grid: dict[str, Any] = {
+    grid: dict[str, Iterable] = {
         "n": _SIZES if full else _SIZES[:1],
         "noise": list(_PUBLISHED),
         "technique": ["vem", "NUTS", "SparsePCA"],
@@ -50,7 +48,7 @@ def plan(full: bool) -> Plan:
     return Plan(experiment, grid, 10 if full else 1, _DESCRIPTION, _findings)
 
 
-def _select(seed: int, n: int, noise: str, technique: str, draws: int) -> dict[str, Any]:
+def _select(seed: int, n: int, noise: str, technique: str, draws: int) -> dict[str, object]:
     x, support = sparse_recipe(n, noise, seed)
     model, began, diagnostics = GsPPCA(N_COMPONENTS), time.perf_counter(), {}
     if technique == "vem":

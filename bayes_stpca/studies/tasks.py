@@ -2,7 +2,7 @@
 
 import pickle
 import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,7 +36,7 @@ def execute(experiment: bytes, cell: dict[str, bytes], seed: int) -> Record:
         return {"failure": f"{type(error).__name__}: {error}", "traceback": traceback.format_exc()}
 
 
-def _encode(results: object, taken: set[str]) -> dict[str, Any]:
+def _encode(results: object, taken: set[str]) -> Record:
     if not isinstance(results, Mapping):
         raise InputError(f"The experiment must return a mapping, not {type(results).__name__}.")
     encoded = {}
@@ -52,14 +52,14 @@ def _encode(results: object, taken: set[str]) -> dict[str, Any]:
     return encoded
 
 
-def _labels(array: xr.DataArray, dim: Any) -> list[Any]:
+def _labels(array: xr.DataArray, dim: Hashable) -> list[float | str]:
     index = array.get_index(dim)
     if not index.is_unique or index.hasnans:
         raise InputError(f"The labels of a result along {dim!r} must be distinct, and not NaN.")
     return [label if isinstance(label, int | float) else str(label) for label in index.tolist()]
 
 
-def coordinate(labels: Sequence[Any]) -> np.ndarray:
+def coordinate(labels: Sequence[object]) -> np.ndarray:
     """The labels as numbers if they all are, and otherwise as text."""
     numeric = all(isinstance(label, int | float | np.number) for label in labels)
     return np.array(labels if numeric else [str(label) for label in labels])
@@ -68,8 +68,10 @@ def coordinate(labels: Sequence[Any]) -> np.ndarray:
 def assemble(records: Mapping[tuple[int, ...], Record], axes: dict[str, np.ndarray]) -> xr.Dataset:
     """Lay each record at its position on `axes`, with NaN wherever a result is missing."""
     shape = tuple(map(len, axes.values()))
-    by_name: dict[str, dict[tuple[int, ...], Any]] = {}
-    places: dict[str, dict[Any, int]] = {}  # of the labels along each of the results' dimensions
+    by_name: dict[str, dict[tuple[int, ...], Record]] = {}
+    places: dict[
+        str, dict[float | str, int]
+    ] = {}  # of the labels along each of the results' dimensions
     for position in np.ndindex(shape):
         for name, result in records[position].get("results", {}).items():
             by_name.setdefault(name, {})[position] = result

@@ -3,23 +3,19 @@
 import time
 from collections.abc import Collection, Iterable, Mapping
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import scipy.linalg
 import xarray as xr
 
+from bayes_stpca import Evidence, Fit, StPCA, laplace
 from bayes_stpca._runtime import Progress, generator, numerics
 from bayes_stpca.inference.evidence import estimate_evidence, evidence
-from bayes_stpca.inference.laplace import laplace
 from bayes_stpca.inference.nuts import Settings, nuts, prepare_target, sample
 from bayes_stpca.models import ppca
 from bayes_stpca.models.kernels import RationalQuadratic, SquaredExponential
-from bayes_stpca.models.stpca.model import StPCA
 from bayes_stpca.results import layout
-from bayes_stpca.results.evidence import Evidence
-from bayes_stpca.results.fit import Fit
 from bayes_stpca.studies.findings import Findings, Panel, Plan, by, draw, mean_and_sd, tally, wide
 from bayes_stpca.studies.recipes import THESIS_COMPONENTS, thesis_recipe
 
@@ -71,11 +67,11 @@ def _evidence_plan(
 ) -> Plan:
     """`integrated` has, by kernel, the k for the methods that integrate over its parameters."""
     experiment = partial(_weigh, integrated=integrated, draws=500 if full else 100)
-    grid: dict[str, Any] = {"k": ks, "kernel": list(integrated), "technique": _BAYESIAN}
+    grid: dict[str, Iterable] = {"k": ks, "kernel": list(integrated), "technique": _BAYESIAN}
     return Plan(experiment, grid, 10 if full else 1, description, _evidence_findings)
 
 
-def _recover(seed: int, technique: str, draws: int | None) -> dict[str, Any]:
+def _recover(seed: int, technique: str, draws: int | None) -> dict[str, object]:
     truth = thesis_recipe(_N_SAMPLES, seed)
     data, signal = truth["X"], truth["signal"].values
     if technique in _BAYESIAN:
@@ -175,7 +171,7 @@ def _weigh(
     technique: str,
     integrated: Mapping[str, Collection[int]],
     draws: int,
-) -> dict[str, Any]:
+) -> dict[str, object]:
     if technique != "block" and k not in integrated[kernel]:
         return {}
     model, data = StPCA(k, _KERNELS[kernel]), thesis_recipe(_N_SAMPLES, seed)["X"]

@@ -232,6 +232,17 @@ def test_a_script_without_a_main_guard_is_told_so(tmp_path):
     assert "InputError: A worker could not start" in run.stderr
 
 
+@pytest.mark.parametrize(("given", "expected"), [(None, "false"), ("true", "true")])
+def test_workers_share_a_gpu_unless_told_otherwise(tmp_path, monkeypatch, given, expected):
+    name = "XLA_PYTHON_CLIENT_PREALLOCATE"
+    monkeypatch.delenv(name, raising=False)
+    if given:
+        monkeypatch.setenv(name, given)
+    result = run_study(lambda seed: {str(os.getenv(name)): 1}, {}, out=tmp_path, progress=False)
+    assert expected in result
+    assert os.getenv(name) == given
+
+
 def test_a_cluster_without_dask_names_the_extra(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     with pytest.raises(InputError, match=r"bayes-stpca\[dask\]"):
@@ -242,6 +253,7 @@ def test_a_cluster_without_dask_names_the_extra(tmp_path, monkeypatch):
     ("options", "message"),
     [
         ({"replicates": 0}, "replicates must be"),
+        ({"replicates": 10**10}, "60,000,000,000 runs are past the limit"),
         ({"seed": -1}, "seed must be"),
         ({"workers": 0}, "workers must be"),
         ({"workers": 2, "client": object()}, "not both"),
