@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Hashable, Mapping
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -9,11 +10,13 @@ from pathlib import Path
 import xarray as xr
 
 from bayes_stpca._errors import InputError
-from bayes_stpca._files import atomic
+from bayes_stpca._files import write_bytes
+from bayes_stpca.data import netcdf
 
 FORMAT = "bayes-stpca fit"
 FORMAT_VERSION = 1
 _GROUPS = {"posterior", "feature_summary", "mode", "observed_data", "constant_data"}
+_JSON = {"model": dict, "settings": dict, "problems": list, "versions": dict}
 _PACKAGES = ("bayes-stpca", "jax", "numpyro", "numpy", "scipy", "xarray", "arviz-stats")
 
 
@@ -29,8 +32,15 @@ def write_tree(tree: xr.DataTree, path: str | os.PathLike[str]) -> None:
     target = Path(path).expanduser()
     if not target.parent.is_dir() or target.is_dir():
         raise InputError(f"{target} cannot be written: give a file in a folder that exists.")
-    with atomic(target) as temporary:
-        tree.to_netcdf(temporary, engine="h5netcdf")
+    content = netcdf.to_bytes(tree)
+    try:
+        write_bytes(content, target)
+    except OSError as error:
+        raise OSError(
+            error.errno,
+            f"{target} could not be written ({error.strerror}), and any older file is unchanged: "
+            f"save the fit again where there is room and permission for {len(content):,} bytes.",
+        ) from error
 
 
 def read_tree(path: str | os.PathLike[str]) -> xr.DataTree:
@@ -39,7 +49,7 @@ def read_tree(path: str | os.PathLike[str]) -> xr.DataTree:
     if not source.is_file():
         raise InputError(f"{source} is not a file: give the path of a saved fit.")
     try:
-        tree = xr.load_datatree(source, engine="h5netcdf", decode_timedelta=False)
+        tree = netcdf.from_file(source)
     except (OSError, ValueError, KeyError, RuntimeError) as error:
         raise InputError(
             f"{source} is truncated, damaged or not netCDF-4 ({' '.join(str(error).split())}): "
@@ -54,4 +64,18 @@ def read_tree(path: str | os.PathLike[str]) -> xr.DataTree:
         )
     if missing := _GROUPS - set(tree.children):
         raise InputError(f"{source} lacks the group {min(missing)}: copy it again, or refit.")
+    _check_json(source, tree.attrs, _JSON)
+    for data in tree["observed_data"].data_vars.values():
+        if "preparation" in data.attrs:
+            _check_json(source, data.attrs, {"preparation": dict})
     return tree
+
+
+def _check_json(source: Path, attrs: Mapping[Hashable, str], kinds: Mapping[str, type]) -> None:
+    for name, kind in kinds.items():
+        try:
+            is_sound = isinstance(json.loads(attrs[name]), kind)
+        except (KeyError, TypeError, ValueError, RecursionError):
+            is_sound = False
+        if not is_sound:
+            raise InputError(f"{source} has a damaged description of its {name}: refit.")
