@@ -18,6 +18,7 @@ import scipy.linalg  # noqa: F401  (its BLAS must be loaded before the controlle
 from threadpoolctl import ThreadpoolController
 
 from bayes_stpca._errors import require_count
+from bayes_stpca._fork import require_jax
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -65,7 +66,13 @@ def compiled(
     build = cache(
         lambda: jax.jit(function, static_argnames=static, compiler_options=_options(small))
     )
-    return wraps(function)(lambda *args, **kwargs: build()(*args, **kwargs))
+
+    @wraps(function)
+    def call(*args: object, **kwargs: object) -> Result:
+        require_jax()
+        return build()(*args, **kwargs)
+
+    return call
 
 
 @cache
@@ -134,6 +141,7 @@ def generator(seed: int, purpose: str, *indices: int) -> np.random.Generator:
 
 def random_key(rng: np.random.Generator) -> jax.Array:
     """A JAX key from a NumPy stream."""
+    require_jax()
     words: Any = rng.integers(2**32, size=2, dtype=np.uint32)
     return jax.random.wrap_key_data(words, impl="threefry2x32")
 

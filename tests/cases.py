@@ -12,6 +12,8 @@ import xarray as xr
 import bayes_stpca as bs
 from bayes_stpca import kernels
 
+INPUTS = Path(__file__).parent / "inputs"  # Simulated data that were once handled wrongly.
+
 
 def exact_case(name):
     """A brute-force reference: its model, its data, and the file's content."""

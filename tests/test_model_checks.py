@@ -11,7 +11,8 @@ import bayes_stpca as bs
 from bayes_stpca import kernels
 from bayes_stpca.data.features import Features, labelled
 from bayes_stpca.diagnostics.residuals import Residuals
-from tests.cases import traces
+from bayes_stpca.results.spread import score_spread
+from tests.cases import INPUTS, traces
 
 
 def checks(data, model=None):
@@ -91,6 +92,30 @@ def test_heavy_tails():
     assert "heavy tails" in advice(checks(data), "kurtosis")
 
 
+def test_unequal_components_fail_and_are_noted():
+    with np.load(INPUTS / "unequal_components.npz") as file:
+        fit = bs.laplace(bs.StPCA(3, kernels.Independent()), file["X"], draws=100, progress=False)
+    table = bs.check_model(fit)
+    assert list(table.index[~table["passed"]]) == ["spread of the scores"]
+    assert "unequal_components=True" in advice(table, "spread of the scores")
+    assert f"Note: {advice(table, 'spread of the scores')}" in str(fit)
+    assert table["observed"]["spread of the scores"] == pytest.approx((1.62 / 0.24) ** 2, rel=0.2)
+
+
+def test_equal_components_get_no_note(exact):
+    assert "unequal_components" not in str(exact)
+
+
+@pytest.mark.parametrize(("count", "k"), [(4, 2), (12, 2), (12, 10), (60, 3), (200, 6)])
+def test_standard_normal_scores_rarely_pass_the_limit_of_their_spread(count, k):
+    scores = white(20_000, count, k)
+    first = xr.Dataset({"scores": (("draw", "sample", "component"), scores[:1])})
+    scores -= scores.mean(1, keepdims=True)
+    eigenvalues = np.linalg.eigvalsh(scores.mT @ scores)
+    beyond = eigenvalues[:, -1] / eigenvalues[:, 0] > score_spread(first, center=True).limit
+    assert beyond.mean() < 0.002  # The other checks leave 0.005.
+
+
 def test_neighbours_stop_at_gaps_masks_and_levels():
     coords = {"sensor": ["a", "b"], "time": [2.0, 0, 1, 3, 10, 11]}
     data = xr.DataArray(white(3, 2, 6), coords, ("sample", "sensor", "time"))
@@ -118,7 +143,7 @@ def test_scattered_points_pair_with_their_nearest():
         (bs.StPCA(2, smooth_noise=True), "collapsed", 20),
         (bs.GsPPCA(2), "nuts", 20),
         (bs.GsPPCA(2), "collapsed", 100),
-        ("SpStPCA", "collapsed", 20),
+        ("SpStPCA", "nonsmooth", 20),
     ],
     ids=lambda value: type(value).__name__ if isinstance(value, bs.StPCA | bs.GsPPCA) else None,
 )

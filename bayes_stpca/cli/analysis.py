@@ -17,6 +17,7 @@ from bayes_stpca.cli import tables
 from bayes_stpca.cli.choices import show
 from bayes_stpca.cli.console import DONE, INCOMPLETE, UNRELIABLE, complain, say
 from bayes_stpca.cli.output import Folder
+from bayes_stpca.data.anomalies import anomalies
 from bayes_stpca.data.describe import describe
 from bayes_stpca.diagnostics.comparison import Comparison
 from bayes_stpca.diagnostics.components import scan_components
@@ -40,7 +41,7 @@ def run(
         model._check_fits(observations)
         least = model._replace(n_components=1) if scan else model
         nuts.require_feasible(least, observations, settings)
-        for caution in model._cautions():
+        for caution in anomalies(observations) + model._cautions():
             warnings.warn(caution, stacklevel=1)
         if scan:
             with Progress() as bar:

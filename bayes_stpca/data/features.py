@@ -1,5 +1,7 @@
 """Where the features lie, and the way between labelled arrays and flat rows."""
 
+import json
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
@@ -10,11 +12,15 @@ import pandas as pd
 import xarray as xr
 
 from bayes_stpca._errors import InputError
+from bayes_stpca.data.netcdf import legal_name
 from bayes_stpca.data.read import from_frame
 
 # Names that results use for their own dimensions and variables.
 _RESERVED = {"chain", "draw", "component", "rank", "dimension", "X", "scale", "scores", "loadings"}
-_RESERVED |= {"mean", "length", "nugget", "alpha"}
+_RESERVED |= {"mean", "length", "nugget", "alpha", "l1_scale", "inclusion_rate"}
+_RESERVED |= {"loadings_mean", "loadings_sd", "sign_probability", "inclusion_probability"}
+_RESERVED |= {f"{name}_variance" for name in ("noise", "smooth_noise", "signal", "loading")}
+_RESERVED |= {"component_variance", "explained_variance"}
 
 
 class Grid(NamedTuple):
@@ -125,6 +131,14 @@ class Features:
         counts_up = np.array_equal(self.active[dim], np.arange(self.active.sizes[dim]))
         return others if others and (counts_up or dim not in numeric) else [dim] * (dim in numeric)
 
+    def name(self, position: int | np.integer) -> str:
+        """Where the unmasked feature at a flat position lies, in words."""
+        cell = np.argwhere(self.active.values)[position]
+        places = ((dim, self.active[dim].values[i]) for dim, i in zip(self.dims, cell, strict=True))
+        return ", ".join(
+            f"{dim} {at:g}" if isinstance(at, float) else f"{dim} {at}" for dim, at in places
+        )
+
     def _by_feature(self, coordinate: xr.DataArray) -> np.ndarray:
         return self.flatten(coordinate.variable.set_dims(dict(self.active.sizes)).values)
 
@@ -133,8 +147,16 @@ def labelled(data: Any, locations: Any = None) -> xr.DataArray:
     """A float64 copy of any accepted form of data, `sample` first, with every coordinate set."""
     if isinstance(data, pd.DataFrame):
         data = from_frame(data)
-    elif isinstance(data, xr.Dataset) and "X" in data:
-        data = data["X"]
+        if locations is not None:  # They go with the columns as those were given.
+            data = _without_column_order(data.sel(column_order(data)))
+    elif isinstance(data, xr.Dataset):
+        if "X" not in data:
+            raise InputError(
+                "The Dataset has no variable X: pass the variable that holds the data."
+            )
+        data = _without_column_order(data["X"])
+    elif isinstance(data, xr.DataArray):
+        data = _without_column_order(data)
     array = data if isinstance(data, xr.DataArray) else _from_array(data)
     if array.ndim < 2:
         raise InputError(f"The data need samples and features, but have the shape {array.shape}.")
@@ -153,6 +175,18 @@ def labelled(data: Any, locations: Any = None) -> xr.DataArray:
             seconds = (values - values.min()) / np.timedelta64(1, "s")
             array = array.assign_coords({dim: (dim, seconds, {"units": "s"})})
     return _savable(array)
+
+
+def column_order(data: xr.DataArray) -> dict[Hashable, np.ndarray]:
+    """The axis in the order of a DataFrame's columns, if sorting them changed it."""
+    if "column_order" not in data.attrs:
+        return {}
+    return {data.dims[1]: np.array(json.loads(data.attrs["column_order"]))}
+
+
+def saved_name(name: Hashable) -> str:
+    """What a dimension is called in a fit."""
+    return legal_name(name, _RESERVED)
 
 
 def check_cells(data: xr.DataArray, active: xr.DataArray) -> None:
@@ -177,8 +211,10 @@ def _savable(array: xr.DataArray) -> xr.DataArray:
         is_number = {k: isinstance(v, Real) and not isinstance(v, bool) for k, v in attrs.items()}
         return {str(k): v if is_number[k] else str(v) for k, v in attrs.items()}
 
-    def name(old: Any) -> str:
-        return f"{old}_" if old in _RESERVED else str(old).replace("/", "∕")
+    names: dict[Hashable, str] = {}
+    for old in dict.fromkeys([*array.dims, *array.coords]):
+        names[old] = legal_name(old, {*_RESERVED, *names.values()})
+    name = names.__getitem__
 
     coords = {}
     for key, coordinate in array.coords.items():
@@ -189,6 +225,13 @@ def _savable(array: xr.DataArray) -> xr.DataArray:
             coords[name(key)] = (tuple(map(name, coordinate.dims)), values, plain(coordinate.attrs))
     dims = tuple(map(name, array.dims))
     return xr.DataArray(array.values, coords, dims, name="X", attrs=plain(array.attrs))
+
+
+def _without_column_order(array: xr.DataArray) -> xr.DataArray:
+    """A DataArray stands in its own order, whatever DataFrame it once came from."""
+    array = array.copy(deep=False)
+    array.attrs = {key: value for key, value in array.attrs.items() if key != "column_order"}
+    return array
 
 
 def _from_array(data: Any) -> xr.DataArray:

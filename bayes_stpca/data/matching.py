@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from bayes_stpca._errors import InputError
-from bayes_stpca.data.features import check_cells, labelled
+from bayes_stpca.data.features import check_cells, column_order, labelled, saved_name
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.data.preparation import apply_preparation, match_axes
 
@@ -34,8 +34,12 @@ def match(new: Any, training: Observations, locations: Any = None) -> xr.DataArr
         raise InputError("The new data hold no samples.")
 
     if record is not None:
-        new = apply_preparation(record, new)
-    elif (
+        # The record knows the dimensions by the names that they were read with.
+        as_read = {saved_name(dim): dim for dim in json.loads(record)["axes"]}
+        as_read = {name: dim for name, dim in as_read.items() if name != dim and name in new.dims}
+        new = apply_preparation(record, new.rename(as_read))
+        new = new.rename({dim: name for name, dim in as_read.items()})
+    if (
         not all(
             new.indexes.get(dim, pd.Index([])).equals(training.data.indexes[dim])
             for dim in features.dims
@@ -57,9 +61,9 @@ def _as_batch(sample: xr.DataArray) -> xr.DataArray:
 
 
 def _from_array(new: Any, training: Observations, locations: Any) -> xr.DataArray:
-    """A bare array has the training data's axes: as they were read, or as they were prepared."""
+    """A bare array has the training data's axes: as they were given, or as they were prepared."""
     active = training.features.active
-    choices = [{dim: active[dim].values for dim in training.features.dims}]
+    choices = [{dim: active[dim].values for dim in active.dims} | column_order(training.data)]
     if "preparation" in training.data.attrs:
         choices.insert(0, json.loads(training.data.attrs["preparation"])["raw_axes"])
     values = np.ma.filled(new.astype(float), np.nan) if np.ma.isMA(new) else np.asarray(new)

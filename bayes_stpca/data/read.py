@@ -1,5 +1,6 @@
 """Reading measurements into one layout: a DataArray of samples by feature dimensions."""
 
+import json
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -127,7 +128,11 @@ def read(
 
 def from_frame(frame: pd.DataFrame) -> xr.DataArray:
     """Read a DataFrame with a row per sample, by the rules for a table with no options."""
-    return _standardise(read_frame(frame), "DataFrame")
+    given = read_frame(frame)
+    data, axis = _standardise(given, "DataFrame"), given[given.dims[1]].values
+    if not np.array_equal(axis, data[data.dims[1]].values):  # A bare row keeps the frame's order.
+        data.attrs["column_order"] = json.dumps(axis.tolist())
+    return data
 
 
 def _read_source(

@@ -19,6 +19,7 @@ from bayes_stpca.results.statistics import INTERVAL
 MAX_SHIFT = 0.3  # In exact posterior sds.
 SD_RATIOS = (0.8, 1.25)
 MIN_COVERAGE = 0.8  # Of a nominal 0.9.
+_SIGNED = ("loadings", "scores", "signal")
 _ENTRIES = 1500  # Of a large variable, that stand for all of it.
 
 
@@ -75,7 +76,11 @@ def check_approximation(
         truth, tables = _quantities(exact, reference), {}
         for name, fit in fits.items():
             own = _quantities(fit, reference)
-            rows = {key: _compare(truth[key], own[key]) for key in truth if key in own}
+            rows = {
+                key: _compare(*_on_one_scale(key, truth[key], own[key]))
+                for key in truth
+                if key in own
+            }
             angles = scipy.linalg.subspace_angles(reference.T, _mean_loadings(fit).T)
             tables[name] = pd.DataFrame.from_dict(rows, orient="index").assign(
                 principal_angle=np.degrees(angles.max(initial=0)),
@@ -100,7 +105,7 @@ def _quantities(fit: Fit, reference: np.ndarray) -> dict[str, np.ndarray]:
     """(draws, entries) arrays, the aligned ones aligned anew to the exact fit."""
     posterior = fit.idata["posterior"].to_dataset()
     found = {
-        name: np.log(values.reshape(-1, 1)) if (values > 0).all() else values.reshape(-1, 1)
+        name: values.reshape(-1, 1)
         for name, values in layout.invariants(fit.model, posterior).items()
     }
     kept, features = layout.with_loadings(fit.idata), fit._observations.features
@@ -117,6 +122,12 @@ def _quantities(fit: Fit, reference: np.ndarray) -> dict[str, np.ndarray]:
         found["scores"] = (scores[:, : _ENTRIES // k] @ turns.mT).reshape(len(turns), -1)
         signal = signal + sum(scores[:, rows, i] * loadings[:, i, columns] for i in range(k))
     return found | {"signal": signal}
+
+
+def _on_one_scale(name: str, *draws: np.ndarray) -> list[np.ndarray]:
+    """Logarithms for both fits or for neither."""
+    is_positive = name not in _SIGNED and all((values > 0).all() for values in draws)
+    return [np.log(values) if is_positive else values for values in draws]
 
 
 def _compare(exact: np.ndarray, approximate: np.ndarray) -> dict[str, Any]:

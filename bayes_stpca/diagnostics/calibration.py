@@ -20,6 +20,7 @@ from bayes_stpca.models import priors
 from bayes_stpca.models.base import Model, require_model
 
 _CHAINS, _FIRST_DRAWS = 2, 500  # A fit is extended where these are too few to be reliable.
+_MAX_REPLICATES = 10**6
 _MAX_FAILED_SHARE = 0.1
 _PROBABILITY_BINS = (0, 0.05, 0.2, 0.4, 0.6, 0.8, 0.95, 1)
 
@@ -111,6 +112,11 @@ def calibrate(
     """
     require_choice("method", method, ("nuts", "laplace", "block"))
     replicates = require_count("replicates", replicates)
+    if replicates > _MAX_REPLICATES:
+        raise InputError(
+            f"{replicates:,} replicates, each a whole fit, are past the limit of "
+            f"{_MAX_REPLICATES:,}: use fewer, as some hundreds show any fault that matters."
+        )
     is_comparison = isinstance(model, Mapping)
     if is_comparison and (truth is not None or method == "block"):
         raise InputError("Several models are calibrated by 'nuts' or 'laplace', and with no truth.")
@@ -129,10 +135,10 @@ def calibrate(
             variant = (
                 None
                 if method == "nuts"
-                else laplace.resolve_variant(models[0], method.replace("laplace", "collapsed"))
+                else laplace.resolve_variant(models[0], None if method == "laplace" else method)
             )
             run = partial(_fit, models[0], sources[0], observations, variant)
-        bar.stage("Calibrating", replicates)
+        bar.stage(f"Calibrating on {replicates:,} simulated data sets", replicates)
         attempt = partial(_attempt, run, seed, bar)
         # The first alone, so that the threads do not each compile.
         found = [attempt(0), *parallel_map(attempt, range(1, replicates))]

@@ -5,6 +5,7 @@ import math
 import warnings
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ import xarray as xr
 
 from bayes_stpca._errors import InputError, require_choice
 from bayes_stpca._runtime import Progress, generator, numerics
+from bayes_stpca.data.anomalies import anomalies, constant_features
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.diagnostics import held_out
 from bayes_stpca.diagnostics.sensitivity import WIDTHS, prior_sensitivity
@@ -104,7 +106,7 @@ def compare_models(
     with numerics(), Progress(progress) as bar:
         observations = next(iter(named.values()))._observe(data, locations)
         splits = None if folds is None else held_out.split(observations.data, folds, seed)
-        named, adjustments = _made_comparable(named, observations)
+        given, (named, adjustments) = named, _made_comparable(named, observations)
         fitter = Fitter(method, settings, bar)
         fits, estimates = {}, {}
         for key, model in named.items():
@@ -115,7 +117,7 @@ def compare_models(
                 estimates[key] = Evidence(math.nan, math.nan, "failed", (f"It failed: {error}",))
         table = _table(estimates).assign(note=[adjustments.get(key, "") for key in named])
         if splits:
-            table = table.assign(**fitter.held_out_columns(named, observations.data, splits))
+            table = table.assign(**fitter.held_out_columns(given, observations.data, splits))
     best = list(named)[int(np.nanargmax(table["log_evidence"]))]
     sensitivity = prior_sensitivity(fits, table, best)
     notes = [*_doubts(named, estimates, best), *dict.fromkeys(adjustments.values())]
@@ -124,6 +126,11 @@ def compare_models(
         for width in WIDTHS
         if sensitivity[width].max() > 0
     ]
+    if sensitivity["pareto_k"].isna().all():
+        notes.append("No model has a prior to vary, so the sensitivity to priors is not known.")
+    notes += anomalies(observations) + constant_features(observations)
+    if splits:
+        notes += held_out.split_repeats(observations.data, splits)
     comparison = Comparison(table, best, fits, sensitivity, notes)
     if not comparison.reliable:
         warnings.warn(notes[0], stacklevel=2)
@@ -167,13 +174,21 @@ class Fitter:
         self, models: dict[Any, Model], data: xr.DataArray, splits: list
     ) -> dict[str, Any]:
         densities, reliable = np.full((len(models), len(data)), np.nan), [False] * len(models)
-        for i, (key, model) in enumerate(models.items()):
+
+        @cache
+        def tuned(fold: int) -> dict[Any, Model]:
+            """Shared shapes must not have seen the samples that they are judged by."""
+            training = next(iter(models.values()))._observe(data[splits[fold][0]])
+            return _made_comparable(models, training)[0]
+
+        def fit_to(key: Any, fold: int) -> Fit:
+            return self._fit(*tuned(fold)[key]._prepare(data[splits[fold][0]]))
+
+        for i, key in enumerate(models):
             self.progress.prefix = f"{key}, in folds: "
             try:
                 densities[i], reliable[i] = held_out.held_out_density(
-                    lambda part, model=model: self._fit(*model._prepare(part)),  # type: ignore[misc]
-                    data,
-                    splits,
+                    partial(fit_to, key), data, splits
                 )
             except FAILURES as error:
                 warnings.warn(f"{key} has no held-out density. {error}", stacklevel=3)

@@ -7,12 +7,12 @@ import pandas as pd
 import scipy.stats
 
 from bayes_stpca._runtime import checkpoint, generator, numerics, parallel_map
-from bayes_stpca.data.observations import Observations
 from bayes_stpca.diagnostics.residuals import Residuals, Statistic
 from bayes_stpca.models.stpca.model import StPCA
 from bayes_stpca.results.fit import Fit, require_fit
+from bayes_stpca.results.spread import score_spread
 
-# Half of the promised 1%: the rest covers extrapolated tails and approximate posteriors.
+# Half of the promised 1%: the rest covers the scores' spread, fitted tails and Laplace's error.
 _FALSE_ALARMS = 0.005
 _CELLS = 2e7  # Simulated in all, as far as the limits on the replicates allow.
 _REPLICATES = (32, 2000)
@@ -70,7 +70,11 @@ def check_model(fit: Fit, *, seed: int = 0) -> pd.DataFrame:
         "" if passed[s.name] else _advice(s, s.values[0] > table["high"][s.name], failed, fit)
         for s in observed
     ]
-    return table.assign(passed=passed, advice=advice)
+    table = table.assign(passed=passed, advice=advice)
+    if spread := score_spread(fit.idata["posterior"].to_dataset(), observations.center):
+        row = spread.ratio, 1.0, spread.limit, not spread.advice, spread.advice
+        table.loc["spread of the scores"] = row
+    return table
 
 
 def _averaged(by_draw: tuple[Statistic, ...]) -> Statistic:
@@ -101,6 +105,7 @@ def _range(statistic: Statistic, replicated: np.ndarray, rate: float) -> list[fl
 def _advice(statistic: Statistic, is_high: bool, failed: set[str], fit: Fit) -> str:
     kind, value, dimension = statistic.kind, statistic.values[0], statistic.dimension
     observations = fit._observations
+    name = observations.features.name
     if kind == "correlation along":
         if fit.model._has_white_noise and is_high:
             model = "" if isinstance(fit.model, StPCA) else "StPCA with "
@@ -135,12 +140,12 @@ def _advice(statistic: Statistic, is_high: bool, failed: set[str], fit: Fit) -> 
         )
     if kind == "noisiest feature":
         return (
-            f"The noise at {_feature(observations, largest)} has {value:.3g} times the average "
+            f"The noise at {name(largest)} has {value:.3g} times the average "
             "variance: mask that feature, or if many are uneven try scale='pareto' or 'feature'."
         )
     if kind == "quietest feature":
         return (
-            f"The noise at {_feature(observations, smallest)} has only {value:.2g} of the average "
+            f"The noise at {name(smallest)} has only {value:.2g} of the average "
             "variance: mask flat features (--min-sd), or try scale='pareto' or 'feature'."
         )
     sample = observations.data["sample"].values[largest]
@@ -154,13 +159,4 @@ def _advice(statistic: Statistic, is_high: bool, failed: set[str], fit: Fit) -> 
         f"{value:.2f}): inspect it, and refit without it."
         + " Do that first, as it may be why the other checks fail."
         * (len(failed) > 1)
-    )
-
-
-def _feature(observations: Observations, position: np.intp) -> str:
-    active = observations.features.active
-    cell = np.argwhere(active.values)[position]
-    places = ((dim, active[dim].values[i]) for dim, i in zip(active.dims, cell, strict=True))
-    return ", ".join(
-        f"{dim} {at:g}" if isinstance(at, float) else f"{dim} {at}" for dim, at in places
     )

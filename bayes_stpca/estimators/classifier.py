@@ -86,7 +86,11 @@ class GsHDDA(ClassifierMixin, BaseEstimator):
         return log_softmax(np.column_stack(log_densities) + np.log(self.priors_), axis=1)
 
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
-        """The probability of each class. With many variables, expect it to be overconfident."""
+        """The probability of each class, which is no measure of confidence.
+
+        It ignores the error of the estimates, so with many variables it is 0 or 1 even where the
+        class is wrong. `sklearn.calibration.CalibratedClassifierCV` can correct it.
+        """
         return np.exp(self.predict_log_proba(X))
 
     def predict(self, X: ArrayLike) -> np.ndarray:

@@ -4,6 +4,7 @@ import warnings
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
@@ -11,6 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from bayes_stpca._errors import InputError, require_choice
+from bayes_stpca.data.features import column_order, labelled
 from bayes_stpca.data.observations import MIN_SAMPLES
 from bayes_stpca.inference.laplace import DRAWS, laplace
 from bayes_stpca.inference.nuts import nuts
@@ -33,7 +35,8 @@ class BayesianPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
     method
         "laplace", the thesis's "block" Laplace for StPCA, or "nuts".
     locations
-        (features, q) locations of an array's columns; by default their positions.
+        (features, q) locations of an array's columns; by default a DataFrame's headers if they
+        are all numbers, and else the columns' positions.
     draws, seed
         As for `laplace` and `nuts`.
 
@@ -70,11 +73,14 @@ class BayesianPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         model = StPCA(2) if self.model is None else require_model(self.model)
         if self.n_components is not None:
             model = model._replace(n_components=self.n_components)
+        self._has_axis = False
         if isinstance(X, xr.DataArray):
             self.__dict__.pop("feature_names_in_", None)
         else:
             least = {"ensure_min_samples": MIN_SAMPLES, "ensure_min_features": 2}
-            X = validate_data(self, X, dtype=np.float64, **least)
+            values = validate_data(self, X, dtype=np.float64, **least)
+            X = _on_headers(values, X) if self.locations is None else values
+            self._has_axis = X is not values
         options: dict[str, Any] = {
             "locations": self.locations,
             "seed": self.seed,
@@ -132,4 +138,20 @@ class BayesianPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         check_is_fitted(self, "fit_")
         if isinstance(X, xr.DataArray):
             return X
-        return validate_data(self, X, dtype=np.float64, reset=False)
+        values = validate_data(self, X, dtype=np.float64, reset=False)
+        return _on_headers(values, X) if getattr(self, "_has_axis", False) else values
+
+
+def _on_headers(values: np.ndarray, frame: object) -> np.ndarray | xr.DataArray:
+    """The values in their own order, located by the frame's headers if those are all numbers."""
+    headers = list(getattr(frame, "columns", ()))
+    if not headers or headers == list(range(len(headers))):
+        return values
+    try:
+        row = labelled(pd.DataFrame(values[:MIN_SAMPLES], columns=headers))
+    except InputError:
+        return values
+    dim = row.dims[1]
+    if row.shape[1:] != values.shape[1:] or row[dim].dtype.kind != "f":
+        return values
+    return xr.DataArray(values, {dim: row.sel(column_order(row))[dim].variable}, ("sample", dim))

@@ -6,12 +6,11 @@ import numpy as np
 import scipy.special
 
 from bayes_stpca._errors import require_choice
+from bayes_stpca._fork import require_jax
 from bayes_stpca._runtime import Progress, generator, numerics
-from bayes_stpca.inference.annealing import anneal
 from bayes_stpca.inference.bridge import MIN_OVERLAP, Evaluated, cross_bridge
 from bayes_stpca.inference.geometry import Geometry, Settled
 from bayes_stpca.inference.nuts import prepare_target
-from bayes_stpca.inference.smc import temper
 from bayes_stpca.models import priors
 from bayes_stpca.models.ascent import evaluate_all
 from bayes_stpca.models.target import TABLE_TOLERANCE, Density, Draws, Target
@@ -55,6 +54,7 @@ def estimate_evidence(
         return Evidence(
             float(fit.idata.attrs["log_evidence"]), 0.0, fit.method, tuple(fit.problems)
         )
+    require_jax()
     for name, prior in fit.model._hyperparameters().items():
         priors.require_proper(name, prior, "The evidence is not defined")
     target, _, geometry, _ = settled or prepare_target(fit.model, fit._observations, progress)
@@ -109,6 +109,10 @@ def _integrate(
                 "more draws, or use method='smc'."
             )
             return Evidence(log_evidence, error, "bridge", (problem,))
+    # Importing BlackJAX starts JAX, after which a forked worker could no longer use it.
+    from bayes_stpca.inference.annealing import anneal
+    from bayes_stpca.inference.smc import temper
+
     if points.shape[-1] > _MAX_SMC_SIZE:
         flat = points.reshape(-1, points.shape[-1])
         return Evidence(

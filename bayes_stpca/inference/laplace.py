@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from bayes_stpca._errors import InputError, require_count
+from bayes_stpca._fork import require_jax
 from bayes_stpca._runtime import Progress, generator, numerics
+from bayes_stpca.data.anomalies import anomalies
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.inference.geometry import settle
 from bayes_stpca.inference.memory import require_memory
@@ -43,17 +45,23 @@ def laplace(
         "collapsed", the default, approximates what is left once the loadings are integrated out
         and the rotation is removed. "block" is the thesis's method for StPCA: one Gaussian for
         each column of the loadings, with the kernel tuned and then held. SpStPCA has only its own
-        variant, "nonsmooth".
+        variant, "nonsmooth", which it also uses, with a warning, in place of "collapsed".
 
     Returns
     -------
     A `Fit` with the layout that `nuts` gives, and one chain.
     """
-    variant = resolve_variant(require_model(model), variant)
+    asked, variant = variant, resolve_variant(require_model(model), variant)
+    if asked not in (None, variant):
+        warnings.warn(
+            f"{type(model).__name__} has no {asked!r} variant, so its own, {variant!r}, is used: "
+            "leave variant out.",
+            stacklevel=2,
+        )
     draws, seed = require_count("draws", draws), require_count("seed", seed, minimum=0)
     with numerics(), Progress(progress) as bar:
         model, observations = model._prepare(data, locations)
-        for caution in model._cautions():
+        for caution in anomalies(observations) + model._cautions():
             warnings.warn(caution, stacklevel=2)
         return approximate(model, observations, variant, draws, seed, bar)
 
@@ -82,6 +90,8 @@ def approximate(
     """`laplace` for a resolved model."""
     began, rng = time.perf_counter(), generator(seed, "laplace")
     require_memory(model, observations, draws)
+    if variant != "block":
+        require_jax()
     method = variants(model)[variant] or partial(_at_mode, model, rng)
     found = method(observations, draws, progress)
     reference = canonical(found.mode.loadings[0], model._rotates)

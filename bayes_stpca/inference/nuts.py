@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayes_stpca._errors import InputError, require_count
+from bayes_stpca._fork import require_jax
 from bayes_stpca._runtime import Progress, generator, numerics
+from bayes_stpca.data.anomalies import anomalies
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.inference.chains import STATISTICS, Chains
 from bayes_stpca.inference.geometry import Settled, settle
-from bayes_stpca.inference.memory import fits_in_memory, require_memory
+from bayes_stpca.inference.memory import fits_in_memory, require_memory, require_warmup_memory
 from bayes_stpca.models.ascent import climb
 from bayes_stpca.models.base import Model, require_model
 from bayes_stpca.models.target import TABLE_TOLERANCE, Draws, Target
@@ -86,7 +88,7 @@ def nuts(
     settings = Settings.checked(chains, warmup, draws, target_accept, seed)
     with numerics(), Progress(progress) as bar:
         model, observations = require_model(model)._prepare(data, locations)
-        for caution in model._cautions():
+        for caution in anomalies(observations) + model._cautions():
             warnings.warn(caution, stacklevel=2)
         return sample(model, observations, settings, bar)
 
@@ -143,8 +145,10 @@ def sample(
 
 def require_feasible(model: Model, observations: Observations, settings: Settings) -> None:
     """Refuse at once what could not be finished."""
+    require_jax()
     model._refuse_jeffreys()
     require_memory(model, observations, settings.chains * (settings.draws or DRAWS))
+    require_warmup_memory(model, observations, settings.chains, settings.warmup or WARMUP)
 
 
 def prepare_target(model: Model, observations: Observations, progress: Progress) -> Settled:

@@ -1,5 +1,6 @@
 """Data drawn from a model's priors, or from a fit's posterior."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,14 @@ from bayes_stpca._errors import InputError, require_count
 from bayes_stpca._runtime import generator, numerics
 from bayes_stpca.data.features import Features, labelled
 from bayes_stpca.data.observations import Observations
+from bayes_stpca.inference.memory import MAX_BYTES
 from bayes_stpca.models import priors
 from bayes_stpca.models.base import Model, require_model
 from bayes_stpca.models.noise import Noise
 from bayes_stpca.results import layout
 from bayes_stpca.results.fit import Fit
+
+_COPIES = 2  # The data and their signal are both returned.
 
 
 def simulate(
@@ -44,18 +48,13 @@ def simulate(
     with numerics():
         if isinstance(model_or_fit, Fit):
             observations = model_or_fit._observations
-            if like is not None:
-                _require_same_features(labelled(like, locations), observations)
-            count = len(observations.data if like is None else like)
-            count = count if n_samples is None else require_count("n_samples", n_samples)
-            return _from_fit(model_or_fit, count, rng)
+            data = observations.data if like is None else labelled(like, locations)
+            _require_same_features(data, observations)
+            return _from_fit(model_or_fit, _sample_count(data, n_samples), rng)
         if like is None:
             raise InputError("simulate needs like=, data that give the features and their number.")
         model, observations = template(require_model(model_or_fit), like, locations)
-        count = (
-            len(observations.data) if n_samples is None else require_count("n_samples", n_samples)
-        )
-        return from_prior(model, observations, count, rng)
+        return from_prior(model, observations, _sample_count(observations.data, n_samples), rng)
 
 
 def template(model: Model, like: Any, locations: Any) -> tuple[Model, Observations]:
@@ -79,6 +78,16 @@ def from_prior(
     loadings, truths = model._draw_loadings(values, observations.sites, rng)
     mean = np.zeros(loadings.shape[1])
     return _dataset(model, observations, values, loadings, truths | {"mean": mean}, count, rng)
+
+
+def _sample_count(like: xr.DataArray, n_samples: int | None) -> int:
+    count = len(like) if n_samples is None else require_count("n_samples", n_samples)
+    if _COPIES * 8 * count * math.prod(like.shape[1:]) > MAX_BYTES:
+        raise InputError(
+            f"{count:,} samples would need more than the limit of {MAX_BYTES // 2**30} GB: give a "
+            "smaller n_samples."
+        )
+    return count
 
 
 def _from_fit(fit: Fit, count: int, rng: np.random.Generator) -> xr.Dataset:

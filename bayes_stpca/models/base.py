@@ -13,6 +13,7 @@ import numpyro.distributions as dist
 
 from bayes_stpca._errors import InputError, require_choice, require_count
 from bayes_stpca._runtime import Progress, numerics
+from bayes_stpca.data.anomalies import anomalies
 from bayes_stpca.data.features import Sites, labelled
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.models import priors
@@ -102,6 +103,8 @@ class Model(Specification, ABC):
         self._check_size(observations)
         spectrum, k = observations.spectrum, self.n_components
         if priors.is_free(self.noise_variance) and spectrum[k:].sum() < 1e-13 * spectrum.sum():
+            for cause in anomalies(observations):
+                raise InputError(cause)
             raise InputError(
                 f"{k} components explain the data exactly, so the noise variance would be zero: "
                 "use fewer, or drop duplicated samples."

@@ -16,6 +16,7 @@ import numpy as np
 import scipy.spatial
 
 from bayes_stpca._errors import InputError, require_choice
+from bayes_stpca._fork import require_jax
 from bayes_stpca.data.features import Sites
 from bayes_stpca.models.priors import Hyperparameter, checked, is_free, or_log_normal
 from bayes_stpca.models.specification import Specification, Unsaved
@@ -338,6 +339,7 @@ class Custom(_Correlated):
         return list(self.parameters)
 
     def _correlation(self, values: Values, sites: Sites, xp: Any = np) -> Correlation:
+        require_jax()
         shape = {name: xp.asarray(values[name], dtype=float) for name in self.parameters}
         return Correlation(lambda a, b: xp.asarray(_pairwise(self.function)(a, b, shape)))
 

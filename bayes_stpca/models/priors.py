@@ -12,6 +12,7 @@ import numpy as np
 import numpyro.distributions as dist
 
 from bayes_stpca._errors import InputError
+from bayes_stpca._fork import require_jax
 from bayes_stpca._runtime import random_key
 from bayes_stpca.models.specification import Unsaved, decode, encode, source
 
@@ -220,6 +221,7 @@ class Parameters:
             return float(prior.loc), float(prior.scale)
         if is_improper(prior):
             return 0.0, 1e3
+        require_jax()
         sample = self.coordinate(name, np.asarray(prior.sample(jax.random.key(0), (1000,))))
         low, centre, high = np.quantile(sample, [0.05, 0.5, 0.95])
         return centre, (high - low) / 3.29

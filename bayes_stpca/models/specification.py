@@ -2,8 +2,10 @@
 
 import dataclasses
 import inspect
+import operator
 from collections.abc import Mapping
 from importlib import import_module
+from numbers import Real
 from typing import Any, ClassVar
 
 import jax
@@ -12,6 +14,7 @@ import numpyro.distributions as dist
 from numpyro.distributions import constraints, transforms
 
 from bayes_stpca._errors import InputError
+from bayes_stpca._fork import require_jax
 
 # Constructor arguments that NumPyro stores under another name.
 _STORED_AS = {"base_distribution": "base_dist"}
@@ -37,7 +40,11 @@ class Specification:
         return source(encode(self))
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Specification) and encode(self) == encode(other)
+        return (
+            isinstance(other, Specification)
+            and encode(self) == encode(other)
+            and all(map(_same_code, user_code(self), user_code(other)))
+        )
 
     def __hash__(self) -> int:
         return hash(repr(self))
@@ -75,6 +82,16 @@ def encode(value: Any) -> Any:
     return value
 
 
+def user_code(value: object) -> list[object]:
+    """The functions and distributions in `value` of which `encode` keeps only the name."""
+    if isinstance(value, Specification):
+        value = value._settings()
+    if isinstance(value, Mapping):
+        return [code for key in sorted(value, key=str) for code in user_code(value[key])]
+    description = encode(value)
+    return [value] if isinstance(description, dict) and "unsaved" in description else []
+
+
 def decode(description: Any, custom: Mapping[str, Any] | None = None) -> Any:
     """Undo `encode`. It builds only our own classes and NumPyro's, and takes code from `custom`."""
     if isinstance(description, list):
@@ -91,6 +108,9 @@ def decode(description: Any, custom: Mapping[str, Any] | None = None) -> Any:
         return arguments
     if "class" in description:
         return Specification._classes[description["class"]](**arguments)
+    arguments = {name: np.array(v) if _is_array(v) else v for name, v in arguments.items()}
+    if description["numpyro"] != "LogNormal":  # Others may compute as they are built.
+        require_jax()
     # Rebuilt in float64, and held as NumPy so that it stays so.
     with jax.enable_x64(True):
         return jax.tree.map(_on_host, _numpyro_class(description["numpyro"])(**arguments))
@@ -99,16 +119,32 @@ def decode(description: Any, custom: Mapping[str, Any] | None = None) -> Any:
 def source(description: Any) -> str:
     """The Python expression that an encoded value stands for."""
     if isinstance(description, list):
-        return f"[{', '.join(map(source, description))}]"
+        items = f"[{', '.join(map(source, description))}]"
+        return f"np.array({items})" if _is_array(description) else items
     if not isinstance(description, dict):
         return repr(description)
     if "unsaved" in description:
         return description["unsaved"]
     if "mapping" in description:
-        items = (f"{key!r}: {source(item)}" for key, item in description["mapping"].items())
-        return f"{{{', '.join(items)}}}"
+        pairs = (f"{key!r}: {source(item)}" for key, item in description["mapping"].items())
+        return f"{{{', '.join(pairs)}}}"
     arguments = (f"{name}={source(item)}" for name, item in description["arguments"].items())
     return f"{description.get('class', description.get('numpyro'))}({', '.join(arguments)})"
+
+
+def _same_code(a: object, b: object) -> bool:
+    if isinstance(a, Unsaved) or isinstance(b, Unsaved):  # Only the name is known, and it agrees.
+        return True
+    if not isinstance(a, dist.Distribution):
+        return a == b
+    (own, structure), (others, other_structure) = jax.tree.flatten(a), jax.tree.flatten(b)
+    return operator.eq(structure, other_structure) and all(map(np.array_equal, own, others))
+
+
+def _is_array(value: object) -> bool:
+    """Whether a list holds numbers, which NumPyro takes only as an array."""
+    items = value if isinstance(value, list) else []
+    return bool(items) and all(isinstance(item, Real) or _is_array(item) for item in items)
 
 
 def _encode_all(items: Mapping[Any, Any]) -> dict[str, Any]:

@@ -119,7 +119,7 @@ class Collection:
                 self.by_feature[name][kept] = variable[is_kept]
 
         squares = np.einsum("bkd,bkd->kd", loadings, loadings)
-        positive = (loadings > 0).sum(0, dtype=np.int16)
+        positive = (np.sign(loadings).sum(0) + len(loadings)) / 2  # A zero counts for both signs.
         sums["loadings"] += np.array([loadings.sum(0), squares, positive])
         blocks = self._block(indices)
         for name, variable in draws.by_feature.items():

@@ -15,6 +15,7 @@ import xarray as xr
 
 from bayes_stpca._errors import InputError
 from bayes_stpca._runtime import generator, numerics
+from bayes_stpca.data.anomalies import anomalies, constant_features
 from bayes_stpca.data.describe import describe
 from bayes_stpca.data.matching import match
 from bayes_stpca.data.observations import Observations
@@ -22,6 +23,7 @@ from bayes_stpca.models.base import Model
 from bayes_stpca.models.specification import decode, encode
 from bayes_stpca.results import layout, statistics
 from bayes_stpca.results.prediction import Predictor
+from bayes_stpca.results.spread import score_spread
 from bayes_stpca.results.storage import read_tree, stamp, write_tree
 from bayes_stpca.results.verdict import Verdict, judge, table_problems
 
@@ -180,7 +182,14 @@ class Fit:
 
     @cached_property
     def _observations(self) -> Observations:
-        return self.model._observe(self.idata["observed_data"]["X"])
+        data = self.idata["observed_data"].to_dataset()["X"]
+        observations = self.model._observe(data)
+        observations.data.attrs.update(data.attrs)  # With the order of a DataFrame's columns.
+        return observations
+
+    @cached_property
+    def _anomalies(self) -> list[str]:
+        return anomalies(self._observations)
 
     def _verdict(self) -> Verdict:
         return judge(self.model, self.idata) if self._is_sampled else Verdict({}, [], [], [])
@@ -188,10 +197,15 @@ class Fit:
     def _problems(self, verdict: Verdict) -> list[str]:
         attrs = self.idata.attrs
         found = json.loads(attrs["problems"]) + table_problems(attrs["table_error"])
-        return verdict.faults + verdict.slow_mixing + found
+        found = verdict.faults + verdict.slow_mixing + found
+        return self._anomalies + found if found else []  # The likeliest cause comes first.
 
     def _notes(self, verdict: Verdict) -> list[str]:
-        notes = verdict.notes + self.model._cautions()
+        notes = [] if self._problems(verdict) else list(self._anomalies)
+        notes += constant_features(self._observations) + verdict.notes + self.model._cautions()
+        spread = score_spread(self.idata["posterior"].to_dataset(), self.model.center)
+        if spread and spread.advice:
+            notes.append(spread.advice)
         terms = np.transpose(self.idata["log_likelihood"].to_dataset()["X"].values)
         influential = sum(statistics.pareto_k(-term) > statistics.MAX_PARETO_K for term in terms)
         if influential:
@@ -255,7 +269,7 @@ def load(path: str | os.PathLike[str], *, custom: Mapping[str, Any] | None = Non
     tree = read_tree(path)
     try:
         model = decode(json.loads(tree.attrs["model"]), custom)
-    except (KeyError, TypeError, json.JSONDecodeError) as error:
+    except (AttributeError, KeyError, TypeError, RecursionError) as error:
         raise InputError(f"{path} has a damaged description of its model: refit.") from error
     return Fit(tree, model)
 

@@ -56,7 +56,7 @@ def pareto_k(log_weights: np.ndarray) -> float:
     try:
         with np.errstate(all="ignore"):
             k = array_stats.psislw(-log_weights.ravel())[1]  # It wants the sign reversed.
-    except ValueError:  # Too few distinct weights to fit a tail.
+    except (IndexError, ValueError):  # Too few distinct weights to fit a tail.
         return np.inf
     return float(k) if np.isfinite(k) else np.inf
 

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.linalg
 
+from bayes_stpca._fork import require_jax
 from bayes_stpca.data.features import Grid
 from bayes_stpca.solvers.base import Correlation, Shifted, Solver
 from bayes_stpca.solvers.spectral import Basis, axis_matrix, eigen
@@ -39,6 +40,7 @@ class StateSpace(Solver):
     """R on a grid with any gaps and mask, where the kernel is Matérn along the longest axis."""
 
     def __init__(self, correlation: Correlation, grid: Grid) -> None:
+        require_jax()
         assert correlation.markov is not None
         size, lengths = correlation.markov
         axis = long_axis(grid)

@@ -12,6 +12,7 @@ import pandas as pd
 import xarray as xr
 
 from bayes_stpca._errors import InputError
+from bayes_stpca.models.specification import Specification, user_code
 
 
 def fingerprint(value: object) -> str:
@@ -47,6 +48,8 @@ def _parts(value: object) -> str | list:
         return list(value.items())
     if isinstance(value, set | frozenset):
         return sorted(map(fingerprint, value))
+    if isinstance(value, Specification) and (code := user_code(value)):
+        return [repr(value), code]
     if isinstance(value, type):
         return value.__qualname__
     if hasattr(value, "__array__"):

@@ -140,3 +140,53 @@ def test_smooth_noise_predicts_the_wine_far_better(shared):
     density = bs.compare_models(models, data, folds=5, **QUICK).table["held_out"] / data.size
     print(density)
     assert density["smooth"] > density["white"] + 1
+
+
+def test_without_a_prior_there_is_no_sensitivity():
+    models = [
+        bs.StPCA(2, kernels.Independent(signal_variance=v), noise_variance=0.2) for v in (1, 2)
+    ]
+    found = bs.compare_models(models, traces(), **QUICK)
+    assert found.sensitivity[["narrower", "wider"]].isna().all(axis=None)
+    assert not found.sensitivity["reliable"].any()
+    assert "No model has a prior to vary" in str(found)
+
+
+def test_priors_of_any_family_are_varied():
+    """Dividing a Weibull prior's concentration stretches its log; the scale holds its median."""
+
+    def models(width):
+        medians = {"low": 1.0, "high": 2.0}
+        return {
+            key: bs.StPCA(0, noise_variance=dist.Weibull(m / np.log(2) ** (width / 2), 2 / width))
+            for key, m in medians.items()
+        }
+
+    found = bs.compare_models(models(1), traces(), **QUICK)
+    for name, width in sensitivity.WIDTHS.items():
+        refitted = bs.compare_models(models(width), traces(), **QUICK).table["log_evidence"]
+        expected = refitted - refitted[found.best]
+        assert np.abs(expected - found.table["log_bayes_factor"]).max() > 0.3
+        np.testing.assert_allclose(found.sensitivity[name], expected, rtol=0.15)
+
+
+def test_folds_tune_spstpcas_shape_without_their_test_samples():
+    data, model = traces(), bs.SpStPCA(1, kernels.Matern(signal_variance=1.0), l1_scale=1.0)
+    found = bs.compare_models([model], data, folds=2, **QUICK)
+    by_hand = sum(
+        bs.laplace(model, data[training], draws=QUICK["draws"], progress=False)
+        .log_predictive(data[test])
+        .sum()
+        for training, test in held_out.split(data, 2, seed=0)
+    )
+    assert found.table["held_out"][0] == pytest.approx(float(by_hand), abs=1e-6)
+
+
+def test_a_signed_quantity_is_compared_on_one_scale(exact):
+    """One draw below zero must not set the raw values against the other fit's logarithms."""
+    other = bs.Fit(exact.idata.copy(deep=True), exact.model)
+    other.idata.attrs.update(method="laplace (collapsed)", log_evidence=0.0)
+    other.idata["posterior"]["length"].values[0, 0] = -1e-3
+    known = bs.Evidence(0.0, 0.0, "bridge")
+    row = bs.check_approximation(exact, {"same": other}, evidence=known).loc[("same", "length")]
+    assert abs(row["mean_shift"]) < 0.01

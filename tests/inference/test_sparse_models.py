@@ -156,3 +156,19 @@ def test_the_true_model_wins(source):
     ]
     print(f"log Bayes factors: {np.round(factors, 1)}")
     assert np.sum(np.array(factors) > -1) >= 8
+
+
+def test_an_excluded_feature_has_no_sign():
+    data = traces(strengths=(), noise=0.3)
+    data[:, :10] += np.outer(np.random.default_rng(1).normal(size=12), np.resize([3, -3], 10))
+    summary = bs.laplace(bs.GsPPCA(1), data, draws=200, progress=False).idata["feature_summary"]
+    certainty = np.abs(summary["sign_probability"].values[:, 0] - 0.5)
+    assert certainty[:10].min() > 0.49
+    assert certainty[10:].max() < 0.2
+
+
+def test_spstpca_says_that_it_has_no_collapsed_variant():
+    model = bs.SpStPCA(2, FIXED, l1_scale=1.0)
+    with pytest.warns(UserWarning, match="no 'collapsed' variant"):
+        fit = bs.laplace(model, traces(), variant="collapsed", draws=4, progress=False)
+    assert fit.method == "laplace (nonsmooth)"

@@ -1,6 +1,7 @@
 import json
 from pathlib import Path
 
+import arviz_base
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
@@ -137,3 +138,74 @@ def test_any_labels_survive_the_file(tmp_path_factory, labels):
     fit = bs.laplace(bs.GsPPCA(2), data, draws=4, progress=False)
     loaded = reloaded(fit, tmp_path_factory.mktemp("labels"))
     assert list(loaded.mode["label"].values) == labels
+
+
+def noise_fit(data):
+    return bs.laplace(bs.StPCA(0), data, draws=4, progress=False)
+
+
+@pytest.mark.parametrize(
+    "attrs",
+    [
+        {"units": "minutes since 2024-03-01"},
+        {"units": "days since 2024-03-01", "calendar": "proleptic_gregorian"},
+        {"units": "hours since feeding"},
+        {"scale_factor": 10.0, "add_offset": 1.0},
+        {"missing_value": 0.0, "_FillValue": 10.0},
+        {"coordinates": "label", "dtype": "bool", "NAME": "clock", "": 1},
+    ],
+)
+def test_attributes_change_no_value_in_the_file(attrs, tmp_path):
+    data = traces().assign_attrs(attrs)
+    data["time"].attrs = attrs
+    data.coords["age"] = ("sample", np.arange(12.0), attrs)
+    data.coords["taken"] = ("sample", np.datetime64("2024-03-01T10:00", "ns") + np.arange(12) * 60)
+    fit = noise_fit(data)
+    xr.testing.assert_identical(reloaded(fit, tmp_path).idata, fit.idata)
+
+
+@pytest.mark.parametrize("name", ["wave length", "wave\tlength", ".", "", "noise_variance"])
+def test_any_name_survives_the_file(name, tmp_path):
+    values, wavelengths = traces().values, 400 + np.arange(30.0) ** 2
+    for dim, labels in (("feature", wavelengths), ("sample", [*"abcdefghijkl"])):
+        data = xr.DataArray(values, {name: (dim, labels)}, ("sample", "feature"))
+        fit = bs.laplace(bs.StPCA(1, kernels.Independent()), data, draws=4, progress=False)
+        loaded = reloaded(fit, tmp_path)
+        xr.testing.assert_identical(loaded.idata, fit.idata)
+        assert str(loaded) == str(fit)
+
+
+def test_names_that_become_alike_stay_apart():
+    labels = {"length": ("sample", np.arange(12.0)), "length_": ("sample", np.ones(12))}
+    coords = noise_fit(traces().assign_coords(labels)).idata["observed_data"]["X"].coords
+    assert [coords[name].values.sum() for name in ("length_", "length__")] == [66, 12]
+
+
+@pytest.mark.parametrize("name", ["model", "settings", "problems", "versions", "preparation"])
+@pytest.mark.parametrize("text", ["[" * 10**5, "7"], ids=["nested", "number"])
+def test_damaged_descriptions_are_named(name, text, tmp_path):
+    tree = noise_fit(traces()).idata
+    (tree["observed_data"]["X"] if name == "preparation" else tree).attrs[name] = text
+    tree.to_netcdf(tmp_path / "fit.nc", engine="h5netcdf")
+    with pytest.raises(bs.InputError, match=f"damaged description of its {name}"):
+        bs.load(tmp_path / "fit.nc")
+
+
+def test_a_mixture_prior_fits_and_is_saved(tmp_path):
+    weights, medians = np.array([0.3, 0.7]), np.array([0.5, 3.0])
+    mixture = dist.MixtureSameFamily(
+        dist.Categorical(weights), dist.LogNormal(np.log(medians), 0.5)
+    )
+    fits = [
+        bs.nuts(bs.StPCA(0, noise_variance=prior), traces(), **SHORT)
+        for prior in (mixture, *(dist.LogNormal(np.log(median), 0.5) for median in medians))
+    ]
+    loaded = reloaded(fits[0], tmp_path)
+    assert loaded.model == fits[0].model
+    mixed, *parts = (bs.evidence(fit, progress=False).log_evidence for fit in (loaded, *fits[1:]))
+    assert mixed == pytest.approx(np.logaddexp(*(np.log(weights) + parts)), abs=1e-4)
+
+
+def test_the_documented_way_to_extract_draws(exact):
+    posterior = exact.idata["posterior"].to_dataset().rename(sample="observation")
+    assert arviz_base.extract(posterior, num_samples=5)["scores"].shape == (12, 2, 5)

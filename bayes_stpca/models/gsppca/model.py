@@ -9,6 +9,7 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 
+from bayes_stpca._fork import require_jax
 from bayes_stpca._runtime import Progress
 from bayes_stpca.data.features import Sites
 from bayes_stpca.data.observations import Observations
@@ -48,6 +49,7 @@ class GsPPCA(Model):
         self._set("inclusion_rate", rate)
 
     def _resolve(self, observations: Observations) -> Model:
+        require_jax()
         uniform = dist.Beta(1.0, 1.0, validate_args=False)
         return (
             super()

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
+
 from bayes_stpca._errors import InputError
 from bayes_stpca.data.features import Sites
 from bayes_stpca.data.observations import Observations
@@ -35,7 +37,11 @@ def fixed(dense: StPCA, observations: Observations) -> Kernel:
     )
     if not is_open:
         return _filled(kernel, {}, 0.0)
-    values = dense_mode(dense, observations)
+    if np.ptp(observations.values, axis=0).any():
+        values = dense_mode(dense, observations)
+    else:  # A blank template for simulation, so the priors' medians stand in.
+        parameters = priors.Parameters.of(kernel._hyperparameters())
+        values = {name: float(v) for name, v in parameters.values(parameters.centre).items()}
     return _filled(kernel, values, kernel._nugget(values) / values["signal_variance"])
 
 
@@ -62,12 +68,11 @@ def shared(
 
 def normaliser(kernel: Kernel, sites: Sites) -> Normaliser:
     """For a kernel with a fixed shape. The last few are kept, as replicates share them."""
-    # Two custom functions may have one name, and so describe themselves alike.
-    return _normaliser(kernel._scaled_to(1.0), getattr(kernel, "function", None), sites)
+    return _normaliser(kernel._scaled_to(1.0), sites)
 
 
 @lru_cache(maxsize=2)
-def _normaliser(kernel: Kernel, _: Any, sites: Sites) -> Normaliser:
+def _normaliser(kernel: Kernel, sites: Sites) -> Normaliser:
     correlation = spectral_for(kernel._correlation(kernel._shape(), sites), sites)
     return Normaliser(Column.of(correlation, kernel._ratio))
 

@@ -1,0 +1,67 @@
+"""Cells and features that would mislead any fit, named so that the user can correct them."""
+
+import numpy as np
+
+from bayes_stpca.data.observations import Observations
+
+_EXTREME_CELL = 30  # Robust sds from the feature's median.
+_DOMINANT_FEATURE = 100  # Times the sd of every ordinary feature.
+_MAD_TO_SD = 1.4826
+
+
+def anomalies(observations: Observations) -> list[str]:
+    """A sentence on extreme cells, or else on dominant features, if there are any."""
+    return _extreme_cells(observations) or _dominant_features(observations)
+
+
+def constant_features(observations: Observations) -> list[str]:
+    """A sentence on the unmasked features that never vary, if there are any."""
+    constant = np.flatnonzero(np.ptp(observations.values, axis=0) == 0)
+    if not constant.size:
+        return []
+    counted = "1 feature is" if constant.size == 1 else f"{constant.size:,} features are"
+    return [
+        f"{counted} constant, first at {observations.features.name(constant[0])}, which makes the "
+        "noise variance too low: mask them with min_sd=0 (--min-sd 0), or by making them NaN."
+    ]
+
+
+def _extreme_cells(observations: Observations) -> list[str]:
+    """Cells far outside their features' range that also hold most of the data's variation."""
+    values = observations.features.flatten(observations.data.values)
+    distances = np.abs(values - np.median(values, axis=0))
+    if not distances.any():
+        return []
+    # A feature that hardly varies is measured by the livelier ones, so that a lone peak passes.
+    sds = _MAD_TO_SD * np.median(distances, axis=0)
+    floor = np.quantile(sds, 0.9) or np.median(distances[distances > 0])
+    is_extreme = distances > _EXTREME_CELL * np.maximum(sds, floor)
+    squares = (distances / distances.max()) ** 2
+    if squares[is_extreme].sum() < squares.sum() / 2:
+        return []
+    sample, feature = np.unravel_index(np.argmax(distances * is_extreme), values.shape)
+    count = int(is_extreme.sum())
+    which = "it holds" if count == 1 else f"the {count:,} cells like it hold"
+    return [
+        f"The value {values[sample, feature]:g} of sample "
+        f"{observations.data['sample'].values[sample]} at {observations.features.name(feature)} "
+        f"is so far from the others that {which} most of the data's variation: correct it or "
+        "drop the sample if it marks a missing or overflowed reading."
+    ]
+
+
+def _dominant_features(observations: Observations) -> list[str]:
+    """A few features, parted from all the rest by a wide gap in their scaled sds."""
+    values = observations.values
+    sds = np.std(values - values[0], axis=0)
+    order = np.argsort(-sds)[: np.count_nonzero(sds)]
+    ratios = (sds[order[:-1]] / sds[order[1:]])[: len(order) // 2]
+    if not ratios.size or ratios.max() < _DOMINANT_FEATURE:
+        return []
+    others = int(ratios.argmax())
+    return [
+        f"The feature at {observations.features.name(order[0])}"
+        + f", like {others:,} more," * (others > 0)
+        + f" has at least {ratios.max():.3g} times the sd of all the rest, and so drowns them: "
+        "mask it, convert its units, or use scale='feature' (--scale feature)."
+    ]

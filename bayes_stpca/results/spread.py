@@ -1,0 +1,70 @@
+"""Whether a fit's scores spread alike in all directions, as the model's standard normal ones do.
+
+Components that share one prior variance cannot differ much in size. Where the data's do, the
+scores take up the difference, and `component_variance` no longer describes the data.
+"""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+import scipy.stats
+import xarray as xr
+
+from bayes_stpca._runtime import generator
+
+_FALSE_ALARMS = 0.0005
+_DRAWS = 100  # Of the posterior.
+_REPLICATES = 2000
+
+
+class Spread(NamedTuple):
+    """The scores' largest variance in any direction over their smallest, and its limit."""
+
+    ratio: float
+    limit: float
+
+    @property
+    def advice(self) -> str:
+        """Empty if the ratio is within its limit."""
+        if self.ratio <= self.limit:
+            return ""
+        return (
+            f"The scores' variances differ {self.ratio:,.1f}-fold between directions, where "
+            f"chance explains {self.limit:,.1f}-fold, so the components are more unequal than the "
+            "prior allows and component_variance misstates them: use StPCA or GsPPCA with "
+            "unequal_components=True (--unequal-components), or fewer components."
+        )
+
+
+def score_spread(posterior: xr.Dataset, center: bool) -> Spread | None:
+    """None where there are fewer than two components to compare."""
+    if posterior.sizes.get("component", 0) < 2:
+        return None
+    scores = posterior["scores"].transpose(..., "sample", "component").values
+    count, k = scores.shape[-2:]
+    scores = scores.reshape(-1, count, k)
+    scores = scores[:: -(-len(scores) // _DRAWS)]
+    if not np.isfinite(scores).all():
+        return None
+    if center:
+        scores = scores - scores.mean(1, keepdims=True)
+    # Under the model each draw has the prior's distribution, and their mean is less extreme.
+    ratio = np.exp(_log_ratios(scores.mT @ scores).mean())
+    return Spread(float(ratio), _limit(count - center, k))
+
+
+@lru_cache(maxsize=32)
+def _limit(rows: int, k: int) -> float:
+    """From a Gumbel tail fitted to Wishart draws, which errs on the high side for many rows."""
+    wishart = scipy.stats.wishart(rows, np.eye(k))
+    replicated = _log_ratios(wishart.rvs(_REPLICATES, random_state=generator(0, "spread")))
+    gumbel = scipy.stats.gumbel_r
+    reach = (gumbel.isf(_FALSE_ALARMS) - gumbel.mean()) / gumbel.std()
+    return float(np.exp(replicated.mean() + reach * replicated.std()))
+
+
+def _log_ratios(grams: np.ndarray) -> np.ndarray:
+    eigenvalues = np.linalg.eigvalsh(grams)
+    largest = eigenvalues[:, -1].clip(np.finfo(float).tiny)
+    return -np.log((eigenvalues[:, 0] / largest).clip(np.finfo(float).eps))

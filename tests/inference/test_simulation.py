@@ -1,0 +1,36 @@
+import numpy as np
+import pytest
+import xarray as xr
+
+import bayes_stpca as bs
+from tests.cases import traces
+
+
+def test_like_a_dataset_counts_its_samples(exact):
+    like = bs.simulate(exact, n_samples=5)
+    assert bs.simulate(exact, like=like).sizes["sample"] == 5
+
+
+@pytest.mark.parametrize("center", [True, False])
+def test_a_blank_template_serves_spstpca(center):
+    simulated = bs.simulate(
+        bs.SpStPCA(2, center=center), like=xr.ones_like(traces()) * (not center)
+    )
+    assert np.isfinite(simulated["X"]).all()
+    assert 10 / 29 < simulated["length"] < 10  # Between the spacing and the extent.
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda: bs.nuts(bs.StPCA(2), traces(), warmup=10**9), "warmup of 1,000,000,000"),
+        (lambda: bs.nuts(bs.StPCA(0), traces(), warmup=10**12), "warmup"),
+        (lambda: bs.nuts(bs.StPCA(0), traces(), draws=10**12), "draws"),
+        (lambda: bs.laplace(bs.StPCA(0), traces(), draws=10**400), "draws"),
+        (lambda: bs.simulate(bs.StPCA(2), like=traces(), n_samples=10**12), "n_samples"),
+        (lambda: bs.calibrate(bs.StPCA(2), like=traces(), replicates=10**9), "replicates"),
+    ],
+)
+def test_counts_that_cannot_be_met_are_refused(call, cause):
+    with pytest.raises(bs.InputError, match=cause):
+        call()
