@@ -59,6 +59,8 @@ def _named(description: object) -> object:
 
 
 def _imports(description: object, is_model: bool = True) -> Iterator[str]:
+    if isinstance(description, list) and source(description).startswith("np."):
+        yield "import numpy as np"
     if isinstance(description, dict):
         if "arguments" in description and (name := description.get("numpyro")):
             module = "distributions" if hasattr(dist, name) else "distributions.transforms"
