@@ -9,11 +9,12 @@ import numpy as np
 import pandas as pd
 import scipy.special
 
-from bayes_stpca._errors import InputError, require_choice, require_count
-from bayes_stpca._runtime import Progress, generator, numerics, parallel_map
+from bayes_stpca._errors import Failure, InputError, require_choice, require_count
+from bayes_stpca._runtime import Progress, generator, numerics
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.diagnostics import ranks
-from bayes_stpca.diagnostics.comparison import FAILURES, Fitter, named_models
+from bayes_stpca.diagnostics.batch import run_fits
+from bayes_stpca.diagnostics.comparison import Fitter, named_models
 from bayes_stpca.inference import laplace, nuts
 from bayes_stpca.inference.simulation import from_prior, template
 from bayes_stpca.models import priors
@@ -79,7 +80,7 @@ class Calibration:
 
 
 class _Replicate(NamedTuple):
-    positions: dict[str, float]  # Empty if it failed.
+    positions: dict[str, float]
     problems: list[str]
     stated: tuple[tuple[float, bool], ...] = ()  # Each model's probability, and whether it is true.
 
@@ -139,22 +140,13 @@ def calibrate(
             )
             run = partial(_fit, models[0], sources[0], observations, variant)
         bar.stage(f"Calibrating on {replicates:,} simulated data sets", replicates)
-        attempt = partial(_attempt, run, seed, bar)
-        # The first alone, so that the threads do not each compile.
-        found = [attempt(0), *parallel_map(attempt, range(1, replicates))]
-    return _summarise(found, method)
+        outcomes = run_fits(partial(_replicate, run, seed), range(replicates), bar)
+    return _summarise(outcomes, method)
 
 
-def _attempt(
-    run: Callable[..., _Replicate], seed: int, progress: Progress, index: int
-) -> _Replicate:
+def _replicate(run: Callable[..., _Replicate], seed: int, index: int) -> _Replicate:
     rng = generator(seed, "calibrate", index)
-    try:
-        return run(rng, nuts.Settings(chains=_CHAINS, seed=int(rng.integers(2**31))))
-    except FAILURES as error:
-        return _Replicate({}, [str(error)])
-    finally:
-        progress.advance()
+    return run(rng, nuts.Settings(chains=_CHAINS, seed=int(rng.integers(2**31))))
 
 
 def _fit(
@@ -199,11 +191,11 @@ def _compare(
     return _Replicate(positions, problems, tuple((p, i == true) for i, p in enumerate(stated)))
 
 
-def _summarise(found: list[_Replicate], method: str) -> Calibration:
-    failures = {i: one.problems[0] for i, one in enumerate(found) if not one.positions}
-    if len(failures) == len(found):
+def _summarise(outcomes: dict[int, _Replicate | Failure], method: str) -> Calibration:
+    failures = {i: one.message for i, one in outcomes.items() if isinstance(one, Failure)}
+    if len(failures) == len(outcomes):
         raise InputError(f"Every replicate failed. The first: {failures[0]}")
-    finished = {i: one for i, one in enumerate(found) if one.positions}
+    finished = {i: one for i, one in outcomes.items() if not isinstance(one, Failure)}
     positions = pd.DataFrame.from_dict(
         {i: one.positions for i, one in finished.items()}, orient="index"
     )
@@ -211,7 +203,8 @@ def _summarise(found: list[_Replicate], method: str) -> Calibration:
         (positions * (ranks.DRAWS + 1)).clip(upper=ranks.DRAWS).astype(int).rename_axis("replicate")
     )
     table, frequencies = ranks.assess(whole), None
-    stated = pd.DataFrame([p for one in found for p in one.stated], columns=["stated", "observed"])
+    pairs = [pair for one in finished.values() for pair in one.stated]
+    stated = pd.DataFrame(pairs, columns=["stated", "observed"])
     if len(stated):
         bins = stated.groupby(
             pd.cut(stated["stated"].rename("probability"), _PROBABILITY_BINS, include_lowest=True),
@@ -219,7 +212,7 @@ def _summarise(found: list[_Replicate], method: str) -> Calibration:
         )
         frequencies = bins.mean().assign(count=bins.size())
     return Calibration(
-        passed=bool(table["passed"].all()) and len(failures) <= _MAX_FAILED_SHARE * len(found),
+        passed=bool(table["passed"].all()) and len(failures) <= _MAX_FAILED_SHARE * len(outcomes),
         table=table,
         ranks=whole,
         method=method,

@@ -13,19 +13,18 @@ import pandas as pd
 import scipy.special
 import xarray as xr
 
-from bayes_stpca._errors import InputError, require_choice
+from bayes_stpca._errors import Failure, InputError, require_choice
 from bayes_stpca._runtime import Progress, generator, numerics
 from bayes_stpca.data.anomalies import anomalies, constant_features
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.diagnostics import held_out
+from bayes_stpca.diagnostics.batch import run_fits
 from bayes_stpca.diagnostics.sensitivity import WIDTHS, prior_sensitivity
 from bayes_stpca.inference import laplace, nuts
 from bayes_stpca.inference.evidence import estimate_evidence
 from bayes_stpca.models.base import Model, require_model
 from bayes_stpca.results.evidence import Evidence
 from bayes_stpca.results.fit import Fit
-
-FAILURES = (ValueError, ArithmeticError, RuntimeError, MemoryError)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -109,12 +108,14 @@ def compare_models(
         given, (named, adjustments) = named, _made_comparable(named, observations)
         fitter = Fitter(method, settings, bar)
         fits, estimates = {}, {}
-        for key, model in named.items():
-            bar.prefix = f"{key}: "
-            try:
-                fits[key], estimates[key] = fitter.with_evidence(model, observations)
-            except FAILURES as error:
-                estimates[key] = Evidence(math.nan, math.nan, "failed", (f"It failed: {error}",))
+        outcomes = run_fits(
+            lambda key: fitter.with_evidence(named[key], observations), [*named], bar, "{}: "
+        )
+        for key, outcome in outcomes.items():
+            if isinstance(outcome, Failure):
+                estimates[key] = no_evidence(outcome.message)
+            else:
+                fits[key], estimates[key] = outcome
         table = _table(estimates).assign(note=[adjustments.get(key, "") for key in named])
         if splits:
             table = table.assign(**fitter.held_out_columns(given, observations.data, splits))
@@ -137,7 +138,12 @@ def compare_models(
     return comparison
 
 
-def named_models(models: Any) -> dict[Hashable, Model]:
+def no_evidence(why: str) -> Evidence:
+    """What stands for the evidence of a fit that failed."""
+    return Evidence(math.nan, math.nan, "failed", (f"It failed: {why}",))
+
+
+def named_models(models: object) -> dict[Hashable, Model]:
     """Models by key, whose evidences are densities of the same numbers."""
     if not isinstance(models, Mapping | list | tuple) or not models:
         raise InputError("models must be a mapping such as {k: StPCA(k) for k in range(5)}.")
@@ -171,27 +177,28 @@ class Fitter:
         return fit, estimate_evidence(fit, "auto", rng, self.progress, settled)
 
     def held_out_columns(
-        self, models: dict[Any, Model], data: xr.DataArray, splits: list
-    ) -> dict[str, Any]:
+        self, models: dict[Hashable, Model], data: xr.DataArray, splits: list
+    ) -> dict[str, object]:
         densities, reliable = np.full((len(models), len(data)), np.nan), [False] * len(models)
 
         @cache
-        def tuned(fold: int) -> dict[Any, Model]:
+        def tuned(fold: int) -> dict[Hashable, Model]:
             """Shared shapes must not have seen the samples that they are judged by."""
             training = next(iter(models.values()))._observe(data[splits[fold][0]])
             return _made_comparable(models, training)[0]
 
-        def fit_to(key: Any, fold: int) -> Fit:
+        def fit_to(key: Hashable, fold: int) -> Fit:
             return self._fit(*tuned(fold)[key]._prepare(data[splits[fold][0]]))
 
-        for i, key in enumerate(models):
-            self.progress.prefix = f"{key}, in folds: "
-            try:
-                densities[i], reliable[i] = held_out.held_out_density(
-                    partial(fit_to, key), data, splits
-                )
-            except FAILURES as error:
-                warnings.warn(f"{key} has no held-out density. {error}", stacklevel=3)
+        def density(key: Hashable) -> tuple[np.ndarray, bool]:
+            return held_out.held_out_density(partial(fit_to, key), data, splits)
+
+        outcomes = run_fits(density, [*models], self.progress, "{}, in folds: ")
+        for i, (key, outcome) in enumerate(outcomes.items()):
+            if isinstance(outcome, Failure):
+                warnings.warn(f"{key} has no held-out density. {outcome.message}", stacklevel=3)
+            else:
+                densities[i], reliable[i] = outcome
         totals = densities.sum(1)
         differences = densities - densities[np.nan_to_num(totals, nan=-np.inf).argmax()]
         errors = differences.std(1) * math.sqrt(len(data))
@@ -208,10 +215,10 @@ class Fitter:
 
 
 def _made_comparable(
-    models: dict[Any, Model], observations: Observations
-) -> tuple[dict[Any, Model], dict[Any, str]]:
+    models: dict[Hashable, Model], observations: Observations
+) -> tuple[dict[Hashable, Model], dict[Hashable, str]]:
     """Let each model adjust its rivals, and note which were adjusted and how."""
-    notes: dict[Any, str] = {}
+    notes: dict[Hashable, str] = {}
     for key in list(models):
         try:
             changed, note = models[key]._comparable(models, observations)
@@ -222,7 +229,7 @@ def _made_comparable(
     return models, notes
 
 
-def _table(estimates: dict[Any, Evidence]) -> pd.DataFrame:
+def _table(estimates: dict[Hashable, Evidence]) -> pd.DataFrame:
     values = np.array([estimate.log_evidence for estimate in estimates.values()])
     if np.isnan(values).all():
         key, first = next(iter(estimates.items()))
@@ -240,7 +247,9 @@ def _table(estimates: dict[Any, Evidence]) -> pd.DataFrame:
     return pd.DataFrame(columns, pd.Index(list(estimates), name="model", tupleize_cols=False))
 
 
-def _doubts(models: dict[Any, Model], estimates: dict[Any, Evidence], best: Any) -> list[str]:
+def _doubts(
+    models: dict[Hashable, Model], estimates: dict[Hashable, Evidence], best: Hashable
+) -> list[str]:
     """Reasons to doubt the winner; that it is unreliable comes first."""
     top, notes = estimates[best], []
     if not top.reliable:

@@ -1,11 +1,13 @@
 """A quick choice of the number of components."""
 
 import math
+from collections.abc import Hashable
 
 from bayes_stpca._errors import InputError
 from bayes_stpca._runtime import Progress
 from bayes_stpca.data.observations import Observations
-from bayes_stpca.diagnostics.comparison import FAILURES, Comparison, _table
+from bayes_stpca.diagnostics.batch import FIT_ERRORS
+from bayes_stpca.diagnostics.comparison import Comparison, _table, no_evidence
 from bayes_stpca.diagnostics.sensitivity import prior_sensitivity
 from bayes_stpca.inference.evidence import evidence
 from bayes_stpca.inference.laplace import approximate
@@ -24,7 +26,7 @@ def scan_components(
 
     The keys are the numbers of components, and the notes say how the best was chosen.
     """
-    notes, fits, estimates = [], {}, {}
+    notes, fits, estimates = [], {}, dict[Hashable, Evidence]()
     if isinstance(model, KernelModel) and not isinstance(model, StPCA):
         notes.append(f"StPCA's scan stood in for {type(model).__name__}'s, which is much slower.")
         model = StPCA(0, model.kernel, center=model.center, scale=model.scale)
@@ -42,8 +44,8 @@ def scan_components(
         try:
             fits[k] = approximate(candidate, observations, "collapsed", _DRAWS, seed, progress)
             estimates[k] = evidence(fits[k], progress=False)
-        except FAILURES as error:
-            estimates[k] = Evidence(math.nan, math.nan, "failed", (f"It failed: {error}",))
+        except FIT_ERRORS as error:
+            estimates[k] = no_evidence(str(error))
             notes.append(f"k = {k} has no evidence. It failed: {error}")
         found, top = estimates[k].log_evidence, estimates[best].log_evidence
         if found > top or (math.isnan(top) and not math.isnan(found)):
@@ -53,7 +55,7 @@ def scan_components(
             break
     progress.prefix = ""
 
-    table, last = _table(estimates).assign(note=""), max(estimates)
+    table, last = _table(estimates).assign(note=""), len(estimates) - 1
     notes.insert(
         0,
         f"k = {best} has the highest Laplace evidence in a scan from 0 to {last}, which stopped "

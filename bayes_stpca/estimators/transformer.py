@@ -1,7 +1,7 @@
 """Any of the models as a scikit-learn transformer."""
 
 import warnings
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -67,7 +67,7 @@ class BayesianPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         self.draws = draws
         self.seed = seed
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: ArrayLike, y: object = None) -> Self:
         """Find the posterior, and warn if it is not reliable."""
         require_choice("method", self.method, ("laplace", "block", "nuts"))
         model = StPCA(2) if self.model is None else require_model(self.model)
@@ -81,11 +81,7 @@ class BayesianPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
             values = validate_data(self, X, dtype=np.float64, **least)
             X = _on_headers(values, X) if self.locations is None else values
             self._has_axis = X is not values
-        options: dict[str, Any] = {
-            "locations": self.locations,
-            "seed": self.seed,
-            "progress": False,
-        }
+        options: dict = {"locations": self.locations, "seed": self.seed, "progress": False}
         if self.method == "nuts":
             self.fit_ = nuts(model, X, draws=self.draws, **options)
         else:
@@ -105,7 +101,7 @@ class BayesianPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         self.n_components_, self.n_features_in_ = self.components_.shape
         return self
 
-    def transform(self, X: Any) -> np.ndarray:
+    def transform(self, X: ArrayLike) -> np.ndarray:
         """The (samples, n_components) posterior mean scores."""
         samples = self._checked(X)
         return self.fit_.transform(samples).values
@@ -121,12 +117,12 @@ class BayesianPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
             )
         return self.mean_ + scores @ self.components_
 
-    def score_samples(self, X: Any) -> np.ndarray:
+    def score_samples(self, X: ArrayLike) -> np.ndarray:
         """The log posterior predictive density of each sample."""
         samples = self._checked(X)
         return self.fit_.log_predictive(samples).values
 
-    def score(self, X: Any, y: Any = None) -> float:
+    def score(self, X: ArrayLike, y: object = None) -> float:
         """The mean log posterior predictive density."""
         return float(self.score_samples(X).mean())
 
@@ -134,7 +130,7 @@ class BayesianPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
     def _n_features_out(self) -> int:
         return self.n_components_
 
-    def _checked(self, X: Any) -> Any:
+    def _checked(self, X: ArrayLike) -> ArrayLike:
         check_is_fitted(self, "fit_")
         if isinstance(X, xr.DataArray):
             return X

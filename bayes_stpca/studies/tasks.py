@@ -1,14 +1,13 @@
 """One replicate of one cell: running it, its record, and joining records into a Dataset."""
 
 import pickle
-import traceback
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
-from bayes_stpca._errors import InputError
+from bayes_stpca._errors import Failure, InputError, attempt
 
 RESERVED_NAMES = ("replicate", "seed", "failure")
 
@@ -28,12 +27,16 @@ class Task(NamedTuple):
 
 def execute(experiment: bytes, cell: dict[str, bytes], seed: int) -> Record:
     """Call the experiment, and record what it returned or how it failed."""
-    try:
+
+    def run() -> Record:
         arguments = {name: pickle.loads(value) for name, value in cell.items()}
         results = pickle.loads(experiment)(seed=seed, **arguments)
         return {"results": _encode(results, taken={*cell, *RESERVED_NAMES})}
-    except Exception as error:
-        return {"failure": f"{type(error).__name__}: {error}", "traceback": traceback.format_exc()}
+
+    outcome = attempt(run, (Exception,))  # The code is the user's, who gets its traceback.
+    if isinstance(outcome, Failure):
+        return {"failure": f"{outcome.kind}: {outcome.message}", "traceback": outcome.traceback}
+    return outcome
 
 
 def _encode(results: object, taken: set[str]) -> Record:
