@@ -77,7 +77,7 @@ def check_approximation(
         for name, fit in fits.items():
             own = _quantities(fit, reference)
             rows = {
-                key: _compare(*_on_one_scale(key, truth[key], own[key]))
+                key: _compare(*on_one_scale(key, truth[key], own[key]))
                 for key in truth
                 if key in own
             }
@@ -124,7 +124,7 @@ def _quantities(fit: Fit, reference: np.ndarray) -> dict[str, np.ndarray]:
     return found | {"signal": signal}
 
 
-def _on_one_scale(name: str, *draws: np.ndarray) -> list[np.ndarray]:
+def on_one_scale(name: str, *draws: np.ndarray) -> list[np.ndarray]:
     """Logarithms for both fits or for neither."""
     is_positive = name not in _SIGNED and all((values > 0).all() for values in draws)
     return [np.log(values) if is_positive else values for values in draws]

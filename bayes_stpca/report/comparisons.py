@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from bayes_stpca._errors import InputError
+from bayes_stpca.diagnostics.approximation import on_one_scale
 from bayes_stpca.diagnostics.calibration import Calibration
 from bayes_stpca.diagnostics.comparison import Comparison
 from bayes_stpca.diagnostics.ranks import band
@@ -37,13 +38,13 @@ def approximation(exact: Fit, approximations: Fits | Fit) -> Figure:
     for key, fit in fits.items():
         if names:
             axes = page.panel(f"{key}: 90% intervals", "exact sds from the exact mean", left=1.65)
-            for side, values in enumerate((truth, _invariants(fit))):
-                for row, name in enumerate(names):
-                    if name in values:
-                        draws = (values[name] - truth[name].mean()) / truth[name].std()
-                        at = row + 0.3 * side - 0.15
-                        axes.plot(interval(draws), [at, at], color=COLOURS[side], lw=1.8)
-                        axes.plot(draws.mean(), at, sheet.marker(side), color=COLOURS[side], ms=4)
+            fitted = truth, _invariants(fit)
+            for row, name in enumerate(names):
+                both = on_one_scale(name, *(one[name].ravel() for one in fitted if name in one))
+                for side, values in enumerate(both):
+                    draws, at = (values - both[0].mean()) / both[0].std(), row + 0.3 * side - 0.15
+                    axes.plot(interval(draws), [at, at], color=COLOURS[side], lw=1.8)
+                    axes.plot(draws.mean(), at, sheet.marker(side), color=COLOURS[side], ms=4)
             sheet.name_ticks(axes.yaxis, names, _MAX_ROWS, 22)
             axes.invert_yaxis()
             sides = enumerate(("exact", "approximate"))
@@ -118,9 +119,7 @@ def named_fits(approximations: Fits | Fit) -> Fits:
 
 
 def _invariants(fit: Fit) -> dict[str, np.ndarray]:
-    """Positive ones as logarithms, as `check_approximation` compares them."""
-    found = layout.invariants(fit.model, fit.idata["posterior"].to_dataset())
-    return {name: np.ravel(np.log(v) if (v > 0).all() else v) for name, v in found.items()}
+    return layout.invariants(fit.model, fit.idata["posterior"].to_dataset())
 
 
 def _spread(fit: Fit) -> np.ndarray:
