@@ -8,12 +8,13 @@ W's standardised distance from the Gaussian that results. No choice of it change
 import math
 from dataclasses import dataclass, field
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from bayes_stpca._arrays import Array, Namespace
 from bayes_stpca.models.chart import Chart
 from bayes_stpca.models.priors import Parameters
 from bayes_stpca.models.spstpca import rotation
@@ -26,22 +27,22 @@ _ROUNDING = 0.1  # The width, in posterior sds, over which the force passes thro
 class Linearisation(NamedTuple):
     """The L1 term as the pilot found it."""
 
-    turn: Any  # (k, k): the rotation at θ = 0, from the chart's components to the sparse ones.
-    signs: Any  # (k, d): E sign(W), in the chart's components and K₀'s eigenbasis.
-    stiffness: Any  # The precision that it adds, over what it adds to the prior.
+    turn: Array  # (k, k): the rotation at θ = 0, from the chart's components to the sparse ones.
+    signs: Array  # (k, d): E sign(W), in the chart's components and K₀'s eigenbasis.
+    stiffness: Array  # The precision that it adds, over what it adds to the prior.
 
 
 class Gaussian(NamedTuple):
     """The loadings given V: u = mean + z/√precision, where W = √(aλ)·u in the eigenbases."""
 
-    values: dict[str, Any]
-    t: Any
-    scores: Any  # (..., m, k)
-    axes: Any  # (..., k, k): VᵀV's eigenvectors, in which the arrays below are.
-    pull: Any  # (..., k, d): without the L1 term, the log density is pull·u − ½ curvature·u².
-    curvature: Any
-    mean: Any
-    precision: Any
+    values: dict[str, Array]
+    t: Array
+    scores: Array  # (..., m, k)
+    axes: Array  # (..., k, k): VᵀV's eigenvectors, in which the arrays below are.
+    pull: Array  # (..., k, d): without the L1 term, the log density is pull·u − ½ curvature·u².
+    curvature: Array
+    mean: Array
+    precision: Array
 
 
 @jax.tree_util.register_dataclass
@@ -58,9 +59,9 @@ class SparseDensity:
     column: Column
     curve: Curve
     linearisation: Linearisation
-    rows: Any  # The data in the chart's basis and K₀'s eigenbasis.
-    total: Any  # ‖X‖²
-    size: Any  # nd
+    rows: Array  # The data in the chart's basis and K₀'s eigenbasis.
+    total: Array  # ‖X‖²
+    size: Array  # nd
     blurred: bool = field(default=False, metadata={"static": True})
 
     def __call__(self, x: jax.Array) -> jax.Array:
@@ -86,13 +87,13 @@ class SparseDensity:
             total + self.chart.log_prior(charted, given.scores) + self.parameters.log_prior(scalars)
         )
 
-    def split(self, x: Any) -> tuple[Any, Any, Any, Any]:
+    def split(self, x: Array) -> tuple[Array, Array, Array, Array]:
         """The hyper-parameters, θ, the chart's coordinates and the (..., k, d) z of (..., D) x."""
         shape = self.linearisation.signs.shape
         a, b, c = np.cumsum([len(self.parameters), rotation.angles(shape[0]), self.chart.size])
         return x[..., :a], x[..., a:b], x[..., b:c], x[..., c:].reshape(*x.shape[:-1], *shape)
 
-    def gaussian(self, scalars: Any, charted: Any, xp: Any = np) -> Gaussian:
+    def gaussian(self, scalars: Array, charted: Array, xp: Namespace = np) -> Gaussian:
         """The approximate conditional distribution of the loadings."""
         values, scores = self.parameters.values(scalars, xp), self.chart.scores(charted, xp)
         signal, noise, scale = (
@@ -107,7 +108,7 @@ class SparseDensity:
         curvature = 1 + signal / noise * s[..., None] * self.column.eigenvalues
         gamma = self.linearisation.stiffness * xp.exp(self.curve.at(xp.log(t), xp)[1])
         added = gamma * self.column.eigenvalues
-        # A weak component's signs wander, so it is only shrunk. An anchored one's signs are known.
+        # A weak component's signs vary, so it is only shrunk. An anchored one's signs are known.
         shrunk = pull / (curvature + added)
         anchored = axes.mT * self.chart.is_anchor[: s.shape[-1], 0]
         correction = (anchored @ axes) @ (added * shrunk) - t * roots * (
@@ -118,7 +119,9 @@ class SparseDensity:
             values, t[..., 0, 0], scores, axes, pull, curvature, mean, curvature + added
         )
 
-    def loadings(self, given: Gaussian, turn: Any, z: Any, xp: Any = np) -> tuple[Any, Any, Any]:
+    def loadings(
+        self, given: Gaussian, turn: Array, z: Array, xp: Namespace = np
+    ) -> tuple[Array, Array, Array]:
         """u; the sparse components' loadings in units of √a; and their (..., k, 1) typical sds."""
         u = given.mean + given.axes.mT @ z / xp.sqrt(given.precision)
         mixing, eigenvalues = turn @ self.linearisation.turn @ given.axes, self.column.eigenvalues
