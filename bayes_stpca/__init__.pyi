@@ -5,6 +5,7 @@ from . import estimators as estimators
 from . import kernels as kernels
 from . import plots as plots
 from ._errors import InputError as InputError
+from .data.preparation import prepare as prepare
 from .data.read import read as read
 from .diagnostics.approximation import check_approximation as check_approximation
 from .diagnostics.calibration import calibrate as calibrate

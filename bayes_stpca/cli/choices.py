@@ -12,6 +12,7 @@ import bayes_stpca as bs
 from bayes_stpca import kernels
 from bayes_stpca._errors import InputError, require_count
 from bayes_stpca.cli.console import say
+from bayes_stpca.cli.reading import STEPS
 from bayes_stpca.data.describe import describe
 from bayes_stpca.data.faims import simulate_faims
 from bayes_stpca.data.preparation import prepare
@@ -41,7 +42,7 @@ def read_data(file: str | None, reading: dict[str, Any], **size: Any) -> xr.Data
     """Read a file, or simulate scans of the given size, and print what was read."""
     if file is not None:
         data = bs.read(file, **reading)
-    elif unused := sorted(reading.keys() - {"baseline", "crop", "bin", "min_sd"}):
+    elif unused := sorted(reading.keys() - STEPS):
         raise InputError(f"--{unused[0].replace('_', '-')} says how to read a FILE: give one.")
     else:
         say("No FILE was given, so these data are simulated, not measured.")

@@ -30,11 +30,17 @@ OPTIONS: dict[str, tuple[Any, str, str | None, str]] = {
     "separator": (str, SYNTAX, "CHAR", "Character between cells, or 'tab'."),
     "decimal": (str, SYNTAX, "CHAR", "Decimal mark: '.' or ','."),
     "encoding": (str, SYNTAX, "NAME", "Encoding of text that is not UTF-8, such as cp1252."),
+    "resample": (bool, PREPARATION, None, "Interpolate files whose axes differ to the first's."),
     "baseline": (list[str], PREPARATION, "DIM=LOW:HIGH", "Subtract the mean over this range."),
     "crop": (list[str], PREPARATION, "DIM=LOW:HIGH", "Keep this range. An end may be left out."),
+    "exclude": (list[str], PREPARATION, "DIM=LOW:HIGH", "Drop this range. It may be repeated."),
+    "align": (list[str], PREPARATION, "DIM=SHIFT", "Align the samples, by at most this shift."),
     "bin": (list[str], PREPARATION, "N|DIM=N", "Average N neighbours on every axis, or on one."),
+    "normalise": (str, PREPARATION, "HOW", "Normalise each sample: area, pqn or snv."),
     "min_sd": (float, PREPARATION, "SD", "Mask features whose sd is at most this."),
 }
+# Those that `prepare` takes too, and so need no file.
+STEPS = {name for name, details in OPTIONS.items() if details[1] == PREPARATION} - {"resample"}
 
 
 def with_reading_options(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -48,7 +54,14 @@ def with_reading_options(command: Callable[..., Any]) -> Callable[..., Any]:
         options = {name: arguments.pop(name, None) for name in OPTIONS}
         given = {name: value for name, value in options.items() if value is not None}
         for name in given.keys() & {"baseline", "crop"}:
-            given[name] = _ranges(name, given[name])
+            given[name] = dict(_range(name, text) for text in given[name])
+        if "exclude" in given:
+            ranges = [_range("exclude", text) for text in given["exclude"]]
+            given["exclude"] = {dim: [ends for d, ends in ranges if d == dim] for dim, _ in ranges}
+        if "align" in given:
+            given["align"] = dict(map(_largest_shift, given["align"]))
+        if "normalise" in given:
+            given["normalise"] = given["normalise"].casefold()
         if "bin" in given:
             given["bin"] = _bin_sizes(given["bin"])
         return command(**arguments, reading=given)
@@ -75,18 +88,25 @@ def _parameter(
     )
 
 
-def _ranges(name: str, texts: list[str]) -> dict[str, tuple[float | None, ...]]:
-    ranges = {}
-    for text in texts:
-        try:
-            dim, span = text.split("=")
-            low, high = span.split(":")
-            ranges[dim.strip()] = tuple(float(end) if end.strip() else None for end in (low, high))
-        except ValueError:
-            raise InputError(
-                f"--{name} takes a dimension and a range, such as time=0:60, not {text!r}."
-            ) from None
-    return ranges
+def _range(name: str, text: str) -> tuple[str, tuple[float | None, ...]]:
+    try:
+        dim, span = text.split("=")
+        low, high = span.split(":")
+        return dim.strip(), tuple(float(end) if end.strip() else None for end in (low, high))
+    except ValueError:
+        raise InputError(
+            f"--{name} takes a dimension and a range, such as time=0:60, not {text!r}."
+        ) from None
+
+
+def _largest_shift(text: str) -> tuple[str, float]:
+    try:
+        dim, shift = text.split("=")
+        return dim.strip(), float(shift)
+    except ValueError:
+        raise InputError(
+            f"--align takes a dimension and the largest shift, such as ppm=0.02, not {text!r}."
+        ) from None
 
 
 def _bin_sizes(texts: list[str]) -> int | dict[str, int]:

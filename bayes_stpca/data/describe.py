@@ -1,12 +1,12 @@
 """What was read, in words, so that a misread shows before anything is fitted."""
 
-import json
 from collections import Counter
-from typing import Any
 
 import xarray as xr
 
 from bayes_stpca.data.formats.options import listing
+from bayes_stpca.data.normalisation import METHODS
+from bayes_stpca.data.record import Record
 
 
 def describe(data: xr.DataArray) -> list[str]:
@@ -25,7 +25,7 @@ def describe(data: xr.DataArray) -> list[str]:
     labels = [c for name, c in data.coords.items() if c.dims == ("sample",) and name != "sample"]
     lines += [_label(coordinate) for coordinate in labels] or ["labels: none"]
     if "preparation" in data.attrs:
-        lines.append(f"prepared: {_preparation(json.loads(data.attrs['preparation']))}")
+        lines.append(f"prepared: {_preparation(Record.parse(data.attrs['preparation']))}")
     if "credit" in data.attrs:
         lines.append(f"credit: {data.attrs['credit']}")
     return lines
@@ -53,15 +53,19 @@ def _label(coordinate: xr.DataArray) -> str:
     return f"{coordinate.name} (not a feature): {levels}"
 
 
-def _preparation(record: dict[str, Any]) -> str:
-    steps = [
-        f"baseline over {d} {_span(*ends)} subtracted" for d, ends in record["baseline"].items()
-    ]
-    steps += [f"{dim} cropped {_span(*ends)}" for dim, ends in record["crop"].items()]
-    steps += [f"{dim} averaged in bins of {size}" for dim, size in record["bin"].items()]
-    if record["min_sd"] is not None:
-        masked = _count(len(record["masked"]), "feature")
-        steps.append(f"{masked} with an sd of at most {record['min_sd']:g} masked")
+def _preparation(record: Record) -> str:
+    steps = ["resampled to common axes"] * record.resample
+    steps += [f"baseline over {d} {_span(*ends)} subtracted" for d, ends in record.baseline.items()]
+    steps += [f"{dim} cropped {_span(*ends)}" for dim, ends in record.crop.items()]
+    for dim, ranges in record.exclude.items():
+        steps += [f"{dim} {_span(*ends)} excluded" for ends in ranges]
+    steps += [f"{dim} aligned by at most {shift:g}" for dim, shift in record.align.items()]
+    steps += [f"{dim} averaged in bins of {size}" for dim, size in record.bin.items()]
+    if record.normalise is not None:
+        steps.append(f"normalised by {METHODS[record.normalise]}")
+    if record.min_sd is not None:
+        masked = _count(len(record.masked), "feature")
+        steps.append(f"{masked} with an sd of at most {record.min_sd:g} masked")
     return "; ".join(steps)
 
 

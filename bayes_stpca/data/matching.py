@@ -8,9 +8,10 @@ import pandas as pd
 import xarray as xr
 
 from bayes_stpca._errors import InputError
+from bayes_stpca.data.axes import match_axes
 from bayes_stpca.data.features import check_cells, column_order, labelled, saved_name
 from bayes_stpca.data.observations import Observations
-from bayes_stpca.data.preparation import apply_preparation, match_axes
+from bayes_stpca.data.preparation import apply_preparation
 
 _POINT_TOLERANCE = 1e-4  # For scattered locations, as a share of their extent.
 

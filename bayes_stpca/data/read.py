@@ -11,12 +11,14 @@ import pandas as pd
 import xarray as xr
 
 from bayes_stpca._errors import InputError
+from bayes_stpca.data.axes import Ranges
 from bayes_stpca.data.formats.arrays import ARRAYS, read_array
 from bayes_stpca.data.formats.folders import find_files, join_sheet, stack_files
 from bayes_stpca.data.formats.instruments import instrument_reader
 from bayes_stpca.data.formats.options import ROLES, Options, key, listing, option
 from bayes_stpca.data.formats.tables import read_frame, read_samples
-from bayes_stpca.data.preparation import Ranges, prepare, raw_window
+from bayes_stpca.data.preparation import prepare, record_resampling
+from bayes_stpca.data.record import Exclusions, raw_window
 
 PathLike = str | os.PathLike[str]
 Names = str | Sequence[str | int]
@@ -41,9 +43,13 @@ def read(
     separator: str | None = None,
     decimal: str | None = None,
     encoding: str | None = None,
+    resample: bool = False,
     baseline: Ranges | None = None,
     crop: Ranges | None = None,
+    exclude: Exclusions | None = None,
+    align: Mapping[str, float] | None = None,
     bin: int | Mapping[str, int] | None = None,
+    normalise: str | None = None,
     min_sd: float | None = None,
 ) -> xr.DataArray:
     """Read a table, an array file, or many files of one sample each.
@@ -73,14 +79,10 @@ def read(
         The line on which the header is, or 0 if there is none.
     separator, decimal, encoding
         How the text is written, where that cannot be told or is not UTF-8.
-    baseline
-        Subtract each trace's mean over a range: ``{"time": (0, 8)}``.
-    crop
-        Keep a range, ends included and None for open: ``{"time": (10, None)}``.
-    bin
-        Average this many neighbours, along every numeric dimension or by dimension.
-    min_sd
-        Mask the features whose standard deviation over the samples is at most this.
+    resample
+        Interpolate files whose axes differ to the first one's, over the range that all share.
+    baseline, crop, exclude, align, bin, normalise, min_sd
+        The steps of preparation, as for `prepare`.
 
     Returns
     -------
@@ -91,6 +93,17 @@ def read(
     ------
     InputError
         If the input is damaged or ambiguous. The message names the place and the remedy.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> from bayes_stpca import read
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "spectra.csv")
+    ...     _ = path.write_text("id,label,400,402\\na,ill,0.5,0.7\\nb,well,0.4,0.9\\n")
+    ...     data = read(path)
+    >>> data["feature"].values.tolist(), data["label"].values.tolist()
+    ([400.0, 402.0], ['ill', 'well'])
     """
     options = Options(
         id=id,
@@ -113,7 +126,8 @@ def read(
     without_roles = replace(options, id=None, label=None, group=None, batch=None)
     layout = options if sheet is None else without_roles
     try:
-        data = _standardise(*_read_source(source, layout, sheet, raw_window(crop, baseline)))
+        window = raw_window(crop, baseline)
+        data = _standardise(*_read_source(source, layout, sheet, window, resample))
         if sheet is not None:
             sheet_options = Options(id, label, group, batch, encoding=encoding)
             data = join_sheet(data, sheet, sheet_options)
@@ -123,7 +137,16 @@ def read(
             "path and its permissions."
         ) from error
     data = _as_categorical(data, _names(categorical))
-    return prepare(data, crop=crop, bin=bin, baseline=baseline, min_sd=min_sd)
+    return prepare(
+        record_resampling(data) if resample else data,
+        baseline=baseline,
+        crop=crop,
+        exclude=exclude,
+        align=align,
+        bin=bin,
+        normalise=normalise,
+        min_sd=min_sd,
+    )
 
 
 def from_frame(frame: pd.DataFrame) -> xr.DataArray:
@@ -136,7 +159,11 @@ def from_frame(frame: pd.DataFrame) -> xr.DataArray:
 
 
 def _read_source(
-    source: PathLike | Sequence[PathLike], options: Options, sheet: Path | None, window: Ranges
+    source: PathLike | Sequence[PathLike],
+    options: Options,
+    sheet: Path | None,
+    window: Ranges,
+    resample: bool,
 ) -> tuple[xr.DataArray, str]:
     """The samples as they are stored, and the name by which to call them."""
     if isinstance(source, str | os.PathLike):
@@ -162,7 +189,7 @@ def _read_source(
             f"{name} has one sample a file, so {option(next(iter(options.roles)))} names a column "
             f"of a sheet of labels: give that as {option('sample_sheet')}."
         )
-    return stack_files(files, options, window), name
+    return stack_files(files, options, window, resample), name
 
 
 def _standardise(data: xr.DataArray, source: str) -> xr.DataArray:

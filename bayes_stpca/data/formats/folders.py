@@ -9,11 +9,12 @@ import numpy as np
 import xarray as xr
 
 from bayes_stpca._errors import InputError
+from bayes_stpca.data.axes import Ranges, crop_to, extent, match_axes, numeric_dims, require_dims
 from bayes_stpca.data.formats.cells import WORKBOOKS, Table, read_table
 from bayes_stpca.data.formats.instruments import instrument_reader
 from bayes_stpca.data.formats.options import Options, key, listing, option
 from bayes_stpca.data.formats.tables import annotations, find_roles, read_trace
-from bayes_stpca.data.preparation import Ranges, crop_to, match_axes
+from bayes_stpca.data.interpolation import covered, resample
 
 SAMPLE_SUFFIXES = (".csv", ".tsv", ".txt", ".dat", ".asc", ".json", ".mea", *WORKBOOKS)
 
@@ -48,27 +49,36 @@ def find_files(source: Path, sample_sheet: Path | None) -> list[Path]:
     return files
 
 
-def stack_files(files: Sequence[Path], options: Options, window: Ranges) -> xr.DataArray:
-    """One sample from each file, on the axes of the first inside `window`."""
-    reference = crop_to(_read_sample(files[0], options), window, files[0].name)
+def stack_files(
+    files: Sequence[Path], options: Options, window: Ranges, resampling: bool
+) -> xr.DataArray:
+    """One sample from each file, on the axes of the first inside `window`.
+
+    With `resampling`, the others are interpolated, and only locations that all cover are kept.
+    """
+    first = files[0].name
+    reference = crop_to(_read_sample(files[0], options, resampling), window, first)
     axes = {str(dim): reference[dim].values for dim in reference.dims}
+    shared = {dim: np.ones(len(axes[dim]), dtype=bool) for dim in numeric_dims(reference)}
     values = np.empty((len(files), *reference.shape))
     values[0] = reference
     for row, path in enumerate(files[1:], start=1):
-        sample = _read_sample(path, options)
-        values[row] = match_axes(sample, axes, window, path.name, files[0].name)
+        sample = _read_sample(path, options, resampling)
+        if resampling:
+            require_dims(sample, axes, path.name, first)
+            for dim in shared.keys() & numeric_dims(sample):
+                shared[dim] &= covered(sample[dim].values, axes[dim])
+                if not shared[dim].any():
+                    raise InputError(
+                        f"{path.name} has {dim} at {extent(sample[dim].values)}, none in the range "
+                        "that the files before it share: count each axis from the same origin, or "
+                        "drop the sample."
+                    )
+            sample = resample(sample, axes)
+        values[row] = match_axes(sample, axes, window, path.name, first)
     data = reference.expand_dims(sample=_ids(files)).copy(data=values)
-
-    if "sensor" in data.dims:
-        is_blank = data.isnull().all(data.dims[-1:]).values
-        lost = is_blank & ~is_blank.all(axis=0)
-        if lost.any():
-            row = int(lost.any(axis=1).argmax())
-            raise InputError(
-                f"{files[row].name} is NaN throughout in {listing(data.sensor.values[lost[row]])}: "
-                f"drop the sample, or choose the other columns with {option('columns')}."
-            )
-    return data
+    _require_sensors(data, files)
+    return data.isel(shared) if resampling else data
 
 
 def join_sheet(data: xr.DataArray, path: Path, options: Options) -> xr.DataArray:
@@ -115,12 +125,44 @@ def _require_names(sheet: Table) -> None:
             )
 
 
-def _read_sample(path: Path, options: Options) -> xr.DataArray:
+def _read_sample(path: Path, options: Options, resampling: bool) -> xr.DataArray:
     reader = instrument_reader(path)
     if reader is None:
-        return read_trace(path, options)
-    options.allow_only((), path.name, "an instrument's file")
-    return reader(path)
+        sample = read_trace(path, options)
+    else:
+        options.allow_only((), path.name, "an instrument's file")
+        sample = reader(path)
+    for dim in numeric_dims(sample):
+        if (index := sample.indexes[dim]).has_duplicates:
+            if not resampling:
+                raise InputError(
+                    f"{path.name}: {dim} has the duplicate {index[index.duplicated()][0]:.10g}; "
+                    f"make each location unique, or average the repeats with {option('resample')}."
+                )
+            sample = _average_repeats(sample, dim)
+    return sample
+
+
+def _average_repeats(sample: xr.DataArray, dim: str) -> xr.DataArray:
+    sample = sample.sortby(dim)
+    _, starts, counts = np.unique(sample[dim], return_index=True, return_counts=True)
+    sums = np.add.reduceat(sample.values, starts, axis=sample.get_axis_num(dim))
+    averaged = sample.isel({dim: starts}).copy(data=sums)
+    return averaged.copy(data=(averaged / xr.Variable(dim, counts)).values)
+
+
+def _require_sensors(data: xr.DataArray, files: Sequence[Path]) -> None:
+    """Refuse a sensor that is blank throughout in some files, but not in all."""
+    if "sensor" not in data.dims:
+        return
+    is_blank = data.isnull().all(data.dims[-1:]).values
+    lost = is_blank & ~is_blank.all(axis=0)
+    if lost.any():
+        row = int(lost.any(axis=1).argmax())
+        raise InputError(
+            f"{files[row].name} is NaN throughout in {listing(data.sensor.values[lost[row]])}: "
+            f"drop the sample, or choose the other columns with {option('columns')}."
+        )
 
 
 def _ids(files: Sequence[Path]) -> list[str]:

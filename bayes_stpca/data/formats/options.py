@@ -7,6 +7,7 @@ from unicodedata import normalize
 from bayes_stpca._errors import InputError, require_choice, require_count
 
 ROLES = ("id", "label", "group", "batch")
+SWITCHES = ("transpose", "resample")
 TABLE_SYNTAX = ("header", "separator", "decimal", "encoding", "worksheet")
 
 
@@ -54,7 +55,7 @@ class Options:
 
 def option(name: str) -> str:
     """An option as it is spelled in Python and on the command line."""
-    return f"{name}= (--{name.replace('_', '-')})"
+    return f"{name}={'True' if name in SWITCHES else ''} (--{name.replace('_', '-')})"
 
 
 def key(name: object) -> str:
