@@ -83,7 +83,7 @@ class Profiles:
             xx, yy, xy = (np.sum(s, axis=0) for s in (xx - x**2 / n, yy - y**2 / n, xy - x * y / n))
             usable = (xx * yy > 1e-12 * (xx * yy).max()) & (xx > 0)
             usable &= overlap >= _LEAST_OVERLAP * overlap.max()
-            curve[usable] = xy[usable] / np.sqrt(xx * yy)[usable]
+            curve[usable] = xy[usable] / np.sqrt(xx[usable] * yy[usable])
         return curves
 
     @cached_property
@@ -99,9 +99,10 @@ class Profiles:
 
     @staticmethod
     def _centred(lines: np.ndarray) -> np.ndarray:
-        """Lines less their means, with zero for NaN."""
+        """Lines less their means, with zero for NaN and for mere rounding errors."""
         count = np.isfinite(lines).sum(axis=-1, keepdims=True).clip(1)
-        return np.nan_to_num(lines - np.nansum(lines, axis=-1, keepdims=True) / count)
+        centred = lines - np.nansum(lines, axis=-1, keepdims=True) / count
+        return np.where(np.abs(centred) > 1e-12 * np.abs(lines), centred, 0)
 
 
 def shifted(data: xr.DataArray, dim: str, shifts: np.ndarray) -> xr.DataArray:

@@ -10,7 +10,7 @@ from bayes_stpca._errors import InputError
 from bayes_stpca.cli.reading import OPTIONS, with_reading_options
 from bayes_stpca.data.describe import describe
 from bayes_stpca.data.read import read
-from tests.data.helpers import write
+from tests.data.helpers import spectra, write
 
 
 def run(*arguments):
@@ -47,6 +47,18 @@ def test_a_prepared_folder_is_described(tmp_path):
     ]
 
 
+def test_every_step_has_a_flag(tmp_path):
+    path = tmp_path / "spectra.csv"
+    (spectra(n=4)[0] + 1).to_pandas().to_csv(path)
+    options = "--resample --exclude feature=:9 --exclude feature=90:99 --align feature=9"
+    lines = run(path, *options.split(), "--normalise", "SNV").splitlines()
+    assert lines[0] == "spectra.csv: 4 samples of 180 features"
+    assert lines[-1] == (
+        "prepared: resampled to common axes; feature from the start to 9 excluded; feature from 90 "
+        "to 99 excluded; feature aligned by at most 9; normalised by standard normal variate"
+    )
+
+
 def test_a_plain_table_is_described(tmp_path):
     path = write(tmp_path / "table.csv", "1,2,3,4\n5,1,9,2\n4,0,7,3\n")
     assert run(path, "--bin", "feature=2").splitlines()[:3] == [
@@ -57,7 +69,14 @@ def test_a_plain_table_is_described(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("option", "value"), [("--crop", "0:60"), ("--baseline", "time=a:b"), ("--bin", "2.5")]
+    ("option", "value"),
+    [
+        ("--crop", "0:60"),
+        ("--baseline", "time=a:b"),
+        ("--bin", "2.5"),
+        ("--exclude", "x=1"),
+        ("--align", "0.1"),
+    ],
 )
 def test_a_malformed_option_gets_an_example(tmp_path, option, value):
     with pytest.raises(InputError, match=f"{option} takes.*such as"):
