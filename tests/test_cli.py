@@ -238,6 +238,13 @@ def test_ctrl_c_ends_a_run_cleanly(table):
     assert not list(Path().iterdir())
 
 
+def test_the_demo_in_brief():
+    result = call("run", "--components", 2, "--chains", 2, "--draws", 40, "--out", "out")
+    assert result.exit_code == 1  # The draws are too few to be reliable.
+    assert "simulated" in result.stdout.splitlines()[0]
+    assert summary(Path("out"))["failures"] == {}
+
+
 @pytest.mark.slow
 def test_the_demo():
     result = call("run", "--out", "out")

@@ -13,7 +13,6 @@ import bayes_stpca as bs
 from bayes_stpca.data.faims import simulate_faims
 from tests.cases import traces
 
-pytestmark = pytest.mark.slow
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
 
 
@@ -52,6 +51,7 @@ def test_nmr_selects_the_peaks_and_not_the_baseline(example):
     assert selected.sel(shift=slice(1.6, 2.3)).mean() < 0.2
 
 
+@pytest.mark.slow
 def test_choose_model(example, tmp_path):
     traces().to_dataset(name="X").to_netcdf(tmp_path / "traces.nc", engine="h5netcdf")
     assert example("choose_model", "traces.nc", "--most", 3)["exact"].best[1] == 2

@@ -1,0 +1,44 @@
+"""The short cuts that only large data take, against paths that take none of them."""
+
+import numpy as np
+import numpyro.distributions as dist
+import pytest
+import xarray as xr
+
+import bayes_stpca as bs
+from bayes_stpca import kernels
+from bayes_stpca.models.spstpca import normaliser, shape
+from tests.cases import exact_case
+
+
+def test_on_a_large_image_spstpca_without_its_l1_term_is_stpca():
+    """Over 5,000 loadings bring float32, strides, the warm-up's depth cap and annealing."""
+    kernel = kernels.SquaredExponential(signal_variance=1.0, length=4.0, nugget=0.1)
+    like = xr.DataArray(np.zeros((8, 72, 70)), dims=("sample", "x", "y"))
+    data = bs.simulate(bs.StPCA(1, kernel, noise_variance=1.0), like=like)["X"]
+    kernel = kernels.SquaredExponential(
+        signal_variance=dist.LogNormal(0.0, 0.3), length=4.0, nugget=0.1
+    )
+    options = {"chains": 2, "warmup": 100, "draws": 250, "progress": False}
+    sparse = bs.nuts(bs.SpStPCA(1, kernel, l1_scale=1e9), data, **options)
+    dense = bs.nuts(bs.StPCA(1, sparse.model.kernel), data, **options)
+
+    found, expected = sparse.summary(), dense.summary()
+    for name in ("noise_variance", "signal_variance", "component_variance[0]"):
+        own, other = found.loc[name], expected.loc[name]
+        assert abs(own["mean"] - other["mean"]) < 4 * np.hypot(own["mcse_mean"], other["mcse_mean"])
+        assert abs(own["sd"] - other["sd"]) < 4 * np.hypot(own["mcse_sd"], other["mcse_sd"])
+    assert found["ess_bulk"].min() > 50  # Else those errors would allow anything.
+    annealed = bs.evidence(sparse, method="smc", progress=False)
+    bridged = bs.evidence(dense, progress=False)
+    assert (annealed.method, bridged.method) == ("annealing", "bridge")
+    assert annealed.error < 1
+    assert abs(annealed.log_evidence - bridged.log_evidence) < 4 * annealed.error
+
+
+def test_a_normaliser_measured_in_batches_gives_the_exact_evidence(monkeypatch):
+    monkeypatch.setattr(normaliser, "_LARGE_BASIS", 0)
+    shape._normaliser.cache_clear()
+    model, data, case = exact_case("spstpca_k2_b2")
+    found = bs.evidence(bs.nuts(model, data, progress=False), progress=False)
+    assert found.log_evidence == pytest.approx(case["log_evidence"], abs=0.15)
