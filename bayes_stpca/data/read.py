@@ -13,10 +13,12 @@ import xarray as xr
 from bayes_stpca._errors import InputError
 from bayes_stpca.data.axes import Ranges
 from bayes_stpca.data.formats.arrays import ARRAYS, read_array
-from bayes_stpca.data.formats.folders import find_files, join_sheet, stack_files
+from bayes_stpca.data.formats.files import ending, require_known_format
+from bayes_stpca.data.formats.folders import SPECTRA, find_files, join_sheet, stack_files
+from bayes_stpca.data.formats.frames import read_frame
 from bayes_stpca.data.formats.instruments import instrument_reader
 from bayes_stpca.data.formats.options import ROLES, Options, key, listing, option
-from bayes_stpca.data.formats.tables import read_frame, read_samples
+from bayes_stpca.data.formats.tables import read_samples
 from bayes_stpca.data.preparation import prepare, record_resampling
 from bayes_stpca.data.record import Exclusions, raw_window
 
@@ -58,7 +60,8 @@ def read(
     ----------
     source
         A CSV, TSV, xlsx, npy, npz, netCDF or MATLAB file; or a folder, pattern or list of files
-        with one sample each: traces, or IonVision, Lonestar, GC-IMS or MCC-IMS measurements.
+        with one sample each: traces, spectra as text or JCAMP-DX, or IonVision, Lonestar, GC-IMS
+        or MCC-IMS measurements. A file may be compressed as .gz or .zip.
     id, label, group, batch
         The columns (of the sample sheet, if there is one) or variables that hold these.
     sample_sheet
@@ -169,16 +172,13 @@ def _read_source(
     if isinstance(source, str | os.PathLike):
         path = Path(source).expanduser()
         name = path.absolute().name
-        if not path.is_file():
-            files = find_files(path, sheet)
-        elif path.suffix.lower() in ARRAYS:
-            return read_array(path, options), name
-        elif path.suffix.lower() in (".xls", ".ods", ".pkl", ".pickle"):
-            raise InputError(f"{name}: {path.suffix} files are not read; save it as .xlsx or .csv.")
-        elif instrument_reader(path) is None:
-            return read_samples(path, options), name
-        else:
-            files = [path]
+        if path.is_file():
+            require_known_format(path)
+            if ending(path) in ARRAYS:
+                return read_array(path, options), name
+            if ending(path) not in SPECTRA and instrument_reader(path) is None:
+                return read_samples(path, options), name
+        files = [path] if path.is_file() else find_files(path, sheet)
     elif isinstance(source, Sequence) and source:
         files = [Path(file) for file in source]
         name = listing((file.name for file in files), 2)

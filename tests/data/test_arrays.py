@@ -62,3 +62,14 @@ def test_pickled_objects_are_refused(tmp_path):
 def test_a_stray_nan_is_named(tmp_path):
     np.savez(tmp_path / "x.npz", **ARRAYS | {"X": np.where(X == 17, np.nan, X)})
     assert_refused(tmp_path / "x.npz", "x.npz, sample 1, sensor bb, time 0.5", "drop the sample")
+
+
+@pytest.mark.parametrize("save", [lambda path, arrays: np.savez(path, **arrays), savemat])
+def test_further_arrays_by_sample_ride_along(tmp_path, save):
+    path = tmp_path / ("x.mat" if save is savemat else "x.npz")
+    save(path, ARRAYS | {"age": [35.5, 41], "site": ["north", "east"], "gains": [1, 2, 3]})
+    data = read(path)
+    assert set(data.coords) == {*EXPECTED.coords, "age", "site"}
+    assert_array_equal(data["age"], [35.5, 41])
+    assert_array_equal(data["site"], ["north", "east"])
+    assert "units" not in data["time"].attrs

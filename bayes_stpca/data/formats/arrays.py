@@ -1,21 +1,29 @@
 """NumPy, MATLAB and netCDF files. None is read through pickle."""
 
+import math
 from collections.abc import Mapping
 from numbers import Real
 from pathlib import Path
 from typing import Any
+from zipfile import is_zipfile
 
 import numpy as np
 import xarray as xr
-from scipy.io import loadmat
+from scipy.io import loadmat, whosmat
 
 from bayes_stpca._errors import InputError
+from bayes_stpca.data.formats.files import (
+    ending,
+    open_bytes,
+    require_small_parts,
+    require_unpackable,
+)
 from bayes_stpca.data.formats.options import ROLES, Options, listing, option
 
 NETCDF = (".nc", ".nc4", ".cdf", ".netcdf")
 ARRAYS = (".npy", ".npz", ".mat", *NETCDF)
-# A .npz or .mat file has no place for units, so these names of axes imply them.
-UNITS = {"time": "s", "ppm": "ppm", "separation_voltage": "V", "compensation_voltage": "V"}
+# A .npz or .mat file has no place for units. These names of axes imply them, as time does not.
+UNITS = {"ppm": "ppm", "separation_voltage": "V", "compensation_voltage": "V"}
 
 
 def read_array(path: Path, options: Options) -> xr.DataArray:
@@ -29,16 +37,25 @@ def read_array(path: Path, options: Options) -> xr.DataArray:
 
 
 def _load(path: Path) -> xr.Dataset | dict[str, np.ndarray]:
-    suffix = path.suffix.lower()
+    suffix = ending(path)
     try:
-        if suffix in NETCDF:
-            return xr.load_dataset(path, decode_times=False, decode_timedelta=False)
-        with path.open("rb") as file:
+        with open_bytes(path) as file:
+            if suffix in NETCDF:
+                source = path if path.suffix.lower() == suffix else file
+                with xr.open_dataset(source, decode_times=False, decode_timedelta=False) as dataset:
+                    require_unpackable(path, sum(map(_stored_size, dataset.variables.values())))
+                    return dataset.load()
+            if suffix == ".npz" and is_zipfile(file):
+                require_small_parts(file, path)
+            file.seek(0)
             if suffix == ".mat":
+                require_unpackable(path, sum(_matlab_size(*entry[1:]) for entry in whosmat(file)))
                 content = loadmat(file, simplify_cells=True)
                 return {n: np.asarray(v) for n, v in content.items() if not n.startswith("__")}
             content = np.load(file, allow_pickle=False)
             return {"X": content} if isinstance(content, np.ndarray) else dict(content)
+    except InputError:
+        raise
     except NotImplementedError as error:
         raise InputError(f"{path.name} is a MATLAB 7.3 file: save it with -v7.") from error
     # On damaged bytes these libraries raise errors of a dozen unrelated types.
@@ -49,8 +66,18 @@ def _load(path: Path) -> xr.Dataset | dict[str, np.ndarray]:
         ) from error
 
 
+def _stored_size(variable: xr.Variable) -> int:
+    return variable.size * np.dtype(variable.encoding.get("dtype", variable.dtype)).itemsize
+
+
+def _matlab_size(shape: tuple[int, ...], kind: str) -> int:
+    is_numeric = kind in ("double", "single") or "int" in kind
+    return math.prod(shape) * np.dtype(kind).itemsize if is_numeric else 0
+
+
 def _from_arrays(source: str, arrays: dict[str, np.ndarray], options: Options) -> xr.DataArray:
-    values = arrays[_choose(source, arrays, options.variable)]
+    chosen = _choose(source, arrays, options.variable)
+    values = arrays[chosen]
     if options.transpose:
         values = np.moveaxis(values, -1, 0)
     dims = list(options.axes) or _texts(arrays.get("dims", np.array([]))).tolist()
@@ -74,6 +101,18 @@ def _from_arrays(source: str, arrays: dict[str, np.ndarray], options: Options) -
         _require_variable(source, arrays, name, role)
         vector = _vector(source, arrays, name, len(values), "samples")
         coords["sample" if role == "id" else role] = ("sample", _texts(vector))
+
+    # An array as long as an axis that lacks coordinates may as well be those.
+    unnamed = [size for dim, size in zip(dims, values.shape[1:], strict=True) if dim not in coords]
+    used = {chosen, "dims", "sample", *dims, *coords, *present.values(), *options.roles.values()}
+    for name, array in arrays.items():
+        is_by_sample = array.squeeze().shape == (len(values),) and len(values) not in unnamed
+        if name in used or not is_by_sample:
+            continue
+        if array.dtype.kind in "biufM":
+            coords[name] = ("sample", array.ravel())
+        elif all(isinstance(item, str | bytes) for item in array.flat):
+            coords[name] = ("sample", _texts(array))
     return xr.DataArray(values, dims=("sample", *dims), coords=coords)
 
 

@@ -1,36 +1,20 @@
-"""From delimited text or a workbook to a rectangle of cells that know their place in the file."""
+"""A rectangle of cells that know their place in the file."""
 
-import csv
-import io
-import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
-from numbers import Real
 from pathlib import Path
-from statistics import median_high
-from typing import Any, Self
-from unicodedata import normalize
-from zipfile import BadZipFile
+from typing import Self
 
 import numpy as np
-import pandas as pd
 
 from bayes_stpca._errors import InputError
+from bayes_stpca.data.formats import margins
+from bayes_stpca.data.formats.files import ending, read_text
+from bayes_stpca.data.formats.headers import UNIT, find_locations
 from bayes_stpca.data.formats.options import Options, key, listing, option
-
-WORKBOOKS = (".xlsx", ".xlsm")
-SEPARATORS = "\t;|, "
-MISSING = frozenset({"", "nan", "na", "n/a", "#n/a", "null"})
-# For each decimal mark, a number whose thousands are grouped by the other mark.
-GROUPED = {
-    ".": re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?"),
-    ",": re.compile(r"[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?"),
-}
-OTHER_MARK = {".": ",", ",": "."}
-
-Row = tuple[int, list[Any]]  # the line number and the cells
+from bayes_stpca.data.formats.text import GROUPED, OTHER_MARK, find_separator, text_rows, to_number
+from bayes_stpca.data.formats.workbooks import WORKBOOKS, Uncomputed, workbook_rows
 
 
 @dataclass(frozen=True)
@@ -45,12 +29,13 @@ class Table:
     column_places: list[str]
     names: list[str]
     doubtful_mark: str | None = None  # the mark that could as well group thousands in this file
+    units: Sequence[str] = ()  # by column, if a row below the header gave them
 
     @classmethod
     def of(cls, source: str, cells: np.ndarray, rows: list[str], decimal: str | None) -> Self:
         """Parse an object array of cells, whose rows are at the places `rows`."""
-        parsed = np.frompyfunc(to_number, 2, 1)(cells, decimal)
-        is_text = parsed == None  # noqa: E711 (elementwise)
+        parsed = np.asarray(np.frompyfunc(lambda cell: to_number(cell, decimal), 1, 1)(cells))
+        is_text = np.equal(parsed, np.array(None))
         columns = [f"column {number}" for number in range(1, cells.shape[1] + 1)]
         return cls(source, cells, parsed.astype(float), is_text, rows, columns, [""] * len(columns))
 
@@ -66,12 +51,34 @@ class Table:
         )
 
     def with_header(self) -> Self:
-        """The table below the first row, named by that row."""
-        if len(self.cells) < 2:
-            raise InputError(f"{self.source} has a header but no data: check that it is complete.")
+        """The table below the first row, named by it, without a row of units or its repeats."""
         # numpy.savetxt writes its header as a comment.
         names = [str(cell).removeprefix("# ") for cell in self.cells[0]]
-        return replace(self.take(range(1, len(self.cells))), names=names)
+        has_units = self._second_row_gives_units()
+        units = [str(cell).strip("()[]") for cell in self.cells[1]] if has_units else []
+        # Files that were joined end to end bring their headers along.
+        is_data = (self.cells != self.cells[0]).any(axis=1)
+        if has_units:
+            is_data &= (self.cells != self.cells[1]).any(axis=1)
+        if not is_data.any():
+            raise InputError(f"{self.source} has a header but no data: check that it is complete.")
+        return replace(self.take(np.flatnonzero(is_data).tolist()), names=names, units=units)
+
+    def _second_row_gives_units(self) -> bool:
+        if len(self.cells) < 3 or np.isfinite(self.numbers[1]).any():
+            return False
+        is_numeric = ~self.is_text[2]
+        units = [key(cell) for cell in self.cells[1, is_numeric & self.is_text[1]]]
+        beside = [key(cell) for cell in self.cells[1, ~is_numeric]]
+        if not units or not all(re.fullmatch(r"-?|\W?units?\W?", cell) for cell in beside):
+            return False
+        # With no id or label beside them, the words may be a sample's failed readings.
+        return bool(beside) or any(map(UNIT.fullmatch, units))
+
+    def shared_units(self, columns: Sequence[int]) -> dict[str, str]:
+        """The attributes of some columns: their units, if all have the same."""
+        units = {self.units[column] for column in columns} if self.units else {""}
+        return {"units": units.pop()} if len(units) == 1 and units != {""} else {}
 
     def take(self, rows: Sequence[int]) -> Self:
         return replace(
@@ -138,6 +145,7 @@ class Table:
             raise InputError(
                 f"{self.place(row, columns[position])}: {cell[:40]!r} is not a number; {remedy}."
             )
+        self.require_computed(columns)
         unusable = np.isinf(values) if gaps else ~np.isfinite(values) & ~np.isnan(values).all(0)
         if unusable.any():
             row, position = np.argwhere(unusable)[0]
@@ -149,6 +157,43 @@ class Table:
             )
         self._check_decimal_mark(columns)
         return values
+
+    def locations(self, column: int) -> np.ndarray:
+        """The numbers in a column in which none may be missing."""
+        locations = self.values([column], gaps=True)[:, 0]
+        if (missing := np.isnan(locations)).any():
+            raise InputError(
+                f"{self.place(int(missing.argmax()), column)}: the location is missing; fill it in "
+                "or delete the row."
+            )
+        return locations
+
+    def features(self, columns: Sequence[int]) -> tuple[np.ndarray, dict[str, str]]:
+        """The coordinate that some columns' headers give, and its attributes."""
+        if not columns:
+            raise InputError(
+                f"{self.source} has no column of numbers, only text: check the file, or say how it "
+                f"is written with {option('separator')} and {option('decimal')}."
+            )
+        located, units = find_locations(self.names, columns)
+        if len(located) == len(columns):
+            return np.array([*located.values()]), {"units": units} if units else {}
+        return np.array([self.names[c] or self.column_places[c] for c in columns]), {}
+
+    def has_text_above_numbers(self) -> bool:
+        """Whether the first row is all text, or has some above a column of numbers."""
+        above_numbers = self.is_text[0, np.isfinite(self.numbers[1:]).any(axis=0)]
+        return bool(above_numbers.any() or self.is_text[0].all())
+
+    def require_computed(self, columns: Sequence[int]) -> None:
+        """Refuse a workbook's errors and formulas without values, which would pass for missing."""
+        is_suspect = np.isnan(self.numbers[:, columns]) & ~self.is_text[:, columns]
+        for row, position in np.argwhere(is_suspect).tolist():
+            if isinstance(cell := self.cells[row, columns[position]], Uncomputed):
+                raise InputError(
+                    f"{self.place(row, columns[position])}: the cell holds {str(cell)[:40]!r} and "
+                    "no value; correct or recalculate it in a spreadsheet program, and save again."
+                )
 
     def _check_decimal_mark(self, columns: Sequence[int]) -> None:
         """Either mark was taken as decimal: refuse a file in which one may group thousands."""
@@ -168,130 +213,40 @@ class Table:
                 )
 
 
-def to_number(cell: Any, decimal: str | None = None) -> float | None:
-    """A cell's value: NaN if it is missing, None if it is text."""
-    if not isinstance(cell, str):
-        return float(cell) if isinstance(cell, float | Real) and type(cell) is not bool else None
-    if decimal and GROUPED[decimal].fullmatch(cell):
-        cell = cell.replace(OTHER_MARK[decimal], "")
-    try:
-        # Python would read the id 2024_01 as a number.
-        return None if "_" in cell else float(cell.replace(",", ".").replace("−", "-"))
-    except ValueError:
-        return math.nan if cell.casefold() in MISSING else None
+def read_table(path: Path, options: Options, *, is_trace: bool = False) -> Table:
+    """The rectangle of cells in a file, without its title, comments, empty rows and margins.
 
-
-def read_text(path: Path, encoding: str | None) -> str:
-    """The text of a file, in UTF-8 unless another encoding is given."""
-    remedy = f"name its encoding, such as cp1252 or utf-16, with {option('encoding')}"
-    try:
-        text = path.read_text(encoding=encoding or "utf-8")
-    except UnicodeError as error:
-        raise InputError(f"{path.name} is not {encoding or 'UTF-8'} text: {remedy}.") from error
-    except LookupError as error:
-        raise InputError(f"{path.name}: the encoding {encoding!r} is unknown; {remedy}.") from error
-    if "\0" in text:
-        raise InputError(f"{path.name} is not {encoding or 'UTF-8'} text: {remedy}.")
-    return text.removeprefix("\ufeff")
-
-
-def read_table(path: Path, options: Options) -> Table:
-    """The rectangle of cells in a file, without its title, empty rows and empty margins."""
-    if path.suffix.lower() in WORKBOOKS:
-        rows, unit, separator = _workbook_rows(path, options.worksheet), "row", None
+    A trace may also have a preamble and a footer.
+    """
+    if ending(path) in WORKBOOKS:
+        rows, unit, separator = workbook_rows(path, options.worksheet), "row", None
     else:
         text = read_text(path, options.encoding)
-        separator = options.separator or _find_separator(text)
-        rows, unit = _text_rows(path.name, text, separator), "line"
-    rows = [(line, cells) for line, cells in rows if _width(cells)]
-    if options.header:
-        rows = [(line, cells) for line, cells in rows if line >= options.header]
+        separator = options.separator or find_separator(text, has_preamble=is_trace)
+        rows, unit = text_rows(path.name, text, separator), "line"
+    rows = [row for row in rows if row.width and row.line >= (options.header or 0)]
     if not rows:
         below = f" from {unit} {options.header} on" if options.header else ""
         raise InputError(f"{path.name} is empty{below}: give a file that holds data.")
+    rows = margins.without_comments(rows)
+    if is_trace:
+        rows = margins.without_preamble(rows, options.decimal)
+    elif not options.header:
+        rows = margins.without_title(rows)
+    rows = margins.with_corner(rows)
 
-    width = median_high(_width(cells) for _, cells in rows)
-    if not options.header:
-        rows = _without_title(rows, width)
-    width = max(width, _width(rows[0][1]))
-    for line, cells in rows:
-        if len(cells) < width or _width(cells) > width:
+    width = max(margins.usual_width(rows), rows[0].width)
+    for row in rows:
+        if len(row.cells) < width or row.width > width:
             raise InputError(
-                f"{path.name}, {unit} {line}: the table has {width} columns, but this {unit} has "
-                f"{_width(cells)}; correct it, or say how the file is written with "
+                f"{path.name}, {unit} {row.line}: the table has {width} columns, but this {unit} "
+                f"has {row.width}; correct it, or say how the file is written with "
                 f"{option('header')} and {option('separator')}."
             )
-
-    grid = np.array([cells[:width] for _, cells in rows], dtype=object)
+    grid = np.array([row.cells[:width] for row in rows], dtype=object)
     used = np.flatnonzero((grid != "").any(axis=0))
-    places = [f"{unit} {line}" for line, _ in rows]
+    places = [f"{unit} {row.line}" for row in rows]
     table = Table.of(path.name, grid[:, used[0] :], places, options.decimal)
     # Semicolons go with decimal commas, and every other separator with decimal points.
     unusual_mark = "." if separator == ";" else ","
     return replace(table, doubtful_mark=None if options.decimal else unusual_mark)
-
-
-def _tidy(cell: str) -> str:
-    """Text without padding, and with accents in one form, so that equal labels compare equal."""
-    return normalize("NFC", cell.strip())
-
-
-def _width(cells: list[Any]) -> int:
-    """The number of cells up to the last that holds something."""
-    return next((end for end in range(len(cells), 0, -1) if cells[end - 1] != ""), 0)
-
-
-def _without_title(rows: list[Row], width: int) -> list[Row]:
-    """Drop the leading rows that begin with text and fill at most half of the table's width."""
-    margin = min(next(i for i, cell in enumerate(cells) if cell != "") for _, cells in rows)
-    for start, (_, cells) in enumerate(rows):
-        first = next(cell for cell in cells if cell != "")
-        if to_number(first) is not None or 2 * (_width(cells) - margin) > width - margin:
-            return rows[start:]
-    return rows
-
-
-def _find_separator(text: str) -> str:
-    """The separator that splits most of the first lines, and of those leaves the most numbers."""
-    lines = list(islice((line[:2000] for line in io.StringIO(text) if line.strip()), 50))
-
-    def merit(separator: str) -> tuple[bool, int]:
-        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-        rows = [[cell.strip() for cell in row] for row in reader]
-        numbers = sum(cell != "" and to_number(cell) is not None for row in rows for cell in row)
-        return 2 * sum(len(row) > 1 for row in rows) > len(rows), numbers
-
-    return max(SEPARATORS, key=merit)
-
-
-def _text_rows(source: str, text: str, separator: str) -> list[Row]:
-    # Not pandas.read_csv, which pads a short row in silence and forgets line numbers.
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-    try:
-        return [(reader.line_num, list(map(_tidy, cells))) for cells in reader]
-    except csv.Error as error:
-        raise InputError(
-            f"{source}, line {reader.line_num}: {error}; check the quotes and the separator."
-        ) from error
-
-
-def _workbook_rows(path: Path, worksheet: str | None) -> list[Row]:
-    try:
-        sheets = pd.read_excel(
-            path, sheet_name=None, header=None, dtype=object, na_filter=False, engine="openpyxl"
-        )
-    except (BadZipFile, KeyError, ValueError, SyntaxError) as error:
-        raise InputError(f"{path.name} is not a complete workbook: save it again.") from error
-    filled = {name: sheet for name, sheet in sheets.items() if not sheet.empty}
-    if not filled:
-        return []
-    chosen = [name for name in filled if worksheet is None or key(name) == key(worksheet)]
-    if len(chosen) != 1:
-        raise InputError(
-            f"{path.name} has the worksheets {listing(filled)}: name one of them with "
-            f"{option('worksheet')}."
-        )
-    return [
-        (number, [_tidy(cell) if isinstance(cell, str) else cell for cell in cells])
-        for number, cells in enumerate(filled[chosen[0]].to_numpy().tolist(), start=1)
-    ]

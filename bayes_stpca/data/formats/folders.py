@@ -10,19 +10,26 @@ import xarray as xr
 
 from bayes_stpca._errors import InputError
 from bayes_stpca.data.axes import Ranges, crop_to, extent, match_axes, numeric_dims, require_dims
-from bayes_stpca.data.formats.cells import WORKBOOKS, Table, read_table
+from bayes_stpca.data.formats.cells import Table, read_table
+from bayes_stpca.data.formats.files import require_known_format
 from bayes_stpca.data.formats.instruments import instrument_reader
+from bayes_stpca.data.formats.jcamp import JCAMP
 from bayes_stpca.data.formats.options import Options, key, listing, option
-from bayes_stpca.data.formats.tables import annotations, find_roles, read_trace
+from bayes_stpca.data.formats.roles import annotations, find_roles
+from bayes_stpca.data.formats.traces import read_trace
+from bayes_stpca.data.formats.workbooks import WORKBOOKS
 from bayes_stpca.data.interpolation import covered, resample
 
 SAMPLE_SUFFIXES = (".csv", ".tsv", ".txt", ".dat", ".asc", ".json", ".mea", *WORKBOOKS)
+SPECTRA = (".dpt", ".xy")  # Text that holds one sample, even in a lone file.
+# A folder often holds these beside their exports, so they count only where it has none.
+OTHER_SUFFIXES = (*SPECTRA, ".prn", *JCAMP, ".gz", ".zip")
 
 
 def find_files(source: Path, sample_sheet: Path | None) -> list[Path]:
     """The samples' files in a folder or matching a pattern, sorted by name."""
     if source.is_dir():
-        found = [path for path in source.iterdir() if path.suffix.lower() in SAMPLE_SUFFIXES]
+        found = list(source.iterdir())
     else:
         # Path.glob takes no absolute pattern.
         found = [Path(name) for name in glob.glob(str(source), recursive=True)]  # noqa: PTH207
@@ -33,19 +40,10 @@ def find_files(source: Path, sample_sheet: Path | None) -> list[Path]:
         and not path.name.startswith((".", "~$"))
         and not (sample_sheet and path.samefile(sample_sheet))
     )
-    if not files and source.is_dir():
-        raise InputError(
-            f"{source} holds no file of a sample ({listing(SAMPLE_SUFFIXES, 9)}): for files in its "
-            f"subfolders give a pattern, such as '{source / '*' / '*.csv'}'."
-        )
+    if source.is_dir():
+        return _of_one_kind(source, files)
     if not files:
         raise InputError(f"{source} does not exist and matches no file: check the path.")
-    kinds = sorted({path.suffix.lower() for path in files})
-    if source.is_dir() and len(kinds) > 1:
-        raise InputError(
-            f"{source} holds files of several kinds ({listing(kinds)}): give a pattern, such as "
-            f"'{source / ('*' + kinds[-1])}', and any sheet of labels as {option('sample_sheet')}."
-        )
     return files
 
 
@@ -64,6 +62,11 @@ def stack_files(
     values[0] = reference
     for row, path in enumerate(files[1:], start=1):
         sample = _read_sample(path, options, resampling)
+        if sample.attrs.get("settings") != reference.attrs.get("settings"):
+            raise InputError(
+                f"{path.name} was measured with the settings {sample.attrs.get('settings')}, but "
+                f"{first} with {reference.attrs.get('settings')}: give scans of one setting."
+            )
         if resampling:
             require_dims(sample, axes, path.name, first)
             for dim in shared.keys() & numeric_dims(sample):
@@ -115,6 +118,26 @@ def join_sheet(data: xr.DataArray, path: Path, options: Options) -> xr.DataArray
     return data.assign_coords({name: ("sample", column) for name, column in found.items()})
 
 
+def _of_one_kind(folder: Path, files: list[Path]) -> list[Path]:
+    """Those of a folder's files that hold samples."""
+    for suffixes in (SAMPLE_SUFFIXES, OTHER_SUFFIXES):
+        kinds = sorted({path.suffix.lower() for path in files} & set(suffixes))
+        if len(kinds) > 1:
+            raise InputError(
+                f"{folder} holds files of several kinds ({listing(kinds)}): give a pattern, such "
+                f"as '{folder / ('*' + kinds[-1])}', and any sheet of labels as "
+                f"{option('sample_sheet')}."
+            )
+        if kinds:
+            return [path for path in files if path.suffix.lower() in kinds]
+    for path in files:
+        require_known_format(path)
+    raise InputError(
+        f"{folder} holds no file of a sample ({listing(SAMPLE_SUFFIXES + OTHER_SUFFIXES, 20)}): "
+        f"for other endings or for subfolders give a pattern, such as '{folder / '*' / '*.csv'}'."
+    )
+
+
 def _require_names(sheet: Table) -> None:
     """Refuse a sheet whose first row is a heading over the names, which would hide the labels."""
     for column, name in enumerate(sheet.names[1:], start=1):
@@ -126,6 +149,7 @@ def _require_names(sheet: Table) -> None:
 
 
 def _read_sample(path: Path, options: Options, resampling: bool) -> xr.DataArray:
+    require_known_format(path)
     reader = instrument_reader(path)
     if reader is None:
         sample = read_trace(path, options)
@@ -167,6 +191,7 @@ def _require_sensors(data: xr.DataArray, files: Sequence[Path]) -> None:
 
 def _ids(files: Sequence[Path]) -> list[str]:
     """The files' names without endings, and with their folders only where the names repeat."""
+    files = [path.with_suffix("") if path.suffix.lower() == ".gz" else path for path in files]
     ids = [path.stem for path in files]
     if len(set(ids)) == len(ids):
         return ids
@@ -178,5 +203,5 @@ def _match(name: str, ids: set[str]) -> str | None:
     """The id that a sheet's cell stands for, with or without the file's folders and ending."""
     parts = PurePosixPath(key(name).replace("\\", "/")).parts
     tails = ["/".join(parts[start:]) for start in range(len(parts))]
-    forms = (form for tail in tails for form in (tail, tail.rpartition(".")[0]))
+    forms = (form for tail in tails for form in (tail, tail.removesuffix(".gz").rpartition(".")[0]))
     return next((form for form in forms if form in ids), None)

@@ -1,8 +1,8 @@
-"""The files of ion-mobility instruments, each of which holds one sample."""
+"""The files of instruments, each of which holds one sample."""
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from itertools import groupby
 from pathlib import Path
 
@@ -10,21 +10,33 @@ import numpy as np
 import xarray as xr
 
 from bayes_stpca._errors import InputError
-from bayes_stpca.data.formats.cells import read_text, to_number
+from bayes_stpca.data.formats.files import damaged, ending, first_bytes, read_bytes, read_text
+from bayes_stpca.data.formats.jcamp import JCAMP, read_jcamp
+from bayes_stpca.data.formats.text import to_number
 
 POLARITIES = ["positive", "negative"]
+# VOCan and LAV write the names in a header with spaces, and BreathPy with underscores.
+_MCCIMS_TYPE = re.compile(rb"(?im)^\W{0,8}#\W+data[ _]type\W+IMS raw data")
+_MCCIMS_POINTS = re.compile(
+    r"(?i)(?:number|no\.)[ _]of[ _]data[ _]points[ _]per[ _]spectra\W+(\d{1,9})"
+)
+_IONVISION_SETTINGS = ("Vb", "PP", "PW")
+# What a GC-IMS header's units are in ms, and in kHz.
+_MILLISECONDS = {b"": 1, b"ms": 1, b"s": 1e3, b"us": 1e-3, b"\xb5s": 1e-3}
+_KILOHERTZ = {b"": 1, b"kHz": 1, b"Hz": 1e-3, b"MHz": 1e3}
 
 
 def instrument_reader(path: Path) -> Callable[[Path], xr.DataArray] | None:
     """The reader for an instrument's file, or None for any other file."""
-    suffix = path.suffix.lower()
+    suffix = ending(path)
     if suffix == ".json":
         return read_ionvision
     if suffix == ".mea":
         return read_gcims
-    with path.open("rb") as file:
-        start = file.read(4096)
-    if b"#,data_type,IMS raw data" in start[:64]:
+    start = first_bytes(path)
+    if suffix in JCAMP or re.search(rb"(?m)^##JCAMP-?DX\s*=", start):
+        return read_jcamp
+    if _MCCIMS_TYPE.search(start):
         return read_mccims
     is_named_so = suffix == ".asc" or path.name.lower().startswith("export_matrix")
     if suffix in (".txt", ".asc") and re.search(rb"(?m)^//", start):
@@ -39,9 +51,16 @@ def read_ionvision(path: Path) -> xr.DataArray:
         top, bottom, separation, compensation = np.array(
             [scan[name] for name in ("IntensityTop", "IntensityBottom", "Usv", "Ucv")], dtype=float
         )
+        settings = [
+            f"{name} {'/'.join(f'{value:g}' for value in np.unique(scan[name]))}"
+            for name in _IONVISION_SETTINGS
+            if name in scan
+        ]
+    except InputError:
+        raise
     except json.JSONDecodeError as error:
-        raise _damaged(path, f"the JSON breaks off at line {error.lineno}") from error
-    except (KeyError, TypeError, ValueError) as error:
+        raise damaged(path, f"the JSON breaks off at line {error.lineno}") from error
+    except (KeyError, TypeError, ValueError, OverflowError, RecursionError) as error:
         raise InputError(
             f"{path.name} is no IonVision scan: it needs MeasurementData with equally long lists "
             "of numbers IntensityTop, IntensityBottom, Usv and Ucv."
@@ -51,7 +70,7 @@ def read_ionvision(path: Path) -> xr.DataArray:
     rows, row = np.unique(separation, return_inverse=True)
     columns, column = np.unique(compensation, return_inverse=True)
     if not 0 < len(top) == len(rows) * len(columns) == scan.get("DataPoints", len(top)):
-        raise _damaged(path, f"its {len(top)} points do not fill the grid of Usv and Ucv")
+        raise damaged(path, f"its {len(top)} points do not fill the grid of Usv and Ucv")
     current = np.full((2, len(rows), len(columns)), np.nan)
     current[:, row, column] = top, bottom
     coords = [
@@ -59,45 +78,59 @@ def read_ionvision(path: Path) -> xr.DataArray:
         ("separation_voltage", rows, {"units": "V"}),
         ("compensation_voltage", columns, {"units": "V"}),
     ]
-    return xr.DataArray(current, coords=coords, attrs={"units": "pA"})
+    attrs = {"units": "pA"} | ({"settings": ", ".join(settings)} if settings else {})
+    return xr.DataArray(current, coords=coords, attrs=attrs)
 
 
 def read_gcims(path: Path) -> xr.DataArray:
     """A G.A.S. GC-IMS run: a text header, a NUL byte, then the spectra as 16-bit integers."""
-    header, _, body = path.read_bytes().partition(b"\0")
+    header, _, body = read_bytes(path).partition(b"\0")
 
-    def field(name: str) -> float:
-        match = re.search(rf"(?m)^{name}\s*=\s*(\d+(\.\d+)?)".encode(), header)
-        if match is None:
-            raise _damaged(path, f"the header has no {name!r}")
-        return float(match[1])
+    def field(name: str, units: Mapping[bytes, float] | None = None, least: float = 1) -> float:
+        line = rf"(?m)^{name}\s*=\s*(\d{{1,12}}(?:\.\d+)?) *(?:\[(.*)\])?\s*$"
+        match = re.search(line.encode(), header)
+        if match is None or float(match[1]) < least:
+            raise damaged(path, f"the header has no usable {name!r}")
+        if units is not None and (match[2] or b"") not in units:
+            raise damaged(path, f"{name!r} has the unknown unit {match[2].decode('latin-1')!r}")
+        return float(match[1]) * (1 if units is None else units[match[2] or b""])
 
     spectra, points = int(field("Chunks count")), int(field("Chunk sample count"))
     if len(body) != 2 * spectra * points:
-        raise _damaged(path, f"{len(body)} bytes of spectra, not {2 * spectra * points}")
-    # The maker counts the averaged spectra from zero. The repetition is in ms, the rate in kHz.
-    period = (field("Chunk averages") + 1) * field("Chunk trigger repetition")
+        raise damaged(path, f"{len(body)} bytes of spectra, not {2 * spectra * points}")
+    # The maker counts the averaged spectra from zero.
+    averaged = field("Chunk averages", least=0) + 1
+    period = averaged * field("Chunk trigger repetition", _MILLISECONDS, least=1e-9)
+    rate = field("Chunk sample rate", _KILOHERTZ, least=1e-9)
     coords = [
         ("retention_time", np.arange(spectra) * period / 1000, {"units": "s"}),
-        ("drift_time", np.arange(points) / field("Chunk sample rate"), {"units": "ms"}),
+        ("drift_time", np.arange(points) / rate, {"units": "ms"}),
     ]
     return xr.DataArray(np.frombuffer(body, "<i2").reshape(spectra, points), coords=coords)
 
 
 def read_mccims(path: Path) -> xr.DataArray:
     """A VOCan MCC-IMS measurement, which has a line per mobility and a column per spectrum."""
-    text = path.read_text(encoding="latin-1")
+    # Only the numbers are used, and Latin-1 reads those whatever the header's encoding.
+    text = read_text(path, "latin-1").replace('"', "")
+    times = re.search(r"(?m)^[^#\n]{0,20}?tR *([,;\t|])", text)
+    declared = _MCCIMS_POINTS.search(text)
+    if times is None:
+        raise damaged(path, "it has no line of retention times, tR")
+    # A spreadsheet may have saved it with another separator, and with decimal commas.
+    separator = times[1]
+    text = text if separator == "," else text.replace(",", ".")
+    start = text.count("\n", 0, times.start())
     lines = [
-        (number, line.rstrip(", "))
-        for number, line in enumerate(text.splitlines(), start=1)
-        if line.strip(", ") and "#" not in line[:4]
+        (number, line.rstrip(f"{separator} "))
+        for number, line in enumerate(text.split("\n")[start:], start=start + 1)
+        if line.strip(f"{separator} ") and "#" not in line[:4]
     ]
-    declared = re.search(r"#,number_of_data_points_per_spectra,(\d+)", text)
     # VOCan writes one line fewer than its header declares.
-    if declared is None or len(lines) - 2 < max(int(declared[1]) - 1, 1):
-        raise _damaged(path, f"it ends early, at line {len(text.splitlines())}")
-    retention = _numbers(path, [(lines[0][0], lines[0][1].split(",", 2)[-1])], ",")[0]
-    body = _numbers(path, lines[2:], ",", width=len(retention) + 2)
+    if len(lines) - 2 < max(int(declared[1]) - 1 if declared else 1, 1):
+        raise damaged(path, f"it ends early, at line {lines[-1][0]}")
+    retention = _numbers(path, [(lines[0][0], lines[0][1].split(separator, 2)[-1])], separator)[0]
+    body = _numbers(path, lines[2:], separator, width=len(retention) + 2)
     coords = [
         ("inverse_mobility", body[:, 0], {"units": "V·s/cm²"}),
         ("retention_time", retention, {"units": "s"}),
@@ -111,7 +144,7 @@ def read_lonestar(path: Path) -> xr.DataArray:
     The layout and the axes follow public reading code, not a real export.
     """
     # Only the numbers are used, and Latin-1 reads those whatever the header's encoding.
-    text = path.read_text(encoding="latin-1").replace(",", ".")
+    text = read_text(path, "latin-1").replace(",", ".")
     lines = [(n, line) for n, line in enumerate(text.splitlines(), start=1) if line.strip()]
     blocks = [
         list(block)
@@ -120,7 +153,7 @@ def read_lonestar(path: Path) -> xr.DataArray:
     ]
     shapes = [(len(block), len(block[0][1].split())) for block in blocks[-2:]]
     if len(shapes) < 2 or shapes[0] != shapes[1] or min(shapes[0]) < 2:
-        raise _damaged(
+        raise damaged(
             path, f"it ends at line {lines[-1][0]} without two Lonestar matrices of one shape"
         )
     current = np.stack([_numbers(path, block, None) for block in blocks[-2:]])
@@ -141,11 +174,7 @@ def _numbers(
         try:
             rows.append(np.array(line.split(separator), dtype=float))
         except ValueError as error:
-            raise _damaged(path, f"line {number} has a cell that is not a number") from error
+            raise damaged(path, f"line {number} has a cell that is not a number") from error
         if len(rows[-1]) != (width := width or len(rows[0])):
-            raise _damaged(path, f"line {number} has {len(rows[-1])} values, not {width}")
+            raise damaged(path, f"line {number} has {len(rows[-1])} values, not {width}")
     return np.stack(rows)
-
-
-def _damaged(path: Path, cause: str) -> InputError:
-    return InputError(f"{path.name} is truncated or damaged ({cause}): copy or export it again.")

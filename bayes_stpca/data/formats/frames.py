@@ -1,0 +1,66 @@
+"""A DataFrame with a row per sample, whose headers are read as a table's are."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayes_stpca._errors import InputError
+from bayes_stpca.data.formats.cells import Table
+from bayes_stpca.data.formats.headers import find_locations
+from bayes_stpca.data.formats.options import Options
+from bayes_stpca.data.formats.roles import find_roles, free_columns
+from bayes_stpca.data.formats.tables import by_rows, feature_columns, like_ids_or_classes
+
+_SOURCE = "The DataFrame"
+
+
+def read_frame(frame: pd.DataFrame) -> xr.DataArray:
+    """The samples, whose ids are the index unless it only counts rows."""
+    if frame.empty or frame.columns.nlevels > 1:
+        raise InputError(
+            "The DataFrame must have rows, and one level of columns: for several feature "
+            "dimensions, pass a DataArray."
+        )
+    options, index, width = Options(), frame.index, frame.shape[1]
+    if index.name is not None or not pd.api.types.is_integer_dtype(index):
+        frame = frame.reset_index(allow_duplicates=True)
+        frame = frame.astype(dict.fromkeys(frame.columns[: index.nlevels], str))
+        if index.nlevels == 1 and (index.is_unique or index.name is None):
+            options = Options(id=str(frame.columns[0]))
+    kinds = np.array([dtype.kind for dtype in frame.dtypes])
+    table = _as_table(frame, np.isin(kinds, ["i", "u", "f"]), index)
+    roles = find_roles(table, options)
+    free = free_columns(table, roles)
+    features = feature_columns(table, [c for c in free if c >= frame.shape[1] - width])
+
+    is_float = kinds[features] == "f"
+    if is_float.any() and len(find_locations(table.names, features).by_column) < len(features):
+        for suspect in like_ids_or_classes(table.numbers[:, features]):
+            if not is_float[suspect]:
+                raise InputError(
+                    f"{_SOURCE}, {table.column_place(features[suspect])}: these integers look like "
+                    "ids or classes; make the column the index or drop it if they are, or convert "
+                    "it with astype(float) if they are measurements."
+                )
+    return by_rows(table, roles, features, sorted(set(free) - set(features)))
+
+
+def _as_table(frame: pd.DataFrame, is_numeric: np.ndarray, index: pd.Index) -> Table:
+    cells = frame.to_numpy(dtype=object, copy=True)
+    cells[frame.isna().to_numpy()] = ""
+    rows = [f"row {row!r}" for row in index.tolist()]
+    parsed = Table.of(_SOURCE, cells[:, ~is_numeric], rows, None)
+    numbers, is_text = np.empty(cells.shape), np.zeros(cells.shape, dtype=bool)
+    numbers[:, is_numeric] = frame.loc[:, is_numeric].to_numpy(dtype=float, na_value=np.nan)
+    numbers[:, ~is_numeric], is_text[:, ~is_numeric] = parsed.numbers, parsed.is_text
+    return replace(
+        parsed,
+        cells=cells,
+        numbers=numbers,
+        is_text=is_text,
+        column_places=[f"column {number}" for number in range(1, cells.shape[1] + 1)],
+        names=[str(name).strip() for name in frame.columns],
+        doubtful_mark=None if is_numeric.all() else ",",
+    )

@@ -1,0 +1,107 @@
+"""What a header's words say: a role, an axis, a unit, or a location."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from bayes_stpca.data.formats.options import key
+from bayes_stpca.data.formats.patterns import counts_rows, is_evenly_spaced
+from bayes_stpca.data.formats.text import to_number
+
+# Each is matched to the whole of a name, once `key` has put it in lower case with _ for spaces.
+ID_NAME = re.compile(r"(sample[_.-]?)?id|sample([_.-]?(name|no\.?|number))?|file[_.-]?(name)?")
+INDEX_NAME = re.compile(r"|unnamed:_0(\.\d+)?")
+ANNOTATION_NAME = re.compile(
+    r"(.*[_.-])?(id|label|class|group|batch|target|category|subject|patient|replicate)s?"
+    r"|index|no\.|#|unnamed:_0"
+)
+DATE_NAME = re.compile(
+    r"(.*[_.-])?(date|timestamp)([_.-].*)?|datetime|day|(acquisition_|measurement_)?time"
+    r"|(run|injection)[_.-]?order"
+)
+TIME_NAME = re.compile(r"t|time([_.-].*|stamp)?|seconds")
+OTHER_TIME_NAME = re.compile(
+    r"(.*[_.-])?(time|timestamp|elapsed|epoch)([_.-].*)?|t_.*|rt|m?s|secs?|millis|min(utes)?"
+)
+SPECTRAL_NAME = re.compile(
+    r"#?_?(wave([_.-]?(length|number)s?)?|raman[_.-]?shift|chemical[_.-]?shift|2[_.-]?theta)"
+    r"([_./,-].*)?|wl|wn|lambda|λ|nm|cm\^?[-−]1|1[/_]cm|m[/_.]?z"
+)
+OTHER_AXIS_NAME = re.compile(r"x|ppm|shift|freq(uency)?|[km]?hz|energy|k?ev|mass|pixel|channel")
+AXIS_UNIT = re.compile(
+    r"[nµμu]m|cm\^?[-−.]1|cm⁻¹|1/cm|ppm|[kmgt]?hz|k?ev|m/z|da|[mµμu]?s|sec|min|h|m?v|°|deg"
+)
+UNIT = re.compile(
+    rf"{AXIS_UNIT.pattern}|[(\[].*[)\]]|a\.?u\.?|arb.*|abs|counts?|cps|pp[bt]|%.*|°[cf]|[hk]?pa"
+    r"|[km]?(ohms?|ω)|[pnµμum]a|[nµμum]?g/\w+|m?m?ol/l|mau"
+)
+_NAME_AND_UNITS = re.compile(r"(.+?)\s*[(\[](.+)[)\]]")
+_AFFIXED = re.compile(r"(\D*?)([-−]?\d+(?:[.,]\d+)?)(.*)", re.DOTALL)
+_PUNCTUATION = " _.:=()[]"
+
+
+class Locations(NamedTuple):
+    """The columns whose headers give locations."""
+
+    by_column: dict[int, float]
+    units: str = ""
+
+
+def name_and_units(header: str) -> tuple[str, dict[str, str]]:
+    """Split a header such as 'Time (s)' into a dimension's name and its attributes."""
+    match = _NAME_AND_UNITS.fullmatch(header)
+    name, attrs = (match[1], {"units": match[2]}) if match else (header, {})
+    return key(name).replace("/", "_"), attrs
+
+
+def is_axis_name(header: str) -> bool:
+    """Whether a header is a usual name for locations."""
+    name = name_and_units(header)[0]
+    kinds = TIME_NAME, OTHER_TIME_NAME, SPECTRAL_NAME, OTHER_AXIS_NAME
+    return any(kind.fullmatch(name) for kind in kinds)
+
+
+def find_locations(names: Sequence[str], columns: Sequence[int]) -> Locations:
+    """The headers that are numbers, or else that are one number amid the same words."""
+    numbers = {column: to_number(names[column]) for column in columns}
+    plain = {c: number for c, number in numbers.items() if number is not None}
+    plain = {column: number for column, number in plain.items() if math.isfinite(number)}
+    series: dict[tuple[str, str], dict[int, float]] = defaultdict(dict)
+    units = {}
+    for column in columns:
+        # R puts an X before a number, and a dot for its minus sign.
+        match = _AFFIXED.fullmatch(re.sub(r"^X\.(?=\d)", "X-", names[column]))
+        if match is not None and column not in plain:
+            before, number, after = match.groups()
+            if before[-1:].isalpha() and before != "X":  # The hyphen in "wl-400" is no sign.
+                number = number.lstrip("-")
+            words = key(before.strip(_PUNCTUATION)), key(after.strip(_PUNCTUATION))
+            series[words][column] = float(number.replace(",", ".").replace("−", "-"))
+            units[words] = after.strip(_PUNCTUATION)
+    # Two long series, such as Abs_400 and Flu_400, are not one axis.
+    long = [words for words, found in series.items() if len(found) > 2 or len(series) == 1]
+    if len(long) != 1 or len(found := series[long[0]]) <= max(len(plain), 1):
+        return Locations(plain)
+    before, after = long[0]
+    if not _is_axis(before, after, np.array([*found.values()])):
+        return Locations(plain)
+    return Locations(found, units[before, after] if AXIS_UNIT.fullmatch(after) else "")
+
+
+def _is_axis(before: str, after: str, numbers: np.ndarray) -> bool:
+    """Whether numbers amid these words are locations. Those of MQ2, S1 or V1 only name columns."""
+    if len(np.unique(numbers)) < len(numbers):
+        return False
+    if AXIS_UNIT.fullmatch(after) or SPECTRAL_NAME.fullmatch(before) or before in ("ppm", "time"):
+        return True
+    if counts_rows(numbers):
+        return False
+    if before == "x" and not after:
+        return True
+    # Channels are numbered one by one too, but seldom so many.
+    fewest = 32 if abs(numbers[1] - numbers[0]) == 1 else 8
+    return len(numbers) >= fewest and is_evenly_spaced(numbers)

@@ -1,0 +1,117 @@
+"""Rows of a table that would pass for samples, but are summaries, headers or an axis."""
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from bayes_stpca._errors import InputError
+from bayes_stpca.data.formats.cells import Table
+from bayes_stpca.data.formats.headers import (
+    DATE_NAME,
+    SPECTRAL_NAME,
+    TIME_NAME,
+    is_axis_name,
+    name_and_units,
+)
+from bayes_stpca.data.formats.options import key, option
+from bayes_stpca.data.formats.patterns import (
+    counts_rows,
+    is_ordered,
+    is_regular,
+    is_row_of_locations,
+)
+from bayes_stpca.data.formats.roles import is_annotation, row_numbers
+
+_SUMMARY = re.compile(
+    r"((grand_|sub)?totals?|mean|average|avg|median|std?\.?_?dev\.?|standard_deviation):?"
+)
+# These may be initials or a standard, and so count only at the foot of a table.
+_LAST_SUMMARY = re.compile(r"(sum|sd|std|sem|%?_?rsd|variance|minimum|maximum):?")
+_ROWS_TRIED = 4  # At the head for further headers, and at the foot for unnamed summaries.
+_ROUNDING = 0.005  # Of a summary, in the features' sds.
+
+
+def require_sample_ids(table: Table, column: int) -> None:
+    """Refuse an id that is a duplicate, or that is the name of a summary or of a header."""
+    ids = table.texts(column).tolist()
+    header = key(table.names[column])
+    for row, name in enumerate(map(key, ids)):
+        if _SUMMARY.fullmatch(name) or (row == len(ids) - 1 and _LAST_SUMMARY.fullmatch(name)):
+            raise InputError(
+                f"{table.place(row, column)}: {ids[row]!r} looks like a summary of other rows; "
+                "delete the row, or rename it if it is a sample."
+            )
+        is_heading = name == header or SPECTRAL_NAME.fullmatch(name_and_units(name)[0])
+        numbers = table.numbers[row, np.isfinite(table.numbers[row])] if is_heading else None
+        if numbers is not None and len(numbers) > 2 and is_ordered(numbers):
+            raise InputError(f"{_second_header(table, row)}.")
+    if (repeated := pd.Index(ids).duplicated()).any():
+        row = int(repeated.argmax())
+        raise InputError(
+            f"{table.place(row, column)}: the id {ids[row]!r} is a duplicate of "
+            f"{table.row_places[ids.index(ids[row])]}; make the ids unique, name another column "
+            f"with {option('id')}, or read a long table with {option('value')}."
+        )
+
+
+def require_no_summary(table: Table, values: np.ndarray) -> None:
+    """Refuse a row near the foot that is the mean, sum or sd of those above, by any name."""
+    values = values[:, np.isfinite(values).all(axis=0)]
+    for row in range(max(len(values) - _ROWS_TRIED, 4), len(values)):
+        above = values[:row]
+        with np.errstate(over="ignore", invalid="ignore"):
+            sd = above.std(axis=0, ddof=1)
+            summaries = {"mean": above.mean(axis=0), "sum": above.sum(axis=0), "sd": sd}
+            for name, summary in summaries.items():
+                if (sd > 0).sum() > 3 and (np.abs(values[row] - summary) <= _ROUNDING * sd).all():
+                    raise InputError(
+                        f"{table.source}, {table.row_places[row]}: these values are the {name} of "
+                        "the rows above; delete the row, and any other summary."
+                    )
+
+
+def require_one_header(table: Table, values: np.ndarray) -> None:
+    """Refuse a second row of locations below the header."""
+    values = values[:, np.isfinite(values).all(axis=0)]
+    for row in reversed(range(min(_ROWS_TRIED - 1, len(values)))):
+        if is_ordered(values[0]) and is_row_of_locations(values[row], values[row + 1 :]):
+            raise InputError(
+                f"{_second_header(table, row)}; if it is a sample, give {option('header')} the "
+                "line of the true header."
+            )
+
+
+def require_samples_in_rows(table: Table, roles: dict[str, int], *, is_located: bool) -> None:
+    """Refuse a table whose first column is an axis, so that its columns are the samples."""
+    column = next((c for c in row_numbers(table) if not counts_rows(table.numbers[:, c])), None)
+    column = len(row_numbers(table)) if column is None else column
+    others = [c for c in roles.values() if table.names[c]]
+    header, numbers = table.names[column], table.numbers[:, column]
+    if others or is_annotation(table, column) or len(numbers) < 3 or not is_ordered(numbers):
+        return
+    name = name_and_units(header)[0]
+    if is_located:
+        is_axis = bool(SPECTRAL_NAME.fullmatch(name)) and not counts_rows(numbers)
+    elif DATE_NAME.fullmatch(name):
+        is_axis = bool(TIME_NAME.fullmatch(name)) and name != "timestamp"
+    elif is_axis_name(header):
+        is_axis = len(numbers) > 4 or bool(SPECTRAL_NAME.fullmatch(name))
+    else:
+        # Ids go up in ones, if not always.
+        is_axis = len(numbers) >= 10 and is_regular(numbers) and 1 not in np.diff(numbers)
+    if is_axis:
+        raise InputError(
+            f"{table.source}, {table.column_place(column)}: these numbers look like an axis; give "
+            f"{option('transpose')} if each other column is a sample, or list the features with "
+            f"{option('columns')} if each row is."
+        )
+
+
+def _second_header(table: Table, row: int) -> str:
+    place = table.row_places[row]
+    message = f"{table.source}, {place}: this looks like a second header, not a sample; delete it"
+    unit, _, number = place.partition(" ")
+    if row < _ROWS_TRIED and unit != "column" and number.isdecimal():
+        return f"{message}, or make it the header with header={number} (--header {number})"
+    return message

@@ -1,0 +1,179 @@
+"""A table of one sample, with a row per time or other location and a column per sensor."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayes_stpca._errors import InputError
+from bayes_stpca.data.formats.cells import Table, read_table
+from bayes_stpca.data.formats.headers import (
+    ANNOTATION_NAME,
+    ID_NAME,
+    INDEX_NAME,
+    OTHER_TIME_NAME,
+    SPECTRAL_NAME,
+    TIME_NAME,
+    find_locations,
+    is_axis_name,
+    name_and_units,
+)
+from bayes_stpca.data.formats.options import TABLE_SYNTAX, Options, key, option
+from bayes_stpca.data.formats.patterns import (
+    counts_rows,
+    is_evenly_spaced,
+    is_ordered,
+    is_regular,
+    is_row_of_locations,
+)
+
+# Times that span less than this share of their size are read from a clock or a calendar.
+_CLOCK_SPAN = 1e-3
+
+
+def read_trace(path: Path, options: Options) -> xr.DataArray:
+    """One sample. With one sensor, it has no dimension for sensors."""
+    options.allow_only((*TABLE_SYNTAX, "columns", "axes", "transpose"), path.name, "one sample")
+    table = read_table(path, options, is_trace=not options.transpose)
+    if options.transpose:
+        table = table.transposed()
+    if _has_header(table, options):
+        table = table.with_header()
+
+    sensors = table.find_all(options.columns, "columns")
+    axis = _find_axis(table, options, sensors)
+    if not sensors:
+        numeric = np.flatnonzero(~table.is_text.all(axis=0)).tolist()
+        sensors = [column for column in numeric if not _repeats_axis(table, column, axis)]
+        if axis is None:
+            _require_one_sample(table, sensors)
+    sensors = [column for column in sensors if column != axis]
+    name, attrs = name_and_units("time" if axis is None else table.names[axis] or "time")
+    if axis is None:
+        locations = np.arange(float(len(table.cells)))
+    elif table.is_text[:, axis].all():
+        locations, attrs = _seconds(table, axis), {"units": "s"}
+    else:
+        locations, attrs = _locations(table, axis), attrs or table.shared_units([axis])
+    trace = xr.DataArray(
+        table.values(sensors, gaps=True).T,
+        dims=("sensor", name),
+        coords={"sensor": ("sensor", *table.features(sensors)), name: (name, locations, attrs)},
+        attrs=table.shared_units(sensors),
+    )
+    return trace.squeeze("sensor", drop=True) if len(sensors) == 1 else trace
+
+
+def _has_header(table: Table, options: Options) -> bool:
+    first = table.numbers[0]
+    if options.header == 0:
+        return False
+    # A damaged first point is no header, nor is one that `header` names after a preamble.
+    if is_regular(table.numbers[:5, 0]) and not counts_rows(first):
+        return len(first) > 3 and is_ordered(first[1:]) and bool(options.header)
+    if options.header or table.has_text_above_numbers() or table.cells[0, 0] == "":
+        return True
+    return len(first) >= 8 and is_row_of_locations(first, table.numbers[1:])
+
+
+def _find_axis(table: Table, options: Options, sensors: list[int]) -> int | None:
+    """The column of locations: as the option says, by its name, or first and regular."""
+    if len(options.axes) > 1:
+        raise InputError(f"{table.source} is one trace: give {option('axes')} one column.")
+    if options.axes:
+        return table.find(options.axes[0], "axes")
+    for kind in (TIME_NAME, SPECTRAL_NAME):
+        for column, header in enumerate(table.names):
+            name, numbers = name_and_units(header)[0], table.numbers[:, column]
+            # A damaged axis must not pass for a sensor, but T may be a temperature.
+            is_sure = name != "t" and not sensors and np.isfinite(numbers).any()
+            if kind.fullmatch(name) and (is_sure or is_ordered(numbers)):
+                return column
+
+    numeric = np.flatnonzero(~table.is_text.all(axis=0)).tolist()
+    if len(numeric) > 2 and _numbers_rows(table, numeric[0]) and _is_axis(table, numeric[1:]):
+        numeric = numeric[1:]
+    if len(numeric) > 1 and numeric[0] not in sensors and _is_axis(table, numeric):
+        return numeric[0]
+    return None
+
+
+def _is_axis(table: Table, columns: list[int]) -> bool:
+    """Whether the first of some columns holds locations, of which a few may be repeated."""
+    header, numbers = table.names[columns[0]], table.numbers[:, columns[0]]
+    distinct = numbers[np.r_[True, np.diff(numbers) != 0]]
+    if is_axis_name(header) and len(distinct) > 1 and is_ordered(distinct):
+        return True
+    if columns[0] == 0 and is_evenly_spaced(numbers):
+        return True
+    if 4 * len(distinct) < 3 * len(numbers):
+        return False
+    if len(table.names) == 2 and not header:
+        return len(distinct) > 3 and is_ordered(distinct)
+    # A sensor that only rises has neighbours that do so too.
+    others = (table.numbers[:, column] for column in columns[1:])
+    return len(distinct) >= 8 and is_regular(distinct) and not any(map(is_ordered, others))
+
+
+def _numbers_rows(table: Table, column: int) -> bool:
+    name = key(table.names[column])
+    is_unnamed = any(kind.fullmatch(name) for kind in (INDEX_NAME, ANNOTATION_NAME, ID_NAME))
+    is_before_axis = is_axis_name(table.names[column + 1])
+    return (is_unnamed or is_before_axis) and counts_rows(table.numbers[:, column])
+
+
+def _repeats_axis(table: Table, column: int, axis: int | None) -> bool:
+    """Whether a column only numbers the rows, or gives the axis again in other units."""
+    numbers = table.numbers[:, column]
+    if axis is None or len(numbers) < 4:
+        return False
+    is_counter = counts_rows(numbers) and column < axis
+    return is_counter or (is_axis_name(table.names[column]) and is_regular(numbers))
+
+
+def _require_one_sample(table: Table, sensors: list[int]) -> None:
+    """Refuse a file without an axis whose headers or ids say that its rows are samples."""
+    located = np.array([*find_locations(table.names, sensors).by_column.values()])
+    has_ids = any(
+        (ID_NAME.fullmatch(key(name)) or (column == 0 and not name))
+        and table.is_text[:, column].all()
+        and pd.Index(table.cells[:, column]).is_unique
+        and not any(":" in cell for cell in table.texts(column)[:1])
+        for column, name in enumerate(table.names)
+        if any(table.names)
+    )
+    is_spectrum = len(located) >= 5 and is_ordered(located) and not counts_rows(located)
+    if len(table.cells) > 1 and (has_ids or is_spectrum):
+        raise InputError(
+            f"{table.source} looks like a table with a row per sample, but a list, folder or "
+            "pattern has one sample a file: join such tables in one file and give its path, or "
+            f"list the sensors with {option('columns')} if the rows are times."
+        )
+
+
+def _locations(table: Table, axis: int) -> np.ndarray:
+    """The axis; for a clock's times, the time since the first."""
+    locations = table.locations(axis)
+    name = name_and_units(table.names[axis])[0]
+    is_time = TIME_NAME.fullmatch(name) or OTHER_TIME_NAME.fullmatch(name)
+    # Without a name, only seconds since 1970 are so large.
+    is_late = locations.min() > (1e4 if is_time else 1e9 if not name else np.inf)
+    is_clock = is_late and np.ptp(locations) < _CLOCK_SPAN * locations.min()
+    return locations - locations.min() if is_clock else locations
+
+
+def _seconds(table: Table, axis: int) -> np.ndarray:
+    """The time since the first of a column of ISO dates and times, or of times of day."""
+    texts = pd.Series(table.texts(axis))
+    dated = texts.where(texts.str.contains(r"^\d{4}-"), "2000-01-01 " + texts)
+    times = pd.to_datetime(dated, format="ISO8601", errors="coerce", utc=True)
+    if times.isna().any():
+        row = int(times.isna().argmax())
+        raise InputError(
+            f"{table.place(row, axis)}: {texts[row][:40]!r} is neither a number nor a time such as "
+            f"2024-03-01 09:30:00; correct it, or give {option('axes')} another column."
+        )
+    seconds = (times - times[0]).dt.total_seconds().to_numpy()
+    # Times of day begin again at midnight.
+    return seconds if dated.equals(texts) else seconds % 86_400
