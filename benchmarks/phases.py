@@ -8,13 +8,15 @@ from unittest.mock import patch
 
 import jax.monitoring
 
-from bayes_stpca.inference import nuts
+from bayes_stpca.inference.posterior import Posterior
+from bayes_stpca.inference.sampler import Run
 from bayes_stpca.results.collection import Collection
 
 _WATCHED = (
-    ("pilot and table", nuts, "prepare_target"),
-    ("sampling", nuts._Run, "start"),
-    ("sampling", nuts._Run, "extend"),
+    ("pilot and table", Posterior, "targets"),
+    ("pilot and table", Posterior, "modes"),
+    ("sampling", Run, "start"),
+    ("sampling", Run, "extend"),
     ("drawing W", Collection, "run"),
 )
 _REST = "diagnostics and the rest"

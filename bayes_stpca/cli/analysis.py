@@ -23,7 +23,7 @@ from bayes_stpca.diagnostics.comparison import Comparison
 from bayes_stpca.diagnostics.components import scan_components
 from bayes_stpca.inference import laplace, nuts
 from bayes_stpca.inference.evidence import estimate_evidence
-from bayes_stpca.inference.geometry import Settled
+from bayes_stpca.inference.posterior import Posterior
 from bayes_stpca.models.base import Model
 from bayes_stpca.report.verdicts import verdicts
 from bayes_stpca.results.evidence import Evidence
@@ -51,16 +51,14 @@ def run(
             say("", *comparison.notes, f"Log Bayes factors: {listed}", "")
             model = model._replace(n_components=comparison.best)
         with Progress() as bar:
-            model = model._resolve(observations)
-            settled = nuts.prepare_target(model, observations, bar)
-            fit = nuts.sample(model, observations, settings, bar, settled=settled)
+            fit = nuts.sample(Posterior(model._resolve(observations), observations), settings, bar)
     fit.save(folder.path / "fit.nc")
     folder.keep_only("fit.nc")
 
     findings = _Findings(fit, settings.seed, comparison)
     findings.write(folder.path / "scores.csv", write_csv, lambda: tables.scores(fit))
     findings.write(folder.path / "loadings.csv", write_csv, lambda: tables.loadings(fit))
-    findings.check(settled, with_laplace=True)
+    findings.check(with_laplace=True)
     findings.draw(folder.path / "report.html")
     findings.write(folder.path / "summary.json", write_json, findings.summary)
     return findings.conclude(folder, FILES)
@@ -72,7 +70,7 @@ def report(path: Path, folder: Folder, name: str, *, laplace: bool) -> int:
     say(f"Read {path}: {str(fit).splitlines()[0]}")
     show(fit._observations.data)
     findings = _Findings(fit, json.loads(fit.idata.attrs["settings"])["seed"])
-    findings.check(None, with_laplace=laplace and fit.method == "nuts")
+    findings.check(with_laplace=laplace and fit.method == "nuts")
     findings.draw(folder.path / name)
     return findings.conclude(folder, (name,))
 
@@ -101,18 +99,16 @@ class _Findings:
     def write(self, path: Path, writer: Callable[..., None], content: Callable[[], Any]) -> None:
         self.attempt(path.name, lambda: writer(content(), path))
 
-    def check(self, settled: Settled | None, *, with_laplace: bool) -> None:
+    def check(self, *, with_laplace: bool) -> None:
         fit, seed = self.fit, self.seed
         with numerics(), Progress() as bar:
             bar.stage("Checking the model")
             self.checks = self.attempt("check_model", bs.check_model, fit, seed=seed)
             rng = generator(seed, "evidence")
-            self.evidence = self.attempt(
-                "evidence", estimate_evidence, fit, "auto", rng, bar, settled
-            )
+            self.evidence = self.attempt("evidence", estimate_evidence, fit, "auto", rng, bar)
             for variant in laplace.variants(fit.model) if with_laplace else ():
                 bar.prefix = f"Laplace ({variant}): "
-                arguments = fit.model, fit._observations, variant, laplace.DRAWS, seed, bar
+                arguments = Posterior.behind(fit), variant, laplace.DRAWS, seed, bar
                 if found := self.attempt(f"laplace ({variant})", laplace.approximate, *arguments):
                     self.approximations[variant] = found
         if self.approximations:

@@ -16,6 +16,7 @@ from bayes_stpca.diagnostics import ranks
 from bayes_stpca.diagnostics.batch import run_fits
 from bayes_stpca.diagnostics.comparison import Fitter, named_models
 from bayes_stpca.inference import laplace, nuts
+from bayes_stpca.inference.posterior import Posterior
 from bayes_stpca.inference.simulation import from_prior, template
 from bayes_stpca.models import priors
 from bayes_stpca.models.base import Model, require_model
@@ -158,13 +159,11 @@ def _fit(
     settings: nuts.Settings,
 ) -> _Replicate:
     truth = from_prior(source, like, len(like.data), rng)
-    observations, quiet = replace(like, data=truth["X"]), Progress(False)
+    posterior, quiet = Posterior(model, replace(like, data=truth["X"])), Progress(False)
     if variant is None:
-        fit = nuts.sample(
-            model, observations, settings, quiet, length=_FIRST_DRAWS, with_estimate=False
-        )
+        fit = nuts.sample(posterior, settings, quiet, length=_FIRST_DRAWS, with_estimate=False)
     else:
-        fit = laplace.approximate(model, observations, variant, ranks.DRAWS, settings.seed, quiet)
+        fit = laplace.approximate(posterior, variant, ranks.DRAWS, settings.seed, quiet)
     return _Replicate(ranks.positions(fit, source, truth, rng), fit.problems)
 
 

@@ -22,6 +22,7 @@ from bayes_stpca.diagnostics.batch import run_fits
 from bayes_stpca.diagnostics.sensitivity import WIDTHS, prior_sensitivity
 from bayes_stpca.inference import laplace, nuts
 from bayes_stpca.inference.evidence import estimate_evidence
+from bayes_stpca.inference.posterior import Posterior
 from bayes_stpca.models.base import Model, require_model
 from bayes_stpca.results.evidence import Evidence
 from bayes_stpca.results.fit import Fit
@@ -168,13 +169,9 @@ class Fitter:
     def with_evidence(self, model: Model, observations: Observations) -> tuple[Fit, Evidence]:
         """A fit and its evidence, from one target."""
         model._check_fits(observations)
-        model, settled = model._resolve(observations), None
-        if self.method == "nuts":
-            nuts.require_feasible(model, observations, self.settings)
-            settled = nuts.prepare_target(model, observations, self.progress)
-        fit = self._fit(model, observations, settled)
+        fit = self._fit(model._resolve(observations), observations)
         rng = generator(self.settings.seed, "evidence")
-        return fit, estimate_evidence(fit, "auto", rng, self.progress, settled)
+        return fit, estimate_evidence(fit, "auto", rng, self.progress)
 
     def held_out_columns(
         self, models: dict[Hashable, Model], data: xr.DataArray, splits: list
@@ -204,14 +201,12 @@ class Fitter:
         errors = differences.std(1) * math.sqrt(len(data))
         return {"held_out": totals, "held_out_error": errors, "held_out_reliable": reliable}
 
-    def _fit(self, model: Model, observations: Observations, settled: Any = None) -> Fit:
-        settings = self.settings
+    def _fit(self, model: Model, observations: Observations) -> Fit:
+        posterior, settings = Posterior(model, observations), self.settings
         if self.method == "nuts":
-            return nuts.sample(model, observations, settings, self.progress, settled=settled)
+            return nuts.sample(posterior, settings, self.progress)
         draws, variant = settings.draws or laplace.DRAWS, laplace.resolve_variant(model, None)
-        return laplace.approximate(
-            model, observations, variant, draws, settings.seed, self.progress
-        )
+        return laplace.approximate(posterior, variant, draws, settings.seed, self.progress)
 
 
 def _made_comparable(

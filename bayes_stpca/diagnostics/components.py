@@ -11,6 +11,7 @@ from bayes_stpca.diagnostics.comparison import Comparison, _table, no_evidence
 from bayes_stpca.diagnostics.sensitivity import prior_sensitivity
 from bayes_stpca.inference.evidence import evidence
 from bayes_stpca.inference.laplace import approximate
+from bayes_stpca.inference.posterior import Posterior
 from bayes_stpca.models.base import Model
 from bayes_stpca.models.stpca.model import KernelModel, StPCA
 from bayes_stpca.results.evidence import Evidence
@@ -42,7 +43,9 @@ def scan_components(
             break
         candidate, progress.prefix = candidate._resolve(observations), f"Trying k = {k}: "
         try:
-            fits[k] = approximate(candidate, observations, "collapsed", _DRAWS, seed, progress)
+            fits[k] = approximate(
+                Posterior(candidate, observations), "collapsed", _DRAWS, seed, progress
+            )
             estimates[k] = evidence(fits[k], progress=False)
         except FIT_ERRORS as error:
             estimates[k] = no_evidence(str(error))

@@ -77,7 +77,7 @@ class Chains:
                 y, gradients = (a.reshape(-1, a.shape[-1]) for a in segment[:2])
                 # Stretched, these few draws stand for the extremes of the many to come.
                 probes = self.points(1.4 * y[:: -(-len(y) // 400)])
-                self.target = self.target.review(probes).better or self.target
+                self.target = self.target.review(probes, self._progress).better or self.target
                 self.geometry = self.geometry.refitted(y, -gradients)
         self._log_step += np.log(_off_resonance(np.exp(self._log_step), target_accept))
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bayes_stpca._runtime import Progress
 from bayes_stpca.inference.mode import Mode, find_mode
 from bayes_stpca.inference.warp import Warp
 from bayes_stpca.models.target import Target
@@ -119,15 +120,18 @@ class Settled(NamedTuple):
     table_error: float
 
 
-def settle(target: Target, reach: float) -> Settled:
+def settle(target: Target, reach: float, progress: Progress) -> Settled:
     """Find the mode, rebuilding the target until it serves points within `reach` sds of it."""
     rng = np.random.default_rng(0)  # Only probes are drawn, and no result depends on their luck.
     mode, rebuilds = None, 0
     while True:
+        progress.stage("Measuring the curvature at the mode")
         mode = find_mode(target, mode)
         geometry = Geometry.at_mode(target, mode)
         points = geometry.forward(reach * rng.standard_normal((100, len(mode.point))))[0]
-        error, better, _ = target.review(np.array([target.scatter(point, rng) for point in points]))
+        error, better, _ = target.review(
+            np.array([target.scatter(point, rng) for point in points]), progress
+        )
         if better is None or rebuilds == _MAX_REBUILDS:
             return Settled(target, mode, geometry, error)
         target, rebuilds = better, rebuilds + 1

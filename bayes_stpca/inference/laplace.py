@@ -2,25 +2,23 @@
 
 import time
 import warnings
-from functools import partial
 from typing import Any
 
 import numpy as np
+import scipy.special
 
 from bayes_stpca._errors import InputError, require_count
 from bayes_stpca._fork import require_jax
 from bayes_stpca._runtime import Progress, generator, numerics
-from bayes_stpca.data.anomalies import anomalies
-from bayes_stpca.data.observations import Observations
 from bayes_stpca.inference.geometry import settle
 from bayes_stpca.inference.memory import require_memory
+from bayes_stpca.inference.mixture import Weights, placed_jobs
+from bayes_stpca.inference.posterior import Posterior
 from bayes_stpca.models.base import Model, require_model
+from bayes_stpca.models.modes import MIN_MASS
 from bayes_stpca.models.target import Approximation
 from bayes_stpca.published.variants import variants
-from bayes_stpca.results import layout
-from bayes_stpca.results.alignment import canonical
-from bayes_stpca.results.collection import Collection
-from bayes_stpca.results.fit import Fit, add_log_likelihood, assemble
+from bayes_stpca.results.fit import Fit, add_log_likelihood
 
 DRAWS = 1000
 
@@ -60,10 +58,7 @@ def laplace(
         )
     draws, seed = require_count("draws", draws), require_count("seed", seed, minimum=0)
     with numerics(), Progress(progress) as bar:
-        model, observations = model._prepare(data, locations)
-        for caution in anomalies(observations) + model._cautions():
-            warnings.warn(caution, stacklevel=2)
-        return approximate(model, observations, variant, draws, seed, bar)
+        return approximate(Posterior.of(model, data, locations), variant, draws, seed, bar)
 
 
 def resolve_variant(model: Model, variant: str | None) -> str:
@@ -80,32 +75,23 @@ def resolve_variant(model: Model, variant: str | None) -> str:
 
 
 def approximate(
-    model: Model,
-    observations: Observations,
-    variant: str,
-    draws: int,
-    seed: int,
-    progress: Progress,
+    posterior: Posterior, variant: str, draws: int, seed: int, progress: Progress
 ) -> Fit:
-    """`laplace` for a resolved model."""
+    """`laplace` on a posterior."""
     began, rng = time.perf_counter(), generator(seed, "laplace")
-    require_memory(model, observations, draws)
-    if variant != "block":
-        require_jax()
-    method = variants(model)[variant] or partial(_at_mode, model, rng)
-    found = method(observations, draws, progress)
-    reference = canonical(found.mode.loadings[0], model._rotates)
-    point = Collection.of_point(model, observations, reference, found.mode)
-    collection = Collection(model, observations, reference, (1, draws)).run(
-        found.jobs, rng, progress
-    )
-    fit = assemble(
-        model,
-        observations,
-        layout.groups(model, observations, collection, point),
+    require_memory(posterior.model, posterior.observations, draws)
+    if published := variants(posterior.model)[variant]:
+        if variant != "block":  # It alone needs no JAX.
+            require_jax()
+        found = published(posterior.observations, draws, progress)
+    else:
+        found = _at_modes(posterior, draws, rng, progress)
+    fit = posterior.fit(
+        posterior.collect(found.mode, found.mode, found.jobs, (1, draws), rng, progress),
         method=f"laplace ({variant})",
         settings={"variant": variant, "draws": draws, "seed": seed},
         problems=list(found.problems),
+        notes=list(found.notes),
         table_error=float(found.table_error),
         log_evidence=float(found.log_evidence),
     )
@@ -114,26 +100,38 @@ def approximate(
     return fit
 
 
-def _at_mode(
-    model: Model,
-    rng: np.random.Generator,
-    observations: Observations,
-    draws: int,
-    progress: Progress,
+def _at_modes(
+    posterior: Posterior, draws: int, rng: np.random.Generator, progress: Progress
 ) -> Approximation:
-    model._refuse_jeffreys()
-    target, mode, _, error = settle(model._target(observations, progress).anchored(), reach=0.2)
-    problems = list(target.problems)
-    if not mode.converged:
+    """A Gaussian at each mode, weighted by its own evidence."""
+    targets, names, unfound = posterior.targets(progress)
+    settled = [settle(target.anchored(), 0.2, progress) for target in targets]
+    log_evidences = [one.mode.log_evidence for one in settled]
+    weights, problems = Weights(names, scipy.special.softmax(log_evidences)), list(unfound)
+    important = [
+        one for one, weight in zip(settled, weights.values, strict=True) if weight > MIN_MASS
+    ]
+    if not all(one.mode.converged for one in important):
         problems.append(
             "No mode with a negative curvature was found: use nuts, or fewer components."
         )
-    if target.weak:
+    if weak := max(one.target.weak for one in important):
         problems.append(
-            f"{target.weak} of the {model.n_components} components cannot be told from the next "
+            f"{weak} of the {posterior.model.n_components} components cannot be told from the next "
             "direction in the data, so the posterior is far from Gaussian and the evidence is too "
             "low: use nuts, or another number of components."
         )
-    points = mode.displaced(rng.standard_normal((draws, len(mode.free))))
-    estimate = target.estimate(target.centre(mode.point))
-    return Approximation(estimate, target.jobs(points), mode.log_evidence, problems, error)
+    chosen, jobs = weights.choose(draws, rng), []
+    for i in np.unique(chosen):
+        (target, mode, _, _), places = settled[i], np.flatnonzero(chosen == i)
+        points = mode.displaced(rng.standard_normal((len(places), len(mode.free))))
+        jobs += placed_jobs(target, points, places)
+    target, mode, _, _ = settled[weights.values.argmax()]
+    return Approximation(
+        target.estimate(target.centre(mode.point)),
+        jobs,
+        scipy.special.logsumexp(log_evidences),
+        problems,
+        max(one.table_error for one in important),
+        tuple(weights.notes),
+    )

@@ -18,7 +18,7 @@ from bayes_stpca.data.features import Sites, labelled
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.models import priors
 from bayes_stpca.models.specification import Specification
-from bayes_stpca.models.target import Target
+from bayes_stpca.models.target import Targets
 from bayes_stpca.solvers.base import Solver
 
 MAX_SAMPLES = 20_000
@@ -183,7 +183,7 @@ class Model(Specification, ABC):
         """(k, d) loadings from the same prior at any size, and further truths by feature."""
 
     @abstractmethod
-    def _target(self, observations: Observations, progress: Progress) -> Target:
+    def _targets(self, observations: Observations, progress: Progress) -> Targets:
         """The posterior in fast coordinates."""
 
 

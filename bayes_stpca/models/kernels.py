@@ -74,8 +74,10 @@ class Kernel(Specification):
         """This kernel with some flat hyper-parameters replaced."""
         return self._replace(**{k: v for k, v in values.items() if k in self._hyperparameters()})
 
-    def _correlation(self, values: Values, sites: Sites, xp: Any = np) -> Correlation | None:
-        """R at the shape in `values`; None for the identity."""
+    def _correlation(
+        self, values: Values, names: tuple[str, ...], xp: Any = np
+    ) -> Correlation | None:
+        """R at the shape in `values`, for locations with these coordinates; None is I."""
         return None
 
 
@@ -179,17 +181,15 @@ class _Stationary(_Correlated):
         rest = {name: value for name, value in values.items() if not name.startswith("length[")}
         return super()._with(rest)._replace(length=length)
 
-    def _correlation(self, values: Values, sites: Sites, xp: Any = np) -> Correlation | None:
-        if not sites.names:
+    def _correlation(
+        self, values: Values, names: tuple[str, ...], xp: Any = np
+    ) -> Correlation | None:
+        if not names:
             return None
         by_axis = isinstance(self.length, Mapping)
-        lengths = [values[f"length[{name}]" if by_axis else "length"] for name in sites.names]
-        taper = (
-            self.taper
-            if isinstance(self.taper, Mapping)
-            else dict.fromkeys(sites.names, self.taper)
-        )
-        supports = [taper.get(name) for name in sites.names]
+        lengths = [values[f"length[{name}]" if by_axis else "length"] for name in names]
+        taper = self.taper if isinstance(self.taper, Mapping) else dict.fromkeys(names, self.taper)
+        supports = [taper.get(name) for name in names]
         separable = by_axis or self._always_product or len(lengths) == 1
 
         def tapering(axis: int, offsets: Any) -> Any:
@@ -338,7 +338,7 @@ class Custom(_Correlated):
     def _lengths(self) -> list[str]:
         return list(self.parameters)
 
-    def _correlation(self, values: Values, sites: Sites, xp: Any = np) -> Correlation:
+    def _correlation(self, values: Values, names: tuple[str, ...], xp: Any = np) -> Correlation:
         require_jax()
         shape = {name: xp.asarray(values[name], dtype=float) for name in self.parameters}
         return Correlation(lambda a, b: xp.asarray(_pairwise(self.function)(a, b, shape)))

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import jax
 import numpy as np
 
+from bayes_stpca._runtime import Progress
 from bayes_stpca.models.priors import Parameters
 from bayes_stpca.solvers.base import Solver
 
@@ -54,6 +55,7 @@ class Approximation(NamedTuple):
     log_evidence: float
     problems: list[str]
     table_error: float = 0.0
+    notes: tuple[str, ...] = ()
 
 
 class Target(ABC):
@@ -70,14 +72,13 @@ class Target(ABC):
     stride: int = 1  # Leapfrog steps from one leaf of NUTS's tree to the next.
     needs_loadings: bool = False  # Whether `locate` reads them.
     log_density_error: float = 0.0  # The Monte Carlo error of any constant in the density.
-    problems: tuple[str, ...] = ()  # Found by the pilot; any makes a fit unreliable.
 
     @property
     def surrogate(self) -> Density:
         """The smooth density whose mode and curvature place the sampler."""
         return self.density
 
-    def review(self, points: np.ndarray) -> Review:
+    def review(self, points: np.ndarray, progress: Progress) -> Review:
         """Check the density at (S, D) points against the direct formula."""
         return Review(0.0)
 
@@ -104,6 +105,14 @@ class Target(ABC):
     @abstractmethod
     def locate(self, draws: Draws, rng: np.random.Generator) -> np.ndarray:
         """Points that have the target's distribution if `draws` have the posterior's."""
+
+
+class Targets(NamedTuple):
+    """A posterior as a sum of targets, one for each of its modes, the heaviest first."""
+
+    targets: list[Target]
+    names: list[str]
+    problems: tuple[str, ...]  # Found by the search for modes; any makes a fit unreliable.
 
 
 def batches(count: int, numbers_each: int) -> Iterator[slice]:

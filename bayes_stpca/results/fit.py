@@ -202,6 +202,7 @@ class Fit:
 
     def _notes(self, verdict: Verdict) -> list[str]:
         notes = [] if self._problems(verdict) else list(self._anomalies)
+        notes += json.loads(self.idata.attrs.get("notes", "[]"))
         notes += constant_features(self._observations) + verdict.notes + self.model._cautions()
         spread = score_spread(self.idata["posterior"].to_dataset(), self.model.center)
         if spread and spread.advice:

@@ -25,6 +25,11 @@ class Verdict(NamedTuple):
     faults: list[str]  # Problems that they will not.
     notes: list[str]  # Worth knowing, but no reason for distrust.
 
+    @property
+    def needs_more_draws(self) -> bool:
+        """Whether nothing else is wrong."""
+        return bool(self.slow_mixing and not self.faults)
+
 
 def judge(model: Model, tree: xr.DataTree) -> Verdict:
     """Judge the quantities that no rotation of the components changes."""

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bayes_stpca._arrays import Array
 from bayes_stpca.data.features import Sites
 
 # Where each τ needs its own factorisation, draws of the loadings share those on a lattice of log τ
@@ -45,6 +46,23 @@ class Variances(NamedTuple):
     def tau(self, s: Any) -> Any:
         """τ in the same covariance."""
         return (s * self.signal + self.smooth) / self.white(s)
+
+
+class Forms(NamedTuple):
+    """What the likelihood needs of R, for k unit directions u that each have their own τ."""
+
+    logdet: Array  # h at each τ, and last at the noise's if that is smooth.
+    own: Array  # (k,) uᵀGu, each at its own τ.
+    rest: Array = None  # tr G − Σ uᵀGu at the noise's τ, if that is smooth.
+    outside: Array = 0.0  # A penalty for having left a table's window.
+
+    @classmethod
+    def of(cls, logdet: Array, rest: Array, quadratic: Array, k: int) -> "Forms":
+        """From (..., T) h and the rest, and (..., T, k) uᵀGu."""
+        own = (quadratic[..., :k, :k] * np.eye(k)).sum(-1)
+        if logdet.shape[-1] == k:
+            return cls(logdet, own)
+        return cls(logdet, own, rest[..., k:])
 
 
 class Shifted(NamedTuple):

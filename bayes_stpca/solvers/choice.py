@@ -49,7 +49,7 @@ def spectral_for(correlation: Correlation | None, sites: Sites) -> Spectral:
     if correlation is None:
         return Spectral.identity(len(sites))
     require_spectral(correlation, sites)
-    if sites.grid and _is_kronecker(correlation, sites):
+    if sites.grid and is_kronecker(correlation, sites):
         return Spectral.kronecker(correlation, sites.grid)
     return Spectral.dense(np.asarray(correlation.matrix(sites)))
 
@@ -65,7 +65,8 @@ def require_spectral(correlation: Correlation | None, sites: Sites) -> None:
         )
 
 
-def _is_kronecker(correlation: Correlation, sites: Sites) -> bool:
+def is_kronecker(correlation: Correlation, sites: Sites) -> bool:
+    """Whether R is a product of one small matrix for each axis of a full grid."""
     grid = sites.grid
     return grid is not None and grid.fill == 1 and (correlation.separable or len(grid.axes) == 1)
 
@@ -73,6 +74,6 @@ def _is_kronecker(correlation: Correlation, sites: Sites) -> bool:
 def _spectral_side(correlation: Correlation | None, sites: Sites) -> int:
     if correlation is None:
         return 0
-    if sites.grid and _is_kronecker(correlation, sites):
+    if sites.grid and is_kronecker(correlation, sites):
         return max(sites.grid.shape[1:])
     return len(sites)

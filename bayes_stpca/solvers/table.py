@@ -4,6 +4,9 @@ Across a window, the matrices G span only a few dimensions. The table keeps a ba
 interpolates its coefficients. The scores' directions lie near the first few axes, so G's first rows
 need a large basis, and the rest of it, which is most, a small one. With many rows, the bases serve
 only the part of the window that each component visits.
+
+A wide window is cut into tiles along the shape parameters. A gradient reads one tile, so refining
+the table does not slow the sampler, and a region where R is ill-conditioned spoils no other.
 """
 
 import itertools
@@ -15,31 +18,25 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.linalg
+from numpy.polynomial.chebyshev import chebpts1, chebvander
 
+from bayes_stpca._arrays import Array, Namespace
 from bayes_stpca._errors import InputError
-from bayes_stpca._runtime import parallel_map
-from bayes_stpca.solvers.base import Solver
+from bayes_stpca._runtime import Progress, parallel_map
+from bayes_stpca.solvers.base import Forms, Solver
 
 # Up to this many rows, tables are padded, so that one compilation serves all data of a shape.
 # Beyond it the padding would cost more than a compilation. Few features leave a wide posterior.
-_PADDED_ROWS, _FEW_FEATURES = 40, 100
-_MOST_SHAPE_NODES = {0: 1, 1: 33, 2: 9, 3: 5}  # To begin with, by the number of parameters.
-_USUAL_SHAPE_NODES = _MOST_SHAPE_NODES | {1: 28}  # Leaves room for one refinement.
-_MOST_TAU_NODES, _USUAL_TAU_NODES = 48, 28
+_PADDED_ROWS, _FEW_FEATURES = 40, 300
+_TILE_NODES = {0: 1, 1: 28, 2: 9, 3: 5}  # Along each axis, by the number of shape parameters.
+# Picking a tile costs as much as reading it, so only wide posteriors of one parameter start tiled.
+_SMALL_TILE_NODES, _FIRST_TILES, _PADDED_TILES = 11, 6, 16
+_MOST_TAU_NODES, _USUAL_TAU_NODES = 56, 28
 _MANY_FEATURES = 30_000
 _PADDED_RANK = 56
 _RANK_TOLERANCE = 3e-3  # In units of the noise variance; the error in nats is smaller.
 _SINGLE_PRECISION = 1e5  # Terms below this many tolerances lose nothing in float32.
 _WALL_WIDTH = 0.03  # As a share of the window's half-width.
-
-
-class Forms(NamedTuple):
-    """What the likelihood needs at each of T values of τ, for k unit directions u."""
-
-    logdet: Any  # (T,) h.
-    trace: Any  # (T,) tr G.
-    quadratic: Any  # (T, k) uᵀGu.
-    outside: Any = 0.0  # A penalty for having left the window.
 
 
 class Window(NamedTuple):
@@ -49,17 +46,31 @@ class Window(NamedTuple):
     high: np.ndarray
     nodes: tuple[int, ...]
     tolerance: float = _RANK_TOLERANCE
+    most: int = _SMALL_TILE_NODES  # Nodes of a tile, along each shape parameter.
 
     @classmethod
     def over(cls, low: np.ndarray, high: np.ndarray, d: int = 1) -> "Window":
         """A window with as many nodes as its width is likely to need, with d features."""
         low = np.append(low[:-1], low[-1] if low[-1] > 1 else 0.0)
         *radii, tau_radius = (high - low) / 2
-        most = _MOST_SHAPE_NODES[len(radii)]
+        tile = first = _TILE_NODES[len(radii)]
+        if len(radii) == 1 and d <= _FEW_FEATURES:
+            tile, first = _SMALL_TILE_NODES, _SMALL_TILE_NODES * _FIRST_TILES
         extra = 1.5 * np.log(max(d / _MANY_FEATURES, 1))  # An error in nats grows with d.
-        nodes = [min(int((8 + extra + 16 * radius) / len(radii) ** 0.7), most) for radius in radii]
+        nodes = [min(int((8 + extra + 16 * radius) / len(radii) ** 0.7), first) for radius in radii]
         # Poles lie π off the real axis, which fixes the rate of convergence in τ.
-        return cls(low, high, (*nodes, int(4 + (15 + extra) / np.arcsinh(np.pi / tau_radius))))
+        tau_nodes = int(4 + (15 + extra) / np.arcsinh(np.pi / tau_radius))
+        return cls(low, high, (*nodes, tau_nodes), most=tile)
+
+    @property
+    def tiles(self) -> np.ndarray:
+        """How many lie along each axis."""
+        return np.array([-(-count // self.most) for count in self.nodes[:-1]] + [1])
+
+    @property
+    def tile_nodes(self) -> np.ndarray:
+        """A tile's nodes along each axis."""
+        return np.where(self.tiles > 1, self.most, self.nodes)
 
     def moved(self, low: np.ndarray, high: np.ndarray, d: int = 1) -> "Window":
         """Another box, which keeps any refinement that this one needed."""
@@ -78,15 +89,16 @@ def tau_coordinate(tau: Any, d: Any, xp: Any = np) -> Any:
 class _Terms(NamedTuple):
     """Some of G's basis, in one precision. Reading a large table is most of a gradient's time."""
 
-    coefficients: Any  # (*nodes, 2 + ranks): of h, of tr G, and of G in the two bases.
+    coefficients: Any  # (tiles, *nodes, 2 + ranks): of h, of tr G, and of G in the two bases.
     edge: Any  # (rank, k, n): G's first rows, with what lies below the diagonal moved above it.
     bulk: Any  # (rank, n − k, n − k)
 
-    def at(self, *arguments: jax.Array) -> jax.Array:
-        """(T, 2 + k) h, tr G and uᵀGu, from the nodes' weights and the directions."""
+    def at(self, tile: jax.Array, *arguments: jax.Array) -> jax.Array:
+        """(T, 2 + k) h, tr G and uᵀGu, from a tile, its nodes' weights and the directions."""
         by_shape, by_tau, directions = (a.astype(self.edge.dtype) for a in arguments)
-        at_shape = by_shape @ self.coefficients.reshape(len(by_shape), -1)
-        values = by_tau @ at_shape.reshape(self.coefficients.shape[-2:])
+        coefficients = self.coefficients[tile if len(self.coefficients) > 1 else 0]
+        at_shape = by_shape @ coefficients.reshape(len(by_shape), -1)
+        values = by_tau @ at_shape.reshape(coefficients.shape[-2:])
         # The bulk is symmetric, so one product with it gives both the value and the gradient.
         first, rest = jnp.split(directions, [self.edge.shape[1]])
         fixed = jax.lax.stop_gradient(rest)
@@ -101,6 +113,8 @@ class Table(NamedTuple):
     low: Any
     high: Any
     d: Any
+    tiles: Any  # How many lie along each shape parameter.
+    strides: Any  # Of the same, in the flat list of tiles.
     terms: tuple[_Terms, ...]
 
     def forms(self, shape: jax.Array, taus: jax.Array, directions: jax.Array) -> Forms:
@@ -108,15 +122,21 @@ class Table(NamedTuple):
         centre, radius = (self.high + self.low) / 2, (self.high - self.low) / 2
         shape_units = (shape - centre[:-1]) / radius[:-1]
         tau_units = (tau_coordinate(taus, self.d, jnp) - centre[-1]) / radius[-1]
-        *shape_nodes, tau_nodes, _ = self.terms[0].coefficients.shape
-        weights = [_chebyshev(shape_units[i], nodes) for i, nodes in enumerate(shape_nodes)]
+        _, *shape_nodes, tau_nodes, _ = self.terms[0].coefficients.shape
+        tile, within = _in_tile(shape_units, self.tiles, jnp)
+        weights = [_chebyshev(within[i], nodes) for i, nodes in enumerate(shape_nodes)]
         by_shape = reduce(lambda a, b: jnp.outer(a, b).ravel(), weights, jnp.ones(1))
         by_tau = _chebyshev(tau_units, tau_nodes)
-        values = reduce(jnp.add, [part.at(by_shape, by_tau, directions) for part in self.terms])
+        flat = (tile @ self.strides).astype(int)
+        values = reduce(
+            jnp.add, [part.at(flat, by_shape, by_tau, directions) for part in self.terms]
+        )
 
         excess = jnp.maximum(jnp.abs(jnp.concatenate([shape_units, tau_units])) - 1, 0)
         outside = 0.5 * jnp.sum((excess / _WALL_WIDTH) ** 2)
-        return Forms(values[:, 0], values[:, 1], values[:, 2:], outside)
+        rest = values[:, 1] - values[:, 2:].sum(1)
+        forms = Forms.of(values[:, 0], rest, values[:, 2:], self.terms[0].edge.shape[1])
+        return forms._replace(outside=outside)
 
 
 def tabulate(
@@ -125,6 +145,7 @@ def tabulate(
     window: Window,
     directions: np.ndarray,
     noise_variance: float,
+    progress: Progress,
     places: np.ndarray | None = None,
 ) -> tuple[Table, np.ndarray]:
     """Build a table, and estimate its relative error along each axis of the window.
@@ -137,7 +158,7 @@ def tabulate(
     reaches = np.clip(2 * np.sqrt(np.mean(directions**2, 0)), 1e-6, 1)
     reach = reaches.max(1, initial=1e-6)
     weight, cut = np.outer(reach, reach)[upper] / noise_variance, np.sum(upper[0] < k)
-    values = _at_nodes(solver_at, rows, window, weight)
+    values = _at_nodes(solver_at, rows, window, weight, progress)
     least = _PADDED_RANK if n <= _PADDED_ROWS else 1
     # A sample of places needs a margin, which all the nodes do not.
     tolerance = window.tolerance if places is None else window.tolerance / 3
@@ -156,47 +177,69 @@ def tabulate(
     bulk[:, row, column] = bulk[:, column, row] = packed_bulk / weight[cut:]
 
     loads = np.column_stack([values[:, :2], edge_loads, bulk_loads])
-    coefficients = loads.reshape(*window.nodes, -1)
-    for axis, count in enumerate(window.nodes):
+    tiles, nodes, axes = window.tiles, window.tile_nodes, len(window.nodes)
+    by_tile = loads.reshape(*np.column_stack([tiles, nodes]).ravel(), -1)
+    by_tile = np.moveaxis(by_tile, range(0, 2 * axes, 2), range(axes))
+    coefficients = by_tile.reshape(tiles.prod(), *nodes, -1)
+    for axis, count in enumerate(nodes, 1):
         coefficients = np.moveaxis(
             np.tensordot(_to_series(count), coefficients, (1, axis)), 0, axis
         )
     last = np.delete(np.abs(coefficients), 1, axis=-1)
-    tails = np.array([last.take([-2, -1], axis).max() for axis in range(len(window.nodes))])
+    tails = np.array([last.take([-2, -1], axis).max() for axis in range(1, axes + 1)])
 
     terms = _Terms(coefficients, edge, bulk)
     is_small = np.abs(loads[:, 2:]).max(0) < _SINGLE_PRECISION * window.tolerance
     parts = (
-        (_padded(terms, d),)
+        (_padded(terms, window, d),)
         if n <= _PADDED_ROWS
         else _by_precision(terms, is_small, noise_variance)
     )
-    return Table(window.low, window.high, np.float64(d), parts), tails
+    strides = tiles.prod() / tiles.cumprod()
+    return Table(
+        window.low, window.high, np.float64(d), 1.0 * tiles[:-1], strides[:-1], parts
+    ), tails
+
+
+def _in_tile(units: Array, tiles: Array, xp: Namespace = np) -> tuple[Array, Array]:
+    """The tile along each axis and the place within it, where both window and tile span ±1."""
+    along = (units + 1) / 2 * tiles
+    tile = xp.clip(xp.floor(along), 0, tiles - 1)
+    return tile, 2 * (along - tile) - 1
 
 
 def _to_series(count: int) -> np.ndarray:
     """The matrix that takes values at the nodes to Chebyshev coefficients."""
-    nodes = np.polynomial.chebyshev.chebpts1(count)
-    return np.linalg.inv(np.polynomial.chebyshev.chebvander(nodes, count - 1))
+    nodes = chebpts1(count)
+    return np.linalg.inv(chebvander(nodes, count - 1))
 
 
 def _interpolation(window: Window, places: np.ndarray) -> np.ndarray:
     """The (..., nodes) weights that give a value at (..., axes) places."""
     units = np.clip(2 * (places - window.low) / (window.high - window.low) - 1, -1, 1)
     weights = np.ones((*places.shape[:-1], 1))
-    for axis, count in enumerate(window.nodes):
-        along = np.polynomial.chebyshev.chebvander(units[..., axis], count - 1) @ _to_series(count)
+    tile, within = _in_tile(units, window.tiles)
+    for axis, count in enumerate(window.tile_nodes):
+        along = chebvander(within[..., axis], count - 1) @ _to_series(count)
+        is_own = tile[..., axis, None] == np.arange(window.tiles[axis])
+        along = (is_own[..., None] * along[..., None, :]).reshape(*places.shape[:-1], -1)
         weights = (weights[..., None] * along[..., None, :]).reshape(*places.shape[:-1], -1)
     return weights
 
 
 def _at_nodes(
-    solver_at: Callable[[np.ndarray], Solver], rows: np.ndarray, window: Window, weight: np.ndarray
+    solver_at: Callable[[np.ndarray], Solver],
+    rows: np.ndarray,
+    window: Window,
+    weight: np.ndarray,
+    progress: Progress,
 ) -> np.ndarray:
     """By node: h, tr G, and G's weighted upper triangle."""
     *shapes, tau_nodes = (
-        low + (high - low) * (np.polynomial.chebyshev.chebpts1(count) + 1) / 2
-        for low, high, count in zip(window.low, window.high, window.nodes, strict=True)
+        low + (high - low) / tiles * np.add.outer(range(tiles), (chebpts1(count) + 1) / 2).ravel()
+        for low, high, tiles, count in zip(
+            *window[:2], window.tiles, window.tile_nodes, strict=True
+        )
     )
     upper = np.triu_indices(len(rows))
 
@@ -205,9 +248,11 @@ def _at_nodes(
             h, g = solver_at(np.array(shape)).forms(rows, np.expm1(tau_nodes) / rows.shape[1])
         return np.column_stack([h, np.einsum("tii->t", g), g[:, *upper] * weight])
 
-    values = np.empty((np.prod(window.nodes), 2 + len(weight)))
+    values = np.empty((np.prod(window.tiles * window.tile_nodes), 2 + len(weight)))
+    progress.stage("Tabulating the likelihood", len(values) // len(tau_nodes))
     for i, found in enumerate(parallel_map(at_shape, itertools.product(*shapes))):
         values[i * len(found) : (i + 1) * len(found)] = found
+        progress.advance()
     if not np.isfinite(values).all():
         raise InputError(
             "The kernel's correlation matrix is not positive semi-definite at these locations: "
@@ -216,11 +261,12 @@ def _at_nodes(
     return values
 
 
-def _padded(terms: _Terms, d: int) -> _Terms:
-    *shape_nodes, _, _ = nodes = terms.coefficients.shape
-    is_wide, q = d <= _FEW_FEATURES, len(shape_nodes)
-    sizes = [(_MOST_SHAPE_NODES if is_wide else _USUAL_SHAPE_NODES)[q]] * q
-    sizes += [_MOST_TAU_NODES if is_wide else _USUAL_TAU_NODES, 1]
+def _padded(terms: _Terms, window: Window, d: int) -> _Terms:
+    _, *shape_nodes, _, _ = nodes = terms.coefficients.shape
+    tiles = _PADDED_TILES if window.most == _SMALL_TILE_NODES else 1
+    is_wide = d <= _FEW_FEATURES and len(shape_nodes) < 2
+    tau_nodes = _MOST_TAU_NODES if is_wide else _USUAL_TAU_NODES
+    sizes = [tiles, *[window.most] * len(shape_nodes), tau_nodes, 1]
     padding = [(0, -count % size) for count, size in zip(nodes, sizes, strict=True)]
     return terms._replace(coefficients=np.pad(terms.coefficients, padding))
 

@@ -9,10 +9,8 @@ import pandas as pd
 import scipy.linalg
 import xarray as xr
 
-from bayes_stpca import Evidence, Fit, StPCA, laplace
-from bayes_stpca._runtime import Progress, generator, numerics
-from bayes_stpca.inference.evidence import estimate_evidence, evidence
-from bayes_stpca.inference.nuts import Settings, nuts, prepare_target, sample
+from bayes_stpca import Evidence, Fit, StPCA, evidence, laplace, nuts
+from bayes_stpca.inference.sampler import Settings
 from bayes_stpca.models import ppca
 from bayes_stpca.models.kernels import RationalQuadratic, SquaredExponential
 from bayes_stpca.results import layout
@@ -191,12 +189,8 @@ def _weigh(
 
 
 def _exact_evidence(model: StPCA, data: xr.DataArray, settings: Settings) -> Evidence:
-    """`evidence(nuts(...))`, with the costly table of the kernel built once for both."""
-    with numerics(), Progress(False) as bar:
-        resolved, observations = model._prepare(data, None)
-        settled = prepare_target(resolved, observations, bar)
-        fit = sample(resolved, observations, settings, bar, settled=settled)
-        return estimate_evidence(fit, "auto", generator(settings.seed, "evidence"), bar, settled)
+    fit = nuts(model, data, **settings._asdict(), progress=False)
+    return evidence(fit, seed=settings.seed, progress=False)
 
 
 def _evidence_findings(results: xr.Dataset) -> Findings:

@@ -10,9 +10,9 @@ import scipy.stats
 import bayes_stpca as bs
 from bayes_stpca import kernels
 from bayes_stpca._runtime import Progress, numerics
-from bayes_stpca.inference import evidence, smc
+from bayes_stpca.inference import smc
 from bayes_stpca.inference.bridge import Evaluated, log_ratio
-from bayes_stpca.inference.nuts import prepare_target
+from bayes_stpca.inference.posterior import Posterior
 from tests.cases import traces
 
 
@@ -43,7 +43,7 @@ def test_pure_noise_has_its_closed_form_and_its_quadrature():
 @pytest.mark.slow
 def test_the_three_estimators_agree(exact, bridged, monkeypatch):
     tempered = bs.evidence(exact, method="smc", progress=False)
-    monkeypatch.setattr(evidence, "_MAX_SMC_SIZE", 0)
+    monkeypatch.setattr("bayes_stpca.inference.integration._MAX_SMC_SIZE", 0)
     annealed = bs.evidence(exact, method="smc", progress=False)
     assert [e.method for e in (bridged, tempered, annealed)] == ["bridge", "smc", "annealing"]
     for other in (tempered, annealed):
@@ -150,7 +150,7 @@ def test_some_particles_move_where_the_step_is_unstable(exact, monkeypatch):
         return (~np.isin(after.particles[:, 0], before.particles[:, 0])).sum()
 
     with numerics():
-        target, _, geometry, _ = prepare_target(exact.model, exact._observations, Progress(False))
+        target, _, geometry, _ = Posterior.behind(exact).modes(Progress(False))[0]
         assert moved() > 0
         monkeypatch.setattr(smc, "_JITTER", (1.0, 1.0))
         assert moved() == 0
@@ -162,7 +162,7 @@ def test_tempering_never_hands_lapack_a_batch(exact):
         for ratio in (log_ratio, smc._looped_ratio)
     )
     with numerics():
-        target, _, geometry, _ = prepare_target(exact.model, exact._observations, Progress(False))
+        target, _, geometry, _ = Posterior.behind(exact).modes(Progress(False))[0]
         points = np.random.default_rng(0).normal(size=(7, len(geometry.centre)))
         arguments = target.density, geometry, points
         for ours, theirs in zip(looped(*arguments), plain(*arguments), strict=True):

@@ -113,6 +113,8 @@ def test_a_coarse_table_is_refined_or_else_flagged(monkeypatch):
     monkeypatch.setattr(Window, "over", lambda low, high, d: Window(low.clip(-50), high, (3, 5)))
     assert bs.nuts(bs.StPCA(2), traces(), **SHORT).diagnostics["table_error"] < 0.01
     monkeypatch.setattr(target, "_MAX_SHAPE_NODES", 0)
+    assert bs.nuts(bs.StPCA(2), traces(), **SHORT).diagnostics["table_error"] == 0  # No table.
+    monkeypatch.setattr(target, "_AFFORDABLE_SIDE", 0)
     assert any("table" in problem for problem in bs.nuts(bs.StPCA(2), traces(), **SHORT).problems)
 
 
@@ -124,6 +126,7 @@ def test_a_table_made_for_the_wrong_places_is_rebuilt(monkeypatch):
         return asked[-1] if len(asked) > 1 else np.broadcast_to(window.high, asked[0].shape)
 
     monkeypatch.setattr(target, "_FOCUSED_ROWS", 0)
+    monkeypatch.setattr(target, "_AFFORDABLE_SIDE", 0)
     monkeypatch.setattr(target, "_MAX_SHAPE_NODES", 0)
     monkeypatch.setattr(target.CollapsedTarget, "_places", wrong_at_first)
     assert bs.nuts(bs.StPCA(2), traces(), **SHORT).diagnostics["table_error"] < 0.01
@@ -131,13 +134,14 @@ def test_a_table_made_for_the_wrong_places_is_rebuilt(monkeypatch):
 
 
 def test_a_misplaced_window_is_no_hidden_prior(exact, monkeypatch):
-    find_pilot = target.find_pilot
+    find_modes = target.find_modes
 
-    def misled(problem):
-        pilot = find_pilot(problem)
-        return pilot._replace(x=pilot.x - [0, 0, 0, 0.7], shape_sd=pilot.shape_sd / 30)
+    def misled(*arguments):
+        modes = find_modes(*arguments)
+        (pilot,) = modes.pilots
+        return modes._replace(pilots=[pilot._replace(x=pilot.x - [0, 0, 0, 0.7], sd=pilot.sd / 30)])
 
-    monkeypatch.setattr(target, "find_pilot", misled)
+    monkeypatch.setattr(target, "find_modes", misled)
     found, right = (
         fit.summary().loc["length"]
         for fit in (bs.nuts(bs.StPCA(2), traces(), progress=False), exact)

@@ -105,12 +105,17 @@ def test_gsppca_selects_the_features_that_carry_signal():
     assert (fit.mode["loadings"].values[~support][:-1] == 0).all()
 
 
-def test_gsppca_flags_rival_modes():
+def test_gsppca_draws_from_rival_modes():
     # One block in the first six samples, and its copy in the others: two modes, equally good.
     data, block = traces(strengths=()), blocks(1)[0].values[:6, :6]
     data[:, :12] = np.kron(np.eye(2), block - block.mean(0))
-    fit = bs.nuts(bs.GsPPCA(1), data, draws=200, progress=False)
-    assert any("more components" in problem for problem in fit.problems)
+    data[6:, 12:] = data[:6, 12:].values
+    fit = bs.nuts(bs.GsPPCA(1), data, progress=False)
+    assert fit.reliable
+    assert "2 modes" in str(fit)
+    inclusion = fit.idata["feature_summary"]["inclusion_probability"].values
+    np.testing.assert_allclose(inclusion[:6], inclusion[6:12], atol=0.05)
+    assert inclusion[:12].max() == pytest.approx(0.5, abs=0.05)
 
 
 def test_scaling_by_feature_is_warned_of():

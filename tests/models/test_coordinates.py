@@ -11,7 +11,8 @@ from bayes_stpca import kernels
 from bayes_stpca._runtime import numerics
 from bayes_stpca.data.features import labelled
 from bayes_stpca.data.observations import Observations
-from bayes_stpca.models.chart import ChartedScores, Frame, rotations, row_basis
+from bayes_stpca.models.chart import Frame, rotations, row_basis
+from bayes_stpca.models.coordinates import ChartedScores
 from bayes_stpca.models.priors import Parameters
 from bayes_stpca.models.spstpca import rotation
 from bayes_stpca.models.spstpca.normaliser import Normaliser
@@ -26,7 +27,7 @@ seeds = st.integers(0, 2**32 - 1)
 def charted(rng, n, d, k, anchors):
     basis = row_basis(rng.normal(size=(n, d)), k)
     frame = Frame(basis, np.ones(k), np.ones((k, basis.shape[1])))
-    return ChartedScores(Parameters.of({}), np.zeros(0), frame, anchors)
+    return ChartedScores(Parameters.of({}), np.zeros(0), frame, anchors, None)
 
 
 @given(seeds, st.integers(5, 12), st.integers(4, 8), st.integers(1, 3), st.integers(0, 3))
@@ -109,7 +110,7 @@ def test_float32_transforms_keep_the_l1_term_of_a_whole_scan(length):
         labelled(np.eye(3, 21_600).reshape(3, 120, 180)), center=False, scale=None
     ).sites
     kernel = kernels.Matern()._resolve(sites, 1.0)
-    correlation = kernel._correlation(dict.fromkeys(kernel._shape(), length), sites)
+    correlation = kernel._correlation(dict.fromkeys(kernel._shape(), length), sites.names)
     column = Column.of(spectral_for(correlation, sites), 1e-4)
     # Three columns that cost ten nats a loading, which is ten times what the prior expects.
     white = np.random.default_rng(0).normal(size=(3, 21_600))

@@ -17,10 +17,10 @@ from numpyro.infer.util import log_density
 import bayes_stpca as bs
 from bayes_stpca import kernels
 from bayes_stpca._runtime import Progress, numerics
-from bayes_stpca.inference.nuts import prepare_target
+from bayes_stpca.inference.posterior import Posterior
 from bayes_stpca.models.ascent import evaluate
 from bayes_stpca.models.spstpca import rotation
-from bayes_stpca.models.stpca import likelihood
+from bayes_stpca.models.stpca import direct, likelihood
 from bayes_stpca.solvers.sparse import Banded, LowRank, narrowest_band
 from bayes_stpca.solvers.spectral import Spectral
 from bayes_stpca.solvers.statespace import StateSpace
@@ -61,7 +61,7 @@ def four_parameters(t1, t2, a, b, c, e):
 
 def near_start(model, data):
     resolved, observations = model._prepare(data)
-    target = prepare_target(resolved, observations, Progress(False)).target
+    target = Posterior(resolved, observations).modes(Progress(False))[0].target
     rng = np.random.default_rng(1)
     point = target.scatter(
         target.start + 0.3 * target.scale * rng.normal(size=target.start.shape), rng
@@ -132,8 +132,23 @@ KERNELS = {
 
 
 @pytest.mark.parametrize(("kernel", "name"), KERNELS.values(), ids=KERNELS)
-def test_every_kernel(kernel, name):
+def test_every_kernel(kernel, name, monkeypatch):
+    monkeypatch.setattr(direct, "QUICK_SIDE", 0)
     assert_equals_brute_force(bs.StPCA(2, kernel), layout(name))
+
+
+@pytest.mark.parametrize(
+    ("name", "smooth"), [("grid", True), ("masked", False)], ids=["kronecker", "dense"]
+)
+def test_the_direct_formula_has_the_value_and_the_slope(name, smooth):
+    model = bs.StPCA(2, kernels.Matern(length={"x": PRIOR, "y": PRIOR}), smooth_noise=smooth)
+    assert_equals_brute_force(model, layout(name))
+    _, target, point = near_start(model, layout(name))
+    assert target.table is None
+    steps = 1e-5 * np.eye(len(point))
+    ups, downs = ([evaluate(target.density, point + s)[0] for s in way] for way in (steps, -steps))
+    slope = evaluate(target.density, point)[1]
+    np.testing.assert_allclose(slope, np.subtract(ups, downs) / 2e-5, rtol=1e-5, atol=1e-5)
 
 
 SOLVERS = {

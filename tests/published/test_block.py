@@ -82,7 +82,7 @@ class Dense:
     def __init__(self, model, data, loadings, values):
         model, observations = model._prepare(data)
         self.rows, (k, d), noise = observations.rows, loadings.shape, values["noise_variance"]
-        correlation = model.kernel._correlation(values, observations.sites)
+        correlation = model.kernel._correlation(values, observations.sites.names)
         matrix = correlation.matrix(observations.sites) if correlation else np.eye(d)
         kernel = values["signal_variance"] * matrix + model.kernel._nugget(values) * np.eye(d)
         value, slope, curvature = jax.device_get(

@@ -25,7 +25,7 @@ def scattered_sites(d, q=2, categories=1, seed=0):
 def correlation_of(kernel, sites):
     """R for a kernel whose shape is fixed."""
     kernel = kernel._resolve(sites, 1.0)
-    return kernel._correlation(kernel._shape(), sites)
+    return kernel._correlation(kernel._shape(), sites.names)
 
 
 def lengths(sites, scale=1.0):

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from bayes_stpca._runtime import numerics
+from bayes_stpca._runtime import Progress, numerics
 from bayes_stpca.solvers import base, spectral
 from bayes_stpca.solvers.base import Variances
 from bayes_stpca.solvers.spectral import Spectral
@@ -57,13 +57,15 @@ def test_a_table_with_many_rows_keeps_its_small_terms_in_single_precision():
     window, taus = Window.over(np.array([1.8, 6.0]), np.array([2.2, 16.0])), np.array([1e4, 3.0])
     assert window.low[1] < tau_coordinate(taus, 400).min()
     with numerics():
-        table = tabulate(lambda shape: solver(shape[0]), rows, window, directions, 1.0)[0]
+        table = tabulate(
+            lambda shape: solver(shape[0]), rows, window, directions, 1.0, Progress(False)
+        )[0]
         fast = jax.jit(Table.forms)(table, np.array([2.07]), taus, directions[0])
     h, g = solver(2.07).forms(rows, taus)
     assert [part.edge.dtype for part in table.terms] == [np.float64, np.float32]
     np.testing.assert_allclose(fast.logdet, h, atol=3e-3)
     plain = [u @ matrix @ u for u, matrix in zip(directions[0].T, g, strict=True)]
-    np.testing.assert_allclose(np.diag(fast.quadratic), plain, atol=3e-3)
+    np.testing.assert_allclose(fast.own, plain, atol=3e-3)
 
 
 def test_very_many_features_get_more_nodes():
@@ -96,11 +98,13 @@ def test_a_table_for_a_few_places_is_smaller_and_exact_only_there():
         fast = jax.jit(Table.forms)(table, np.array([log_length]), taus, directions[0])
         g = solver(log_length).forms(rows, taus)[1]
         plain = np.einsum("ni,inm,mi->i", directions[0], g, directions[0])
-        return np.abs(np.diag(fast.quadratic) - plain).max()
+        return np.abs(fast.own - plain).max()
 
     with numerics():
         whole, focused = (
-            tabulate(lambda shape: solver(shape[0]), rows, window, directions, 1.0, at)[0]
+            tabulate(
+                lambda shape: solver(shape[0]), rows, window, directions, 1.0, Progress(False), at
+            )[0]
             for at in (None, places)
         )
         assert error(focused, 2.1, 1.1 * taus) < 3e-3

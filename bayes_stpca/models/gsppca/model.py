@@ -15,9 +15,9 @@ from bayes_stpca.data.features import Sites
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.models import priors
 from bayes_stpca.models.base import Model
-from bayes_stpca.models.gsppca.target import mixture_target
+from bayes_stpca.models.gsppca.target import mixture_targets
 from bayes_stpca.models.stpca.model import StPCA
-from bayes_stpca.models.target import Target
+from bayes_stpca.models.target import Targets
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -92,9 +92,9 @@ class GsPPCA(Model):
             "included": included
         }
 
-    def _target(self, observations: Observations, progress: Progress) -> Target:
+    def _targets(self, observations: Observations, progress: Progress) -> Targets:
         if not self.n_components:
-            return StPCA(0, noise_variance=self.noise_variance)._target(observations, progress)
-        progress.stage("Finding the mode")
+            return StPCA(0, noise_variance=self.noise_variance)._targets(observations, progress)
+        progress.stage("Searching for modes")
         parameters = priors.Parameters.of(self._hyperparameters())
-        return mixture_target(observations.rows, self.n_components, parameters)
+        return mixture_targets(observations.rows, self.n_components, parameters)

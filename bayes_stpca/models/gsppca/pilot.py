@@ -6,21 +6,14 @@ import numpy as np
 import scipy.special
 
 from bayes_stpca._runtime import checkpoint
-from bayes_stpca.models.chart import Frame, frame_from, row_basis
+from bayes_stpca.models.chart import frame_from, row_basis
+from bayes_stpca.models.modes import NEGLIGIBLE, Modes, Pilot
 from bayes_stpca.models.newton import maximise
 from bayes_stpca.models.priors import Parameters
 
 _STARTS = 10
-_RIVAL_NATS = 6.0  # A mode within this of the best may hold a share of the posterior that matters.
-_RIVAL_COSINE = 0.7
-
-
-class Pilot(NamedTuple):
-    """Where the posterior lies."""
-
-    x: np.ndarray  # The hyper-parameters' coordinates.
-    frame: Frame
-    has_rival: bool  # Another mode is about as good, and the chart would keep the chains from it.
+_MORE_STARTS = 40  # Where there are two modes, there may be many.
+_SD = 0.2  # About that of a hyper-parameter's coordinate, for telling modes apart.
 
 
 class _Peak(NamedTuple):
@@ -31,24 +24,26 @@ class _Peak(NamedTuple):
     rate: float
 
 
-def find_pilot(rows: np.ndarray, k: int, parameters: Parameters) -> Pilot:
-    """Take the best of several modes, and let the priors have their say on it."""
+def find_modes(rows: np.ndarray, k: int, parameters: Parameters) -> Modes:
+    """Climb from many starts, and let the priors have their say on the best peaks."""
     basis = row_basis(rows, k)
     search = _Search(basis.T @ rows, len(rows), parameters)
-    peaks = sorted(map(search.climb, search.starts(k)), key=lambda peak: -peak.value)
-    x, norms, inclusion = search.with_priors(peaks[0])
-    values = parameters.values(x)
-    noise, excess = values["noise_variance"], values["loading_variance"] * norms
-    scatter = (search.rows * inclusion) @ search.rows.T
-    frame = frame_from(basis, norms, (1 / noise - 1 / (noise + excess))[:, None, None] * scatter)
 
-    anchored = basis.T @ frame.basis[:, : frame.anchors]
-    cosines = [
-        np.linalg.svd(anchored.T @ peak.directions, compute_uv=False).min(initial=1)
-        for peak in peaks
-        if peak.value > peaks[0].value - _RIVAL_NATS
-    ]
-    return Pilot(x, frame, bool(min(cosines) < _RIVAL_COSINE))
+    def pilot(peak: _Peak) -> Pilot:
+        x, norms, inclusion = search.with_priors(peak)
+        values = parameters.values(x)
+        noise, excess = values["noise_variance"], values["loading_variance"] * norms
+        scatter = (search.rows * inclusion) @ search.rows.T
+        gains = (1 / noise - 1 / (noise + excess))[:, None, None] * scatter
+        return Pilot(x, np.full(len(x), _SD), frame_from(basis, norms, gains), peak.value)
+
+    for count in (_STARTS, _MORE_STARTS):
+        peaks = list(map(search.climb, search.starts(k, count)))
+        best = max(peak.value for peak in peaks)
+        modes = Modes.among([pilot(p) for p in peaks if p.value > best - NEGLIGIBLE], parameters)
+        if len(modes.pilots) == 1:
+            break
+    return modes
 
 
 def mixture(log_ratios: Any, rate: Any, xp: Any = np) -> tuple[Any, Any]:
@@ -63,11 +58,11 @@ class _Search:
         self.rows, self.n, self.parameters = rows, n, parameters
         self.squares = (rows**2).sum(0)
 
-    def starts(self, k: int) -> list[np.ndarray]:
+    def starts(self, k: int, count: int) -> list[np.ndarray]:
         """PCA, and sets of features picked one by one for the variance that they have left."""
         starts = [np.linalg.eigh(self.rows @ self.rows.T)[1][:, ::-1][:, :k]]
         rng = np.random.default_rng(0)  # The pilot is the same for every seed.
-        for _ in range(_STARTS):
+        for _ in range(count):
             directions, left = np.zeros((len(self.rows), 0)), self.squares
             for _ in range(k):
                 weights = (left / left.max()) ** 4 + 1e-30

@@ -14,15 +14,10 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.special
 
-from bayes_stpca.models.chart import Chart, ChartedScores
-from bayes_stpca.models.gsppca.pilot import find_pilot, mixture
+from bayes_stpca.models.coordinates import ChartedScores, Coordinates
+from bayes_stpca.models.gsppca.pilot import find_modes, mixture
 from bayes_stpca.models.priors import Parameters
-from bayes_stpca.models.target import Draws, Job, Target, batches, split
-
-_RIVAL = (
-    "Another set of features explains the data about as well, and the chains cannot cross to it: "
-    "use more components."
-)
+from bayes_stpca.models.target import Draws, Job, Target, Targets, batches, split
 
 
 @jax.tree_util.register_dataclass
@@ -30,20 +25,20 @@ _RIVAL = (
 class MixtureDensity:
     """The joint density of the data, the scores and the hyper-parameters."""
 
-    parameters: Parameters
-    chart: Chart
+    coordinates: Coordinates
     rows: Any  # The data in the chart's basis.
     total: Any  # ‖X‖²
     size: Any  # nd
 
     def __call__(self, x: jax.Array) -> jax.Array:
-        scalars, z = jnp.split(x, [len(self.parameters)])
-        scores, values = self.chart.scores(z, jnp), self.parameters.values(scalars, jnp)
+        parameters, chart, _ = self.coordinates
+        scalars, z = jnp.split(x, [len(parameters)])
+        scores, values = chart.scores(z, jnp), parameters.values(scalars, jnp)
         log_ratios = _condition(scores, values, self.rows, jnp)[0]
         noise = values["noise_variance"]
         likelihood = mixture(log_ratios, values["inclusion_rate"], jnp)[0].sum()
         likelihood -= 0.5 * (self.size * jnp.log(2 * math.pi * noise) + self.total / noise)
-        return likelihood + self.chart.log_prior(z, scores) + self.parameters.log_prior(scalars)
+        return likelihood + self.coordinates.log_prior(scalars, z, scores)
 
 
 def _condition(scores: Any, values: Mapping[str, Any], rows: Any, xp: Any) -> tuple[Any, Any, Any]:
@@ -58,12 +53,14 @@ def _condition(scores: Any, values: Mapping[str, Any], rows: Any, xp: Any) -> tu
     return (means**2).sum(-2) / 2 - logdet, root, means
 
 
-def mixture_target(rows: np.ndarray, k: int, parameters: Parameters) -> Target:
-    """Run the pilot, and chart the scores around what it finds."""
-    x, frame, has_rival = find_pilot(rows, k, parameters)
-    return MixtureTarget(
-        parameters, x, frame, frame.anchors, frame.basis.T @ rows, (_RIVAL,) * has_rival
-    )
+def mixture_targets(rows: np.ndarray, k: int, parameters: Parameters) -> Targets:
+    """Search for the modes, and chart the scores around each."""
+    modes = find_modes(rows, k, parameters)
+    targets: list[Target] = [
+        MixtureTarget(parameters, x, frame, frame.anchors, share, frame.basis.T @ rows)
+        for (x, _, frame, _), share in modes.shares()
+    ]
+    return Targets(targets, modes.names, modes.problems)
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,13 +68,12 @@ class MixtureTarget(ChartedScores, Target):  # type: ignore[override]
     """The posterior of the scores and the hyper-parameters."""
 
     rows: np.ndarray  # The data in the chart's basis.
-    problems: tuple[str, ...] = ()
 
     @cached_property
     def density(self) -> MixtureDensity:  # type: ignore[override]
         size = np.float64(len(self.frame.basis) * self.rows.shape[1])
         total = np.sum(self.rows**2)
-        return jax.device_put(MixtureDensity(self.parameters, self.chart, self.rows, total, size))
+        return jax.device_put(MixtureDensity(self.coordinates, self.rows, total, size))
 
     def centre(self, mode: np.ndarray) -> Draws:
         return next(self._complete(mode[None], None))

@@ -15,8 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from bayes_stpca._arrays import Array, Namespace
-from bayes_stpca.models.chart import Chart
-from bayes_stpca.models.priors import Parameters
+from bayes_stpca.models.coordinates import Coordinates
 from bayes_stpca.models.spstpca import rotation
 from bayes_stpca.models.spstpca.normaliser import Curve
 from bayes_stpca.models.spstpca.prior import MEAN_ABSOLUTE, Column, smoothed_l1
@@ -54,8 +53,7 @@ class SparseDensity:
     smooth function whose peak shows where the posterior's mass lies.
     """
 
-    parameters: Parameters
-    chart: Chart
+    coordinates: Coordinates
     column: Column
     curve: Curve
     linearisation: Linearisation
@@ -83,19 +81,26 @@ class SparseDensity:
         total -= (
             0.5 * (self.size * jnp.log(2 * math.pi * noise) + self.total / noise) + len(z) * log_z
         )
-        return (
-            total + self.chart.log_prior(charted, given.scores) + self.parameters.log_prior(scalars)
-        )
+        return total + self.coordinates.log_prior(scalars, charted, given.scores)
 
     def split(self, x: Array) -> tuple[Array, Array, Array, Array]:
         """The hyper-parameters, θ, the chart's coordinates and the (..., k, d) z of (..., D) x."""
         shape = self.linearisation.signs.shape
-        a, b, c = np.cumsum([len(self.parameters), rotation.angles(shape[0]), self.chart.size])
+        a, b, c = np.cumsum(
+            [
+                len(self.coordinates.parameters),
+                rotation.angles(shape[0]),
+                self.coordinates.chart.size,
+            ]
+        )
         return x[..., :a], x[..., a:b], x[..., b:c], x[..., c:].reshape(*x.shape[:-1], *shape)
 
     def gaussian(self, scalars: Array, charted: Array, xp: Namespace = np) -> Gaussian:
         """The approximate conditional distribution of the loadings."""
-        values, scores = self.parameters.values(scalars, xp), self.chart.scores(charted, xp)
+        values, scores = (
+            self.coordinates.parameters.values(scalars, xp),
+            self.coordinates.chart.scores(charted, xp),
+        )
         signal, noise, scale = (
             xp.asarray(values[name])[..., None, None]
             for name in ("signal_variance", "noise_variance", "l1_scale")
@@ -110,7 +115,7 @@ class SparseDensity:
         added = gamma * self.column.eigenvalues
         # A weak component's signs vary, so it is only shrunk. An anchored one's signs are known.
         shrunk = pull / (curvature + added)
-        anchored = axes.mT * self.chart.is_anchor[: s.shape[-1], 0]
+        anchored = axes.mT * self.coordinates.chart.is_anchor[: s.shape[-1], 0]
         correction = (anchored @ axes) @ (added * shrunk) - t * roots * (
             anchored @ self.linearisation.signs
         )

@@ -15,16 +15,17 @@ from bayes_stpca.data.features import Sites
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.models import priors
 from bayes_stpca.models.base import Model
-from bayes_stpca.models.chart import ChartedScores
+from bayes_stpca.models.coordinates import ChartedScores
 from bayes_stpca.models.kernels import Kernel
+from bayes_stpca.models.modes import Pilot
 from bayes_stpca.models.spstpca import estimate, shape
 from bayes_stpca.models.spstpca.normaliser import Normaliser
 from bayes_stpca.models.spstpca.prior import SparseNormal, draw_columns
 from bayes_stpca.models.spstpca.rotation import MAX_COMPONENTS
-from bayes_stpca.models.spstpca.target import SparseTarget, sparse_target
+from bayes_stpca.models.spstpca.target import sparse_target
 from bayes_stpca.models.stpca.model import KernelModel, StPCA
-from bayes_stpca.models.stpca.pilot import find_pilot
-from bayes_stpca.models.target import Target
+from bayes_stpca.models.stpca.pilot import find_modes
+from bayes_stpca.models.target import Target, Targets
 
 _SAME_SHAPE = (
     "StPCA and SpStPCA are compared at the same fixed kernel shape and nugget ratio, so neither "
@@ -115,10 +116,10 @@ class SpStPCA(KernelModel):
         z = draw_columns(column, sd / values["l1_scale"], random_key(rng), self.n_components)
         return sd * np.asarray(z), {}
 
-    def _target(self, observations: Observations, progress: Progress) -> Target:
+    def _targets(self, observations: Observations, progress: Progress) -> Targets:
         if not self.n_components:
-            return self._dense()._target(observations, progress)
-        return self._sparse_target(observations, progress)
+            return self._dense()._targets(observations, progress)
+        return self._sparse_targets(observations, progress)
 
     def _normaliser(self, sites: Sites) -> Normaliser:
         return shape.normaliser(self.kernel, sites)
@@ -128,8 +129,7 @@ class SpStPCA(KernelModel):
         signal, scale = map(priors.log_moments, (self.kernel.signal_variance, self.l1_scale))
         return signal[0] / 2 - scale[0] + sds * math.hypot(signal[1] / 2, scale[1])
 
-    def _sparse_target(self, observations: Observations, progress: Progress) -> SparseTarget:
-        progress.stage("Finding the mode")
+    def _sparse_targets(self, observations: Observations, progress: Progress) -> Targets:
         normaliser = self._normaliser(observations.sites)
         # The pilot is a StPCA whose loadings are a priori as large as the L1 term leaves ours.
         signal, scale = map(priors.log_moments, (self.kernel.signal_variance, self.l1_scale))
@@ -139,13 +139,22 @@ class SpStPCA(KernelModel):
         spread = math.hypot(signal[1], 2 * scale[1] * (1 - shrinkage))
         prior = priors.or_log_normal(None, variance, spread) if spread > 1e-3 else variance
         problem = self._dense(self.kernel._scaled_to(prior))._problem(observations)
-        x, _, frame = find_pilot(problem)
+        modes, parameters = (
+            find_modes(problem, progress),
+            priors.Parameters.of(self._hyperparameters()),
+        )
 
-        found = problem.parameters.values(x)
-        growth = found["signal_variance"] / variance
-        guesses = {"signal_variance": math.exp(signal[0]) * growth}
-        guesses["l1_scale"] = math.exp(scale[0]) * math.sqrt(growth)
-        parameters = priors.Parameters.of(self._hyperparameters())
-        scores = ChartedScores(parameters, parameters.near(found | guesses), frame, frame.anchors)
+        def translated(pilot: Pilot) -> Pilot:
+            values = problem.parameters.values(pilot.x)
+            growth = values["signal_variance"] / variance
+            values["signal_variance"] = math.exp(signal[0]) * growth
+            values["l1_scale"] = math.exp(scale[0]) * math.sqrt(growth)
+            return pilot._replace(x=parameters.near(values), sd=parameters.spread)
+
+        modes = modes._replace(pilots=list(map(translated, modes.pilots)))
         sharpen = partial(estimate.sharpen, observations.rows, column, parameters)
-        return sparse_target(scores, observations.rows, normaliser, sharpen, progress)
+        targets: list[Target] = []
+        for (x, _, frame, _), share in modes.shares():
+            scores = ChartedScores(parameters, x, frame, frame.anchors, share)
+            targets.append(sparse_target(scores, observations.rows, normaliser, sharpen, progress))
+        return Targets(targets, modes.names, modes.problems)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from bayes_stpca._errors import InputError
+from bayes_stpca._runtime import Progress
 from bayes_stpca.data.features import Sites
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.models import priors
@@ -16,7 +17,7 @@ from bayes_stpca.models.kernels import Kernel
 from bayes_stpca.models.spstpca.normaliser import Normaliser
 from bayes_stpca.models.spstpca.prior import Column
 from bayes_stpca.models.stpca.model import KernelModel, StPCA
-from bayes_stpca.models.stpca.pilot import find_pilot
+from bayes_stpca.models.stpca.pilot import find_modes
 from bayes_stpca.solvers.choice import require_spectral, spectral_for
 
 
@@ -25,13 +26,14 @@ def dense_mode(dense: StPCA, observations: Observations) -> dict[str, float]:
     model: Any = dense._resolve(observations)
     model._check_fits(observations)
     problem = model._problem(observations)
-    return {k: float(v) for k, v in problem.parameters.values(find_pilot(problem).x).items()}
+    heaviest = find_modes(problem, Progress(False)).pilots[0]
+    return {k: float(v) for k, v in problem.parameters.values(heaviest.x).items()}
 
 
 def fixed(dense: StPCA, observations: Observations) -> Kernel:
     """The resolved kernel, with the shape and nugget that it leaves free taken from the data."""
     kernel, sites = _resolved(dense, observations), observations.sites
-    require_spectral(kernel._correlation(dict.fromkeys(kernel._shape(), 1.0), sites), sites)
+    require_spectral(kernel._correlation(dict.fromkeys(kernel._shape(), 1.0), sites.names), sites)
     is_open = any(
         priors.is_free(v) for k, v in kernel._hyperparameters().items() if k != "signal_variance"
     )
@@ -73,7 +75,7 @@ def normaliser(kernel: Kernel, sites: Sites) -> Normaliser:
 
 @lru_cache(maxsize=2)
 def _normaliser(kernel: Kernel, sites: Sites) -> Normaliser:
-    correlation = spectral_for(kernel._correlation(kernel._shape(), sites), sites)
+    correlation = spectral_for(kernel._correlation(kernel._shape(), sites.names), sites)
     return Normaliser(Column.of(correlation, kernel._ratio))
 
 

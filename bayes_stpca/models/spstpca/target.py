@@ -12,7 +12,7 @@ import scipy.special
 
 from bayes_stpca._runtime import Progress
 from bayes_stpca.models.ascent import climb
-from bayes_stpca.models.chart import ChartedScores
+from bayes_stpca.models.coordinates import ChartedScores
 from bayes_stpca.models.spstpca import rotation
 from bayes_stpca.models.spstpca.density import Linearisation, SparseDensity
 from bayes_stpca.models.spstpca.normaliser import Normaliser
@@ -109,9 +109,10 @@ class SparseTarget(Target):
     def log_density_error(self) -> float:  # type: ignore[override]
         return self._k * self.normaliser.error(self._log_t(self.start))
 
-    def review(self, points: np.ndarray) -> Review:
+    def review(self, points: np.ndarray, progress: Progress) -> Review:
         log_t = np.broadcast_to(self._log_t(points), len(points))
         if not self.normaliser.covers(log_t.max()):
+            progress.stage("Measuring the prior's normaliser")
             return Review(np.inf, self._reaching(log_t.max() + min(2 * log_t.std(), 2)))
         ends = log_t.mean() + log_t.std() * np.array([1, -1])
         bias = self._k * self.normaliser.error(*ends) / 2
@@ -160,8 +161,7 @@ class SparseTarget(Target):
     def _plain(self) -> SparseDensity:
         """The density with NumPy's arrays."""
         return SparseDensity(
-            self.parameters,
-            self.scores.chart,
+            self.scores.coordinates,
             self.normaliser.column,
             self.normaliser.curve,
             self.linearisation,

@@ -14,9 +14,8 @@ import numpy as np
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.models.kernels import Kernel
 from bayes_stpca.models.priors import Parameters
-from bayes_stpca.solvers.base import Solver, Variances
+from bayes_stpca.solvers.base import Correlation, Forms, Solver, Variances
 from bayes_stpca.solvers.choice import solver_for
-from bayes_stpca.solvers.table import Forms
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,12 +48,15 @@ class Problem:
         zero = np.zeros(x.shape[:-1])
         return Variances(*((v + zero)[..., None] for v in found))
 
-    def solver(self, shape: np.ndarray) -> Solver:
+    def correlation(self, shape: np.ndarray) -> Correlation | None:
         """R at the coordinates of the free shape parameters."""
         x = self.parameters.centre.copy()
         x[self.shape] = shape
-        sites = self.observations.sites
-        return solver_for(self.kernel._correlation(self.parameters.values(x), sites), sites)
+        return self.kernel._correlation(self.parameters.values(x), self.observations.sites.names)
+
+    def solver(self, shape: np.ndarray) -> Solver:
+        """The same, factorised."""
+        return solver_for(self.correlation(shape), self.observations.sites)
 
 
 def variances(values: Mapping[str, Any], nugget_ratio: Any) -> Variances:
@@ -79,23 +81,24 @@ def log_likelihood(
     `unexplained` is ‖X‖² − Σ‖uᵢᵀX‖², which smooth noise has no use for.
     """
     (n, d), k, white = size, s.shape[-1], v.white(s)
-    own = (forms.quadratic[..., :k, :] * np.eye(k)).sum(-1)
-    components = (d * xp.log(white) + forms.logdet[..., :k] + own / white).sum(-1, keepdims=True)
+    components = d * xp.log(white) + forms.logdet[..., :k] + forms.own / white
     noise_logdet = d * xp.log(v.noise)
-    if forms.logdet.shape[-1] > k:
+    if forms.rest is not None:
         noise_logdet = noise_logdet + forms.logdet[..., k:]
-        unexplained = forms.trace[..., k:] - forms.quadratic[..., k:, :].sum(-1)
+        unexplained = forms.rest
     noise = (n - k) * noise_logdet + unexplained / v.noise
-    return -0.5 * (n * d * math.log(2 * math.pi) + components + noise)
+    return -0.5 * (n * d * math.log(2 * math.pi) + components.sum(-1, keepdims=True) + noise)
 
 
-def direct_forms(
+def solved_forms(
     solver: Solver, rows: np.ndarray, directions: np.ndarray, at: np.ndarray, smooth: bool
-) -> Forms:
-    """`Forms` at the values `at` of τ, from a solver. Only smooth noise needs the trace."""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """What `Forms.of` takes, at the values `at` of τ. Only smooth noise needs the rest."""
     projected, k = directions.T @ rows, directions.shape[1]
-    h, diagonal = solver.diagonal_forms(np.vstack([projected, rows]) if smooth else projected, at)
-    return Forms(h, diagonal[:, k:].sum(1), diagonal[:, :k])
+    # Taken as a difference, the rest would be lost beside components that are far larger.
+    both = np.vstack([projected, rows - directions @ projected]) if smooth else projected
+    h, diagonal = solver.diagonal_forms(both, at)
+    return h, diagonal[:, k:].sum(1), diagonal[:, :k]
 
 
 def principal(scores: Any, r: int, xp: Any = np) -> tuple[Any, Any, Any]:

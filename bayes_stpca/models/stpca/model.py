@@ -17,8 +17,8 @@ from bayes_stpca.models import priors
 from bayes_stpca.models.base import Model
 from bayes_stpca.models.kernels import Independent, Kernel, Matern
 from bayes_stpca.models.stpca.likelihood import Problem
-from bayes_stpca.models.stpca.target import collapsed_target
-from bayes_stpca.models.target import Target
+from bayes_stpca.models.stpca.target import collapsed_targets
+from bayes_stpca.models.target import Targets
 from bayes_stpca.solvers.base import Solver
 from bayes_stpca.solvers.choice import solver_for
 
@@ -50,7 +50,7 @@ class KernelModel(Model):
 
     def _covariance(self, values: Mapping[str, Any], sites: Sites, smooth: Any, white: Any) -> Any:
         """smooth·R + white·I, dense."""
-        correlation = self.kernel._correlation(values, sites, jnp)
+        correlation = self.kernel._correlation(values, sites.names, jnp)
         matrix = correlation.matrix(sites) if correlation else jnp.eye(len(sites))
         return smooth * matrix + white * jnp.eye(len(sites))
 
@@ -133,7 +133,7 @@ class StPCA(KernelModel):
         shape = (self.n_components, len(sites))
         if not self.n_components:
             return np.zeros(shape), {}
-        solver = solver_for(self.kernel._correlation(values, sites), sites)
+        solver = solver_for(self.kernel._correlation(values, sites.names), sites)
         return solver.draw_sum(
             rng, values["signal_variance"], self.kernel._nugget(values), shape
         ), {}
@@ -141,7 +141,7 @@ class StPCA(KernelModel):
     def _noise_solver(self, values: Mapping[str, float], sites: Sites) -> Solver | None:
         if not self.smooth_noise:
             return None
-        return solver_for(self.kernel._correlation(values, sites), sites)
+        return solver_for(self.kernel._correlation(values, sites.names), sites)
 
     @property
     def _has_white_noise(self) -> bool:
@@ -152,5 +152,5 @@ class StPCA(KernelModel):
         parameters = priors.Parameters.of(self._hyperparameters())
         return Problem(observations, self.n_components, kernel, parameters)
 
-    def _target(self, observations: Observations, progress: Progress) -> Target:
-        return collapsed_target(self._problem(observations), progress)
+    def _targets(self, observations: Observations, progress: Progress) -> Targets:
+        return collapsed_targets(self._problem(observations), progress)

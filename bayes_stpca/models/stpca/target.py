@@ -11,27 +11,38 @@ import numpy as np
 
 from bayes_stpca._errors import InputError
 from bayes_stpca._runtime import Progress, compiled, parallel_map
-from bayes_stpca.models.chart import Chart, ChartedScores
-from bayes_stpca.models.priors import Parameters
+from bayes_stpca.models.coordinates import ChartedScores, Coordinates
+from bayes_stpca.models.modes import Pilot, Share
+from bayes_stpca.models.stpca import direct
 from bayes_stpca.models.stpca.likelihood import (
     Problem,
-    direct_forms,
     log_likelihood,
     principal,
+    solved_forms,
     taus,
     variances,
 )
-from bayes_stpca.models.stpca.pilot import find_pilot
-from bayes_stpca.models.target import TABLE_TOLERANCE, Draws, Job, Review, Target, batches, split
-from bayes_stpca.solvers.base import Smoother
-from bayes_stpca.solvers.table import Forms, Table, Window, tabulate, tau_coordinate
+from bayes_stpca.models.stpca.pilot import find_modes
+from bayes_stpca.models.target import (
+    TABLE_TOLERANCE,
+    Draws,
+    Job,
+    Review,
+    Target,
+    Targets,
+    batches,
+    split,
+)
+from bayes_stpca.solvers.base import Forms, Smoother
+from bayes_stpca.solvers.table import Table, Window, tabulate, tau_coordinate
 
-MAX_TABULATED = 3  # Free shape parameters. More need the direct formula in every gradient.
-MAX_DIRECT_FEATURES = 1000
 _MAX_TABLE_NUMBERS = 2**28
 _MAX_SHAPE_NODES, _MAX_AXIS_NODES = 1500, 600
 # Beyond these rows, a table that serves all of its window is too large to read in every gradient.
 _FOCUSED_ROWS, _PLACES, _LEAST_TOLERANCE = 40, 64, 1e-4
+_AFFORDABLE_SIDE = 100  # Up to this, the direct formula takes over from a table that fails.
+_TAU_GROWTH = 1.4  # Of its nodes in a refinement, which cuts the error some hundredfold.
+_ROUNDING_ERROR = 1.0  # Nats. A smaller error that refinement leaves is R's own rounding.
 _MAX_MARGIN = 4.0  # Around the draws, on the log scale.
 _SHAPE_STEP = 0.02  # For each parameter. Draws whose log shapes are closer share a factorisation.
 
@@ -41,9 +52,8 @@ _SHAPE_STEP = 0.02  # For each parameter. Draws whose log shapes are closer shar
 class CollapsedDensity:
     """The joint density of the data, the scores and the hyper-parameters."""
 
-    parameters: Parameters
-    chart: Chart
-    forms: Any  # (shape, taus, directions) to Forms.
+    coordinates: Coordinates
+    source: Table | direct.Direct
     gram: Any  # XXᵀ in the basis.
     size: Any  # n and d.
     nugget_ratio: Any
@@ -51,29 +61,34 @@ class CollapsedDensity:
     smooth: bool = field(metadata={"static": True})
 
     def __call__(self, x: jax.Array) -> jax.Array:
-        scalars, z = jnp.split(x, [len(self.parameters)])
-        scores = self.chart.scores(z, jnp)
+        scalars, z = jnp.split(x, [len(self.coordinates.parameters)])
+        scores = self.coordinates.chart.scores(z, jnp)
         s, directions, _ = principal(scores, len(self.gram), jnp)
-        v = variances(self.parameters.values(scalars, jnp), self.nugget_ratio)
+        v = variances(self.coordinates.parameters.values(scalars, jnp), self.nugget_ratio)
         shape = jnp.array([scalars[i] for i in self.shape])
-        forms = self.forms(shape, taus(v, s, self.smooth, jnp), directions)
+        forms = self.source.forms(shape, taus(v, s, self.smooth, jnp), directions)
         fixed = jax.lax.stop_gradient(directions)  # One product gives the value and the gradient.
         unexplained = jnp.trace(self.gram) - jnp.sum((2 * directions - fixed) * (self.gram @ fixed))
         likelihood = log_likelihood(v, s, forms, unexplained, self.size, jnp)[0] - forms.outside
-        return likelihood + self.chart.log_prior(z, scores) + self.parameters.log_prior(scalars)
+        return likelihood + self.coordinates.log_prior(scalars, z, scores)
 
 
-def collapsed_target(problem: Problem, progress: Progress) -> Target:
-    """Run the pilot, and tabulate around what it finds."""
-    if len(problem.shape) > MAX_TABULATED and len(problem.observations.sites) > MAX_DIRECT_FEATURES:
+def collapsed_targets(problem: Problem, progress: Progress) -> Targets:
+    """Search for the modes, and tabulate around each."""
+    if len(problem.shape) > direct.MAX_TABULATED and direct.side(problem) > direct.MAX_SIDE:
         raise InputError(
-            f"With more than {MAX_DIRECT_FEATURES:,} features, at most {MAX_TABULATED} of the "
+            f"With more than {direct.MAX_SIDE:,} features, at most {direct.MAX_TABULATED} of the "
             f"kernel's shape parameters can be free, not {len(problem.shape)}: fix some."
         )
-    progress.stage("Finding the mode")
-    x, shape_sd, frame = find_pilot(problem)
-    target = CollapsedTarget(problem.parameters, x, frame, frame.anchors, problem, progress)
-    if len(problem.shape) > MAX_TABULATED:
+    modes = find_modes(problem, progress)
+    targets = [_around(pilot, share, problem, progress) for pilot, share in modes.shares()]
+    return Targets(targets, modes.names, modes.problems)
+
+
+def _around(pilot: Pilot, share: Share, problem: Problem, progress: Progress) -> Target:
+    x, shape_sd, frame = pilot.x, pilot.sd[problem.shape], pilot.frame
+    target = CollapsedTarget(problem.parameters, x, frame, frame.anchors, share, problem)
+    if direct.is_cheaper(problem):
         return target
     rng = np.random.default_rng(0)
     points = target.start + target.scale * rng.standard_normal((64, len(target.start)))
@@ -85,7 +100,7 @@ def collapsed_target(problem: Problem, progress: Progress) -> Target:
     high = np.append(x[problem.shape] + radius, taus_seen.max() + 1.5 + min(2 * radius.sum(), 4))
     if target.weak and low[-1] < high[-1] / 3:  # A surplus component's τ trails off towards zero.
         low[-1] = 0.0
-    return target._tabulated(Window.over(low, high, target.rows.shape[1]), points)
+    return target._tabulated(Window.over(low, high, target.rows.shape[1]), points, progress)
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,10 +108,10 @@ class CollapsedTarget(ChartedScores, Target):  # type: ignore[override]
     """The posterior with the loadings integrated out."""
 
     problem: Problem
-    progress: Progress
     window: Window | None = None
     table: Table | None = None
     tails: np.ndarray | None = None  # The table's estimated error along each axis.
+    is_final: bool = False  # Refining the table has stopped helping.
 
     @cached_property
     def rows(self) -> np.ndarray:
@@ -106,14 +121,9 @@ class CollapsedTarget(ChartedScores, Target):  # type: ignore[override]
     @cached_property
     def density(self) -> CollapsedDensity:  # type: ignore[override]
         problem = self.problem
-        if self.table is None:
-            forms = jax.tree_util.Partial(_dense_forms(problem), self.rows)
-        else:
-            forms = jax.tree_util.Partial(Table.forms, self.table)
         density = CollapsedDensity(
-            self.parameters,
-            self.chart,
-            forms,
+            self.coordinates,
+            self.table or direct.Direct.of(problem, self.rows),
             self.rows @ self.rows.T,
             np.array(problem.observations.rows.shape, dtype=float),
             problem.nugget_ratio,
@@ -122,7 +132,7 @@ class CollapsedTarget(ChartedScores, Target):  # type: ignore[override]
         )
         return jax.device_put(density)
 
-    def review(self, points: np.ndarray) -> Review:
+    def review(self, points: np.ndarray, progress: Progress) -> Review:
         if self.window is None:
             return Review(0.0)
         shapes, log_taus = self._table_coordinates(points)
@@ -130,34 +140,51 @@ class CollapsedTarget(ChartedScores, Target):  # type: ignore[override]
         highest = np.append(shapes.max(0), log_taus.max())
         sd = np.append(shapes.std(0), log_taus.std(0).max())
         sd = sd.clip(max=_MAX_MARGIN)
-        low, high, counts, tolerance = self.window
+        low, high = self.window.low, self.window.high
         if np.any(np.maximum(lowest - sd / 2, np.append(-np.inf * sd[:-1], 0)) < low) or np.any(
             highest + sd / 2 > high
         ):
             margin = np.minimum(4 * sd, 2 * sd + 1).clip(max=_MAX_MARGIN) + 0.01
             margin[-1] += 1
             moved = self.window.moved(lowest - margin, highest + margin, self.rows.shape[1])
-            return Review(np.inf, self._tabulated(moved, points))
+            return Review(np.inf, self._tabulated(moved, points, progress))
 
         spread = np.linspace(0, len(points) - 1, 6).astype(int)
         probes = np.unique([*_extremes(shapes, log_taus), *spread])
-        error = float(np.max(list(parallel_map(self._error, points[probes]))))
-        if error < TABLE_TOLERANCE / 3:
+        error = self._largest_error(points[probes])
+        if error < TABLE_TOLERANCE / 3 or self.is_final:
             return Review(error)
-        assert self.tails is not None
-        nodes = np.where(self.tails > self.tails.max() / 10, 2 * np.array(counts) - 1, counts)
-        numbers = nodes.prod() * len(self.rows) ** 2 / 2
+        return Review(error, self._refined(points, probes, error, progress))
+
+    def _refined(
+        self, points: np.ndarray, probes: np.ndarray, error: float, progress: Progress
+    ) -> "CollapsedTarget":
+        """With a table that serves the probes, or as good a one as can be had."""
+        assert self.window is not None and self.tails is not None
+        counts, tolerance = self.window.nodes, self.window.tolerance
+        growth = np.append(np.full(len(counts) - 1, 2), _TAU_GROWTH)
+        nodes = (np.where(self.tails > self.tails.max() / 10, growth, 1) * counts).astype(int)
         if (
-            numbers > _MAX_TABLE_NUMBERS
+            nodes.prod() * len(self.rows) ** 2 / 2 > _MAX_TABLE_NUMBERS
             or nodes[:-1].prod() > _MAX_SHAPE_NODES
             or nodes.max() > _MAX_AXIS_NODES
         ):
+            if direct.side(self.problem) <= _AFFORDABLE_SIDE and len(self.problem.shape):
+                return replace(self, window=None, table=None)
             if not self._is_focused or tolerance < _LEAST_TOLERANCE:
-                return Review(error)
+                return replace(self, is_final=True)
             nodes = np.array(counts)  # The bases may still gain from these points.
-        return Review(
-            error, self._tabulated(Window(low, high, tuple(nodes.tolist()), tolerance / 10), points)
-        )
+        window = self.window._replace(nodes=tuple(nodes.tolist()), tolerance=tolerance / 10)
+        finer = self._tabulated(window, points, progress)
+        left = finer._largest_error(points[probes])
+        if left < TABLE_TOLERANCE / 3:
+            return finer
+        if error / 2 < left < _ROUNDING_ERROR and tolerance < 10 * _LEAST_TOLERANCE:
+            return replace(finer, is_final=True)
+        return finer._refined(points, probes, left, progress)
+
+    def _largest_error(self, points: np.ndarray) -> float:
+        return float(np.max(list(parallel_map(self._error, points))))
 
     def centre(self, mode: np.ndarray) -> Draws:
         return next(self._complete(mode[None], None))
@@ -198,12 +225,15 @@ class CollapsedTarget(ChartedScores, Target):  # type: ignore[override]
         found = found if found.size else np.zeros((len(points), 1))
         return points[:, self.problem.shape], tau_coordinate(found, self.rows.shape[1])
 
-    def _tabulated(self, window: Window, points: np.ndarray) -> "CollapsedTarget":
-        self.progress.stage("Tabulating the likelihood")
+    def _tabulated(
+        self, window: Window, points: np.ndarray, progress: Progress
+    ) -> "CollapsedTarget":
         directions = principal(self.scores(points), len(self.rows))[1]
         noise = float(self.problem.variances(self.guess).noise[0])
         places = self._places(window, points) if self._is_focused else None
-        table, tails = tabulate(self.problem.solver, self.rows, window, directions, noise, places)
+        table, tails = tabulate(
+            self.problem.solver, self.rows, window, directions, noise, progress, places
+        )
         return replace(self, window=window, table=table, tails=tails)
 
     @property
@@ -231,10 +261,10 @@ class CollapsedTarget(ChartedScores, Target):  # type: ignore[override]
         s, directions, _ = principal(self.scores(point), len(self.rows))
         v = problem.variances(x)
         at, solver = taus(v, s, problem.smooth), problem.solver(x[problem.shape])
-        direct = direct_forms(solver, self.rows, directions, at, problem.smooth)
-        tabulated = jax.device_get(_evaluate(self.density.forms, x[problem.shape], at, directions))
+        plain = Forms.of(*solved_forms(solver, self.rows, directions, at, problem.smooth), len(s))
+        tabulated = jax.device_get(_evaluate(self.density.source, x[problem.shape], at, directions))
         size = problem.observations.rows.shape
-        exact, fast = (log_likelihood(v, s, forms, 0.0, size)[0] for forms in (direct, tabulated))
+        exact, fast = (log_likelihood(v, s, forms, 0.0, size)[0] for forms in (plain, tabulated))
         return float(abs(exact - fast) + solver.neglected * at.sum())
 
 
@@ -245,27 +275,5 @@ def _extremes(shapes: np.ndarray, log_taus: np.ndarray) -> np.ndarray:
 
 
 @compiled
-def _evaluate(forms: Any, *arguments: jax.Array) -> Forms:
-    return forms(*arguments)
-
-
-def _dense_forms(problem: Problem) -> Any:
-    """The direct formula in JAX, for a kernel with too many shape parameters to tabulate."""
-    parameters, sites = problem.parameters, problem.observations.sites
-
-    def forms(rows: jax.Array, shape: jax.Array, at: jax.Array, directions: jax.Array) -> Forms:
-        values = parameters.values(jnp.asarray(parameters.centre).at[problem.shape].set(shape), jnp)
-        correlation = problem.kernel._correlation(values, sites, jnp)
-        assert correlation is not None
-        matrix = correlation.matrix(sites)
-
-        def whiten(tau: jax.Array) -> tuple[jax.Array, jax.Array]:
-            root = jnp.linalg.cholesky(jnp.eye(len(sites)) + tau * matrix)
-            logdet = 2 * jnp.log(jnp.diag(root)).sum()
-            return logdet, jax.scipy.linalg.solve_triangular(root, rows.T, lower=True)
-
-        # A loop, as batched LAPACK calls from several chains at once can deadlock XLA's threads.
-        logdet, whitened = jax.lax.map(whiten, at)
-        return Forms(logdet, (whitened**2).sum((1, 2)), ((whitened @ directions) ** 2).sum(1))
-
-    return forms
+def _evaluate(table: Table, *arguments: jax.Array) -> Forms:
+    return table.forms(*arguments)

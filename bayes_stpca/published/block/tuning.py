@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from bayes_stpca._errors import InputError
-from bayes_stpca._runtime import parallel_map
+from bayes_stpca._runtime import Progress, parallel_map
 from bayes_stpca.models.newton import Batched, ascent, derivatives
 from bayes_stpca.models.stpca.likelihood import Problem, variances
-from bayes_stpca.models.stpca.pilot import find_pilot
+from bayes_stpca.models.stpca.pilot import find_modes
 from bayes_stpca.published.block.em import Covariance, Estimate, Maximiser
 from bayes_stpca.published.block.hessian import BlockHessian
 from bayes_stpca.solvers.base import Solver
@@ -114,7 +114,9 @@ class _Space:
         self._problem, parameters = problem, problem.parameters
         self.names = [name for name in parameters.names if name != "noise_variance"]
         self._index = parameters.index(self.names)
-        self._pilot = find_pilot(problem).x if self.names else parameters.centre
+        self._pilot = (
+            find_modes(problem, Progress(False)).pilots[0].x if self.names else parameters.centre
+        )
         self._last: tuple[bytes, Solver] | None = None
         self.is_shape = np.isin(self._index, problem.shape)
         is_log = np.array([any(parameters.bounded[i]) for i in self._index], dtype=bool)
@@ -155,7 +157,10 @@ class _Space:
         problem, values = self._problem, self.values(y)
         sites, key, last = problem.observations.sites, y[self.is_shape].tobytes(), self._last
         if last is None or last[0] != key:
-            last = self._last = key, solver_for(problem.kernel._correlation(values, sites), sites)
+            last = self._last = (
+                key,
+                solver_for(problem.kernel._correlation(values, sites.names), sites),
+            )
         v = variances(values, problem.nugget_ratio)
         return Covariance(last[1], v.signal, v.nugget)
 

@@ -11,6 +11,7 @@ from bayes_stpca.data.observations import Observations
 from bayes_stpca.models.priors import Parameters
 from bayes_stpca.models.spstpca import estimate
 from bayes_stpca.models.spstpca.model import SpStPCA
+from bayes_stpca.models.spstpca.target import SparseTarget
 from bayes_stpca.models.target import Approximation, Draws, Job, batches, split
 from bayes_stpca.published.sparse.nonsmooth import laplace_at
 from bayes_stpca.published.sparse.path import first_noise, map_path
@@ -30,7 +31,8 @@ def nonsmooth_laplace(
     )
     parameters = Parameters.of(model._hyperparameters())
     if {"signal_variance", "l1_scale"} & set(parameters.names):
-        target = model._sparse_target(observations, progress)
+        target = model._targets(observations, progress).targets[0]
+        assert isinstance(target, SparseTarget)
         progress.stage("Finding the MAP")
         centre, normaliser = target.centre(target.start), target.normaliser
         best = estimate.from_centre(rows, normaliser.column, parameters, centre)

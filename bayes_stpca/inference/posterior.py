@@ -1,0 +1,84 @@
+"""A model given its data: what NUTS, Laplace and the evidence all work on."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import xarray as xr
+
+from bayes_stpca._fork import require_jax
+from bayes_stpca._runtime import Progress
+from bayes_stpca.data.anomalies import anomalies
+from bayes_stpca.data.observations import Observations
+from bayes_stpca.inference.geometry import Settled, settle
+from bayes_stpca.models.base import Model, require_model
+from bayes_stpca.models.target import Draws, Job, Targets
+from bayes_stpca.results import layout
+from bayes_stpca.results.alignment import canonical
+from bayes_stpca.results.collection import Collection
+from bayes_stpca.results.fit import Fit, assemble
+
+# Kept beside the fits and not in them, so that a fit pickles and saves without its tables.
+_OF_FITS: WeakKeyDictionary[Fit, "Posterior"] = WeakKeyDictionary()
+
+
+@dataclass(eq=False)
+class Posterior:
+    """A resolved model and its data. Its modes and tables are found once, and depend on no seed."""
+
+    model: Model
+    observations: Observations
+    _targets: Targets | None = field(default=None, init=False, repr=False)
+    _modes: list[Settled] = field(default_factory=list, init=False, repr=False)
+
+    @classmethod
+    def of(cls, model: Model, data: Any, locations: Any = None) -> "Posterior":
+        """From a user's arguments, which are checked."""
+        posterior = cls(*require_model(model)._prepare(data, locations))
+        for caution in anomalies(posterior.observations) + posterior.model._cautions():
+            warnings.warn(caution, stacklevel=3)
+        return posterior
+
+    @classmethod
+    def behind(cls, fit: Fit) -> "Posterior":
+        """The one that a fit came from. That of a loaded fit is made on first use."""
+        return _OF_FITS.setdefault(fit, cls(fit.model, fit._observations))
+
+    def targets(self, progress: Progress) -> Targets:
+        """One for each mode."""
+        if self._targets is None:
+            require_jax()
+            self.model._refuse_jeffreys()
+            self._targets = self.model._targets(self.observations, progress)
+        return self._targets
+
+    def modes(self, progress: Progress) -> list[Settled]:
+        """The same, each with its mode and the geometry that a sampler starts from."""
+        if not self._modes:
+            self._modes = [settle(t, 1.5, progress) for t in self.targets(progress).targets]
+        return self._modes
+
+    def collect(
+        self,
+        centre: Draws,
+        estimate: Draws,
+        jobs: list[Job],
+        shape: tuple[int, int],
+        rng: np.random.Generator,
+        progress: Progress,
+    ) -> dict[str, xr.Dataset]:
+        """The groups of a fit, with its (chain, draw) draws aligned to the centre's loadings."""
+        model, observations = self.model, self.observations
+        reference = canonical(centre.loadings[0], model._rotates)
+        point = Collection.of_point(model, observations, reference, estimate)
+        draws = Collection(model, observations, reference, shape).run(jobs, rng, progress)
+        return layout.groups(model, observations, draws, point)
+
+    def fit(self, groups: Mapping[str, xr.Dataset], **attrs: object) -> Fit:
+        """A fit that keeps this posterior."""
+        fit = assemble(self.model, self.observations, groups, **attrs)
+        _OF_FITS[fit] = self
+        return fit
