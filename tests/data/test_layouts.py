@@ -264,3 +264,33 @@ def test_files_with_other_sensors_stack_on_those_chosen(tmp_path):
         write(tmp_path / f"{name}.csv", lines([["time", "NO2", sensor], *rows]))
     assert_refused(tmp_path, "b.csv", "--columns")
     assert_array_equal(read(tmp_path, columns="NO2"), VALUES[:2])
+
+
+@pytest.mark.parametrize("header", ["Wavelength (nm)", "Elapsed time (s)"])
+@pytest.mark.parametrize("cell", ["#DIV/0!", "about 102", ""])
+def test_a_damaged_first_location_is_refused(table, header, cell):
+    assert_refused([table([[header, "y"], [cell, 1.5], *POINTS[1:]])], "line 2, column 1")
+
+
+def test_a_named_axis_may_come_last(table):
+    path = table([["y", "Elapsed time"], *(point[::-1] for point in POINTS)])
+    assert_array_equal(read([path])["elapsed_time"], SHIFTS)
+    path = table([[*IDS, "wavelength"], *np.c_[VALUES.T, SHIFTS]])
+    assert_refused(path, "column 7", "axis")
+
+
+def test_a_sensor_with_units_in_its_cells_is_not_left_out(table):
+    path = table([["time", "CO", "NO2"], *([t, f"{y} ppm", y] for t, y in POINTS)])
+    assert_refused([path], "column 2", "ppm", "--columns")
+    assert_array_equal(read([path], columns="NO2"), VALUES[:1])
+
+
+def test_a_slip_in_the_first_header_loses_no_feature(table):
+    assert_refused(table(wide(["400 nm", *NM[1:]])), "column 2", "header is not a number")
+
+
+def test_units_below_the_names_of_columns_of_samples(table):
+    rows = [["nm", *IDS], ["-", *["AU"] * 6], *np.c_[NM, VALUES.T]]
+    data = read(table(rows), transpose=True)
+    assert_array_equal(data, VALUES)
+    assert set(data.coords) == {"sample", "nm"}

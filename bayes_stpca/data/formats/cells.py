@@ -240,8 +240,8 @@ def read_table(path: Path, options: Options, *, is_trace: bool = False) -> Table
         if len(row.cells) < width or row.width > width:
             raise InputError(
                 f"{path.name}, {unit} {row.line}: the table has {width} columns, but this {unit} "
-                f"has {row.width}; correct it, or say how the file is written with "
-                f"{option('header')} and {option('separator')}."
+                f"has {row.width} and begins with {str(row.cells[0])[:20]!r}; correct it, or say "
+                f"how the file is written with {option('header')} and {option('separator')}."
             )
     grid = np.array([row.cells[:width] for row in rows], dtype=object)
     used = np.flatnonzero((grid != "").any(axis=0))

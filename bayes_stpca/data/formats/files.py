@@ -82,7 +82,11 @@ def read_text(path: Path, encoding: str | None) -> str:
     except LookupError as error:
         raise InputError(f"{path.name}: the encoding {encoding!r} is unknown; {remedy}.") from error
     if "\0" in text:
-        raise InputError(f"{path.name} is not {encoding or 'UTF-8'} text: {remedy}.")
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise InputError(
+            f"{path.name} is not {encoding or 'UTF-8'} text, as line {line} holds a NUL byte: "
+            f"remove such bytes, or {remedy}."
+        )
     return text.removeprefix("\ufeff")
 
 

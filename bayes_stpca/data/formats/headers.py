@@ -36,10 +36,10 @@ AXIS_UNIT = re.compile(
     r"[nµμu]m|cm\^?[-−.]1|cm⁻¹|1/cm|ppm|[kmgt]?hz|k?ev|m/z|da|[mµμu]?s|sec|min|h|m?v|°|deg"
 )
 UNIT = re.compile(
-    rf"{AXIS_UNIT.pattern}|[(\[].*[)\]]|a\.?u\.?|arb.*|abs|counts?|cps|pp[bt]|%.*|°[cf]|[hk]?pa"
+    rf"{AXIS_UNIT.pattern}|-|[(\[].*[)\]]|a\.?u\.?|arb.*|abs|counts?|cps|pp[bt]|%.*|°[cf]|[hk]?pa"
     r"|[km]?(ohms?|ω)|[pnµμum]a|[nµμum]?g/\w+|m?m?ol/l|mau"
 )
-_NAME_AND_UNITS = re.compile(r"(.+?)\s*[(\[](.+)[)\]]")
+_NAME_AND_UNITS = re.compile(r"(.+?)\s*[(\[（](.+)[)\]）]")
 _AFFIXED = re.compile(r"(\D*?)([-−]?\d+(?:[.,]\d+)?)(.*)", re.DOTALL)
 _PUNCTUATION = " _.:=()[]"
 
@@ -65,6 +65,18 @@ def is_axis_name(header: str) -> bool:
     return any(kind.fullmatch(name) for kind in kinds)
 
 
+def number_in(header: str) -> float:
+    """The first number in a header, or NaN."""
+    match = _AFFIXED.fullmatch(header)
+    return float(match[2].replace(",", ".").replace("−", "-")) if match else math.nan
+
+
+def is_quantity(cell: str) -> bool:
+    """Whether a cell is a number with its unit."""
+    match = _AFFIXED.fullmatch(cell)
+    return bool(match and not match[1] and UNIT.fullmatch(key(match[3])))
+
+
 def find_locations(names: Sequence[str], columns: Sequence[int]) -> Locations:
     """The headers that are numbers, or else that are one number amid the same words."""
     numbers = {column: to_number(names[column]) for column in columns}
@@ -80,7 +92,7 @@ def find_locations(names: Sequence[str], columns: Sequence[int]) -> Locations:
             if before[-1:].isalpha() and before != "X":  # The hyphen in "wl-400" is no sign.
                 number = number.lstrip("-")
             words = key(before.strip(_PUNCTUATION)), key(after.strip(_PUNCTUATION))
-            series[words][column] = float(number.replace(",", ".").replace("−", "-"))
+            series[words][column] = number_in(number)
             units[words] = after.strip(_PUNCTUATION)
     # Two long series, such as Abs_400 and Flu_400, are not one axis.
     long = [words for words, found in series.items() if len(found) > 2 or len(series) == 1]

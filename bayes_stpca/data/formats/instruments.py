@@ -51,15 +51,16 @@ def read_ionvision(path: Path) -> xr.DataArray:
         top, bottom, separation, compensation = np.array(
             [scan[name] for name in ("IntensityTop", "IntensityBottom", "Usv", "Ucv")], dtype=float
         )
+        declared = float(scan.get("DataPoints", len(top)))
         settings = [
-            f"{name} {'/'.join(f'{value:g}' for value in np.unique(scan[name]))}"
+            f"{name} {'/'.join(f'{value:g}' for value in np.unique(np.array(scan[name], float)))}"
             for name in _IONVISION_SETTINGS
             if name in scan
         ]
     except InputError:
         raise
     except json.JSONDecodeError as error:
-        raise damaged(path, f"the JSON breaks off at line {error.lineno}") from error
+        raise damaged(path, f"line {error.lineno} is not JSON: {error.msg.lower()}") from error
     except (KeyError, TypeError, ValueError, OverflowError, RecursionError) as error:
         raise InputError(
             f"{path.name} is no IonVision scan: it needs MeasurementData with equally long lists "
@@ -69,7 +70,7 @@ def read_ionvision(path: Path) -> xr.DataArray:
         raise InputError(f"{path.name}: the instrument set DataValid to false; drop the scan.")
     rows, row = np.unique(separation, return_inverse=True)
     columns, column = np.unique(compensation, return_inverse=True)
-    if not 0 < len(top) == len(rows) * len(columns) == scan.get("DataPoints", len(top)):
+    if not 0 < len(top) == len(rows) * len(columns) == declared:
         raise damaged(path, f"its {len(top)} points do not fill the grid of Usv and Ucv")
     current = np.full((2, len(rows), len(columns)), np.nan)
     current[:, row, column] = top, bottom
@@ -174,7 +175,8 @@ def _numbers(
         try:
             rows.append(np.array(line.split(separator), dtype=float))
         except ValueError as error:
-            raise damaged(path, f"line {number} has a cell that is not a number") from error
+            cell = str(error).rpartition(": ")[2][:40]
+            raise damaged(path, f"on line {number}, {cell} is not a number") from error
         if len(rows[-1]) != (width := width or len(rows[0])):
             raise damaged(path, f"line {number} has {len(rows[-1])} values, not {width}")
     return np.stack(rows)

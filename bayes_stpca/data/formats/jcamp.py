@@ -66,7 +66,7 @@ def _spectra(path: Path) -> list[tuple[Block, np.ndarray]]:
     from nmrglue.fileio import jcampdx
 
     # nmrglue would join a line of data that ends in a comment to the next.
-    content = re.sub(rb"\$\$[^\r\n]*", b"", read_bytes(path))
+    content = re.sub(rb"\$\$[^\r\n]*", b"", read_bytes(path)).replace(b"\r", b"\n")
     if not re.search(rb"(?m)^\s*+##END\s*=", content[-4096:]) or _ENDLESS_REPEAT.search(content):
         raise damaged(path, "its JCAMP-DX data do not come to an ##END=")
     # nmrglue takes only a file's name, and warns of every label that it does not expect.

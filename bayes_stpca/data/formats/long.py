@@ -10,6 +10,7 @@ from bayes_stpca.data.formats.headers import name_and_units
 from bayes_stpca.data.formats.options import Options, listing, option
 from bayes_stpca.data.formats.patterns import counts_rows
 from bayes_stpca.data.formats.roles import annotations, find_roles, free_columns
+from bayes_stpca.data.formats.strays import require_no_summary_id
 
 
 def read_long(table: Table, options: Options) -> xr.DataArray:
@@ -18,6 +19,7 @@ def read_long(table: Table, options: Options) -> xr.DataArray:
     roles = find_roles(table, options, repeated_ids=True)
     if "id" not in roles:
         raise InputError(f"{table.source}: name the column of sample ids with {option('id')}.")
+    require_no_summary_id(table, roles["id"])
     value = table.find(str(options.value), "value")
     samples, ids = pd.factorize(annotations(table, roles, [])["id"])
     first_rows = np.unique(samples, return_index=True)[1]
@@ -78,8 +80,8 @@ def _on_grid(values: np.ndarray, points: pd.DataFrame) -> xr.DataArray:
 def _has_header(table: Table, options: Options) -> bool:
     if options.header is not None:
         return options.header > 0
-    is_by_position = str(options.value).isdecimal()
-    return not is_by_position or table.has_text_above_numbers() or counts_rows(table.numbers[0])
+    first = table.numbers[0]
+    return not str(options.value).isdecimal() or not np.isfinite(first).any() or counts_rows(first)
 
 
 def _shared_axes(table: Table, samples: np.ndarray, varying: list[int]) -> list[int]:

@@ -72,7 +72,7 @@ def with_corner(rows: list[Row]) -> list[Row]:
     width = usual_width(body)
     if header.cells[0] == "#" and header.width == width + 1:
         return [Row(header.line, header.cells[1:]), *body]
-    if not len(header.cells) == header.width == width - 1:
+    if header.width != width - 1 or len(header.cells) != len(body[0].cells) - 1:
         return rows
     firsts = np.array([to_number(row.cells[0]) for row in body], dtype=float)
     has_row_names = bool(np.isnan(firsts).all()) or counts_rows(firsts)
@@ -98,12 +98,15 @@ def _headers(above: list[Row], first: Row, width: int) -> list[Row]:
 
     # A rule, or a word such as DATA, may part the names from the numbers.
     above = above[:-1] if len(above) > 1 and above[-1].width == 1 < width else above
-    if not above or not fits(above[-1]):
-        return []
-    gives_units = any(UNIT.fullmatch(key(cell)) for cell in above[-1].cells)
-    if gives_units and len(above) > 1 and fits(above[-2]) and above[-2].width == first.width:
-        return above[-2 if width > 2 or is_axis_name(str(above[-2].cells[0])) else -1 :]
-    return above[-1:]
+    if len(above) > 1 and above[-2].width == above[-1].width == first.width:
+        names, second = above[-2:]
+        are_names = not _holds_number(names) and (width > 2 or is_axis_name(str(names.cells[0])))
+        # Below the names are units, or else a first point whose location is damaged.
+        gives_units = any(UNIT.fullmatch(key(cell)) for cell in second.cells)
+        is_point = _holds_number(second) and not is_axis_name(str(second.cells[0]))
+        if are_names and (gives_units or is_point):
+            return [names, second]
+    return above[-1:] if above and fits(above[-1]) else []
 
 
 def _holds_number(row: Row) -> bool:

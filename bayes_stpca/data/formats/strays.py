@@ -34,14 +34,10 @@ _ROUNDING = 0.005  # Of a summary, in the features' sds.
 
 def require_sample_ids(table: Table, column: int) -> None:
     """Refuse an id that is a duplicate, or that is the name of a summary or of a header."""
+    require_no_summary_id(table, column)
     ids = table.texts(column).tolist()
     header = key(table.names[column])
     for row, name in enumerate(map(key, ids)):
-        if _SUMMARY.fullmatch(name) or (row == len(ids) - 1 and _LAST_SUMMARY.fullmatch(name)):
-            raise InputError(
-                f"{table.place(row, column)}: {ids[row]!r} looks like a summary of other rows; "
-                "delete the row, or rename it if it is a sample."
-            )
         is_heading = name == header or SPECTRAL_NAME.fullmatch(name_and_units(name)[0])
         numbers = table.numbers[row, np.isfinite(table.numbers[row])] if is_heading else None
         if numbers is not None and len(numbers) > 2 and is_ordered(numbers):
@@ -53,6 +49,18 @@ def require_sample_ids(table: Table, column: int) -> None:
             f"{table.row_places[ids.index(ids[row])]}; make the ids unique, name another column "
             f"with {option('id')}, or read a long table with {option('value')}."
         )
+
+
+def require_no_summary_id(table: Table, column: int) -> None:
+    """Refuse an id such as Total or Mean."""
+    ids = pd.Series(table.texts(column))
+    for row, name in ids.drop_duplicates().items():
+        is_last = row == len(ids) - 1
+        if _SUMMARY.fullmatch(key(name)) or (is_last and _LAST_SUMMARY.fullmatch(key(name))):
+            raise InputError(
+                f"{table.place(row, column)}: {name!r} looks like a summary of other rows; delete "
+                "the row, or rename it if it is a sample."
+            )
 
 
 def require_no_summary(table: Table, values: np.ndarray) -> None:
@@ -86,6 +94,8 @@ def require_samples_in_rows(table: Table, roles: dict[str, int], *, is_located: 
     """Refuse a table whose first column is an axis, so that its columns are the samples."""
     column = next((c for c in row_numbers(table) if not counts_rows(table.numbers[:, c])), None)
     column = len(row_numbers(table)) if column is None else column
+    names = [] if is_located else [name_and_units(header)[0] for header in table.names]
+    column = next((c for c, name in enumerate(names) if SPECTRAL_NAME.fullmatch(name)), column)
     others = [c for c in roles.values() if table.names[c]]
     header, numbers = table.names[column], table.numbers[:, column]
     if others or is_annotation(table, column) or len(numbers) < 3 or not is_ordered(numbers):

@@ -15,9 +15,11 @@ from bayes_stpca.data.formats.headers import (
     ID_NAME,
     INDEX_NAME,
     SPECTRAL_NAME,
+    UNIT,
     find_locations,
     is_axis_name,
     name_and_units,
+    number_in,
 )
 from bayes_stpca.data.formats.long import read_long
 from bayes_stpca.data.formats.options import ROLES, TABLE_SYNTAX, Options, key, option
@@ -41,6 +43,7 @@ def read_samples(path: Path, options: Options) -> xr.DataArray:
     options.allow_only((*TABLE_SYNTAX, *ROLES, "columns", "transpose"), path.name, "a wide table")
     if options.transpose:
         table = _without_row_numbers(table.transposed())
+        table = _without_units(table)
         if _first_column_names_samples(table, options):
             return _below_axis_name(table.with_header(), options)
     return _wide(table.with_header() if _has_header(table, options) else table, options)
@@ -60,7 +63,7 @@ def feature_columns(table: Table, free: list[int]) -> list[int]:
         return numeric
     between = range(located[0], located[-1])
     unlocated = sorted(set(numeric) - set(located))
-    if odd := [c for c in unlocated if c in between or _has_lost_its_name(table, c)]:
+    if odd := [c for c in unlocated if c in between or _is_misspelt(table, c, located)]:
         raise InputError(
             f"{table.source}, {table.column_place(odd[0])}: the header is not a number, as those "
             f"beside it are; correct it, or choose features with {option('columns')}."
@@ -115,6 +118,15 @@ def _wide(table: Table, options: Options) -> xr.DataArray:
     data = by_rows(table, roles, features, others)
     strays.require_no_summary(table, data.values)
     return data
+
+
+def _without_units(table: Table) -> Table:
+    """A transposed table without the units that stood below its header."""
+    cells = table.cells[:, 1:2]
+    if cells.size and all(UNIT.fullmatch(key(cell)) for cell in cells.flat):
+        lines = table.transposed()
+        return lines.take([0, *range(2, len(lines.cells))]).transposed()
+    return table
 
 
 def _without_row_numbers(table: Table) -> Table:
@@ -191,8 +203,11 @@ def like_ids_or_classes(numbers: np.ndarray) -> list[int]:
     return counters + classes + [c for c in ids if c == 0 and (np.diff(numbers[:, 0]) > 0).all()]
 
 
-def _has_lost_its_name(table: Table, column: int) -> bool:
-    """Whether a column holds numbers below a header that is blank, NaN or a spreadsheet's error."""
+def _is_misspelt(table: Table, column: int, located: list[int]) -> bool:
+    """Whether a column of numbers beside the located ones has lost its location to a slip."""
     name = table.names[column]
     is_nameless = to_number(name) is not None or name.startswith("#")
-    return is_nameless and bool(np.isfinite(table.numbers[:, column]).any())
+    run = [column, *located[:2]] if column < located[0] else [*located[-2:], column]
+    goes_on = is_evenly_spaced(np.array([number_in(table.names[c]) for c in run]))
+    goes_on = goes_on and run[-1] - run[0] == 2
+    return (is_nameless or goes_on) and bool(np.isfinite(table.numbers[:, column]).any())

@@ -17,6 +17,7 @@ from bayes_stpca.data.formats.headers import (
     TIME_NAME,
     find_locations,
     is_axis_name,
+    is_quantity,
     name_and_units,
 )
 from bayes_stpca.data.formats.options import TABLE_SYNTAX, Options, key, option
@@ -44,7 +45,11 @@ def read_trace(path: Path, options: Options) -> xr.DataArray:
     sensors = table.find_all(options.columns, "columns")
     axis = _find_axis(table, options, sensors)
     if not sensors:
-        numeric = np.flatnonzero(~table.is_text.all(axis=0)).tolist()
+        # Numbers that were typed with their units are refused below, not left out as text.
+        is_text = np.asarray(table.is_text.all(axis=0))
+        numeric = [
+            c for c, cell in enumerate(table.cells[0]) if not is_text[c] or is_quantity(str(cell))
+        ]
         sensors = [column for column in numeric if not _repeats_axis(table, column, axis)]
         if axis is None:
             _require_one_sample(table, sensors)
@@ -83,12 +88,14 @@ def _find_axis(table: Table, options: Options, sensors: list[int]) -> int | None
         raise InputError(f"{table.source} is one trace: give {option('axes')} one column.")
     if options.axes:
         return table.find(options.axes[0], "axes")
-    for kind in (TIME_NAME, SPECTRAL_NAME):
+    for kind in (TIME_NAME, SPECTRAL_NAME, OTHER_TIME_NAME):
         for column, header in enumerate(table.names):
             name, numbers = name_and_units(header)[0], table.numbers[:, column]
-            # A damaged axis must not pass for a sensor, but T may be a temperature.
-            is_sure = name != "t" and not sensors and np.isfinite(numbers).any()
-            if kind.fullmatch(name) and (is_sure or is_ordered(numbers)):
+            # A damaged axis must not pass for a sensor, but T or a rise time may be one.
+            is_doubtful = name == "t" or (kind is OTHER_TIME_NAME and column > 0)
+            is_sure = not is_doubtful and not sensors and np.isfinite(numbers).any()
+            runs_on = is_regular if kind is OTHER_TIME_NAME else is_ordered
+            if kind.fullmatch(name) and (is_sure or runs_on(numbers)):
                 return column
 
     numeric = np.flatnonzero(~table.is_text.all(axis=0)).tolist()
