@@ -199,7 +199,7 @@ def test_pure_noise_counts_once_among_rivals():
 def test_the_scan_stops_at_its_cap_and_stands_in_for_spstpca():
     model = bs.SpStPCA(1)
     with numerics():
-        scan = scan_components(model, model._observe(traces()), 0, Progress(False), cap=2)
+        scan = scan_components(model, model.observe(traces()), 0, Progress(False), cap=2)
     assert scan.best == 2
     assert all(words in " ".join(scan.notes) for words in ("cap of 2", "stood in", "still rising"))
 

@@ -37,11 +37,11 @@ def run(
 ) -> int:
     """Fit, save, and only then check and draw. With `scan`, k is chosen first."""
     with numerics():
-        observations, comparison = model._observe(data), None
-        model._check_fits(observations)
+        observations, comparison = model.observe(data), None
+        model.check_fits(observations)
         least = model._replace(n_components=1) if scan else model
         nuts.require_feasible(least, observations, settings)
-        for caution in anomalies(observations) + model._cautions():
+        for caution in anomalies(observations) + model.cautions():
             warnings.warn(caution, stacklevel=1)
         if scan:
             with Progress() as bar:
@@ -51,7 +51,7 @@ def run(
             say("", *comparison.notes, f"Log Bayes factors: {listed}", "")
             model = model._replace(n_components=comparison.best)
         with Progress() as bar:
-            fit = nuts.sample(Posterior(model._resolve(observations), observations), settings, bar)
+            fit = nuts.sample(Posterior(model.resolve(observations), observations), settings, bar)
     fit.save(folder.path / "fit.nc")
     folder.keep_only("fit.nc")
 
@@ -68,9 +68,9 @@ def report(path: Path, folder: Folder, name: str, *, laplace: bool) -> int:
     """Check and draw a saved fit."""
     fit = bs.load(path)
     say(f"Read {path}: {str(fit).splitlines()[0]}")
-    show(fit._observations.data)
+    show(fit.observations.data)
     findings = _Findings(fit, json.loads(fit.idata.attrs["settings"])["seed"])
-    findings.check(with_laplace=laplace and fit.method == "nuts")
+    findings.check(with_laplace=laplace and fit.is_exact)
     findings.draw(folder.path / name)
     return findings.conclude(folder, (name,))
 
@@ -139,8 +139,8 @@ class _Findings:
             "problems": fit.problems,
             "verdicts": {name: answer._asdict() for name, answer in answers.items()},
             "diagnostics": fit.diagnostics,
-            "data": describe(fit._observations.data),
-            "priors": fit.model._describe(),
+            "data": describe(fit.observations.data),
+            "priors": fit.model.describe(),
             "posterior": tables.records(fit.summary().rename_axis("quantity")),
             "evidence": tables.evidence_record(self.evidence),
             "scan": scan and {"notes": scan.notes, "table": tables.records(scan.table)},

@@ -92,7 +92,7 @@ def rivals(
     classes = [one_of("--model", name, MODELS) for name in _items(names or ["stpca"])]
     shapes = [one_of("--kernel", name, KERNELS) for name in _items(kernel_names or ["matern32"])]
     _require_effect(classes, kernel_names is not None, smooth)
-    observations = bs.StPCA(0, scale=_scale(scale, data))._observe(data)
+    observations = bs.StPCA(0, scale=_scale(scale, data)).observe(data)
     most = min(observations.rows.shape) - 1
     counts = _counts(components, most) if components else range(min(_MOST_COMPARED, most) + 1)
 

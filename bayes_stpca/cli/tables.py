@@ -30,7 +30,7 @@ def scores(fit: Fit) -> pd.DataFrame:
 def loadings(fit: Fit) -> pd.DataFrame:
     """A row for each feature and component; those of a masked feature are blank."""
     if not fit.model.n_components:
-        dims = fit._observations.features.dims
+        dims = fit.observations.features.dims
         return pd.DataFrame(columns=[*dims, "component", "mean", "sd", "low", "high"])
     summary = fit.idata["feature_summary"].to_dataset()
     draws = layout.with_loadings(fit.idata)["loadings"]

@@ -109,10 +109,10 @@ class Features:
         category = np.zeros(int(self.active.sum()), dtype=np.int64)
         for dim in self.dims:
             names = self.location_names(dim)
-            columns |= {name: self._by_feature(self.active[name]).astype(float) for name in names}
+            columns |= {name: self.by_feature(self.active[name]).astype(float) for name in names}
             if not names:
                 level = xr.DataArray(np.arange(self.active.sizes[dim]), dims=dim)
-                category = category * level.size + self._by_feature(level)
+                category = category * level.size + self.by_feature(level)
         for name, column in columns.items():
             if not np.isfinite(column).all():
                 raise InputError(f"The locations in {name!r} are not all finite numbers.")
@@ -139,7 +139,7 @@ class Features:
             f"{dim} {at:g}" if isinstance(at, float) else f"{dim} {at}" for dim, at in places
         )
 
-    def _by_feature(self, coordinate: xr.DataArray) -> np.ndarray:
+    def by_feature(self, coordinate: xr.DataArray) -> np.ndarray:
         return self.flatten(coordinate.variable.set_dims(dict(self.active.sizes)).values)
 
 

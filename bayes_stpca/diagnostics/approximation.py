@@ -53,7 +53,7 @@ def check_approximation(
     exact_reliable
         Whether the exact fit and its evidence can serve as the standard.
     """
-    if require_fit(exact).method != "nuts":
+    if not require_fit(exact).is_exact:
         raise InputError(
             "check_approximation needs the fit by nuts first, then the approximations."
         )
@@ -65,7 +65,7 @@ def check_approximation(
     if not fits:
         raise InputError("check_approximation needs at least one approximation.")
     for name, fit in fits.items():
-        if not require_fit(fit)._observations.equals(exact._observations):
+        if not require_fit(fit).observations.equals(exact.observations):
             raise InputError(f"{name!r} was fitted to other data, or with another mask or scaling.")
         if fit.model.n_components != exact.model.n_components:
             raise InputError(f"{name!r} has another number of components than the exact fit.")
@@ -94,7 +94,7 @@ def check_approximation(
 
 
 def _mean_loadings(fit: Fit) -> np.ndarray:
-    features = fit._observations.features
+    features = fit.observations.features
     if not fit.model.n_components:
         return np.zeros((0, len(features.sites)))
     mean = fit.idata["feature_summary"]["loadings_mean"]
@@ -108,15 +108,15 @@ def _quantities(fit: Fit, reference: np.ndarray) -> dict[str, np.ndarray]:
         name: values.reshape(-1, 1)
         for name, values in layout.invariants(fit.model, posterior).items()
     }
-    kept, features = layout.with_loadings(fit.idata), fit._observations.features
-    (k, d), count = reference.shape, len(fit._observations.data)
+    kept, features = layout.with_loadings(fit.idata), fit.observations.features
+    (k, d), count = reference.shape, len(fit.observations.data)
     rng = np.random.default_rng(0)  # Every fit must pick the same entries.
     rows, columns = rng.integers(count, size=_ENTRIES), rng.integers(d, size=_ENTRIES)
     signal = features.flatten(kept["mean"].values).reshape(-1, d)[:, columns]
     if k:
         loadings = layout.flat_loadings(kept, features).reshape(-1, k, d)
         scores = kept["scores"].values.reshape(-1, count, k)
-        turns = alignments(loadings, reference, fit.model._rotates)
+        turns = alignments(loadings, reference, fit.model.rotates)
         some = rng.permutation(d)[: _ENTRIES // k]
         found["loadings"] = (turns @ loadings[..., some]).reshape(len(turns), -1)
         found["scores"] = (scores[:, : _ENTRIES // k] @ turns.mT).reshape(len(turns), -1)

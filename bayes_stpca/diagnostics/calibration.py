@@ -128,8 +128,8 @@ def calibrate(
         models, observations = [one for one, _ in resolved], resolved[0][1]
         sources = models if truth is None else [template(require_model(truth), like, locations)[0]]
         for one in models:
-            one._check_size(observations)
-        for name, prior in (item for one in sources for item in one._hyperparameters().items()):
+            one.check_size(observations)
+        for name, prior in (item for one in sources for item in one.hyperparameters().items()):
             priors.require_proper(name, prior, "Nothing can be simulated")
         if is_comparison:
             run = partial(_compare, models, observations, method)

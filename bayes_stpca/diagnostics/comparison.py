@@ -104,7 +104,7 @@ def compare_models(
     settings = nuts.Settings.checked(chains, warmup, draws, target_accept, seed)
     named = named_models(models)
     with numerics(), Progress(progress) as bar:
-        observations = next(iter(named.values()))._observe(data, locations)
+        observations = next(iter(named.values())).observe(data, locations)
         splits = None if folds is None else held_out.split(observations.data, folds, seed)
         given, (named, adjustments) = named, _made_comparable(named, observations)
         fitter = Fitter(method, settings, bar)
@@ -168,8 +168,8 @@ class Fitter:
 
     def with_evidence(self, model: Model, observations: Observations) -> tuple[Fit, Evidence]:
         """A fit and its evidence, from one target."""
-        model._check_fits(observations)
-        fit = self._fit(model._resolve(observations), observations)
+        model.check_fits(observations)
+        fit = self._fit(model.resolve(observations), observations)
         rng = generator(self.settings.seed, "evidence")
         return fit, estimate_evidence(fit, "auto", rng, self.progress)
 
@@ -181,11 +181,11 @@ class Fitter:
         @cache
         def tuned(fold: int) -> dict[Hashable, Model]:
             """Shared shapes must not have seen the samples that they are judged by."""
-            training = next(iter(models.values()))._observe(data[splits[fold][0]])
+            training = next(iter(models.values())).observe(data[splits[fold][0]])
             return _made_comparable(models, training)[0]
 
         def fit_to(key: Hashable, fold: int) -> Fit:
-            return self._fit(*tuned(fold)[key]._prepare(data[splits[fold][0]]))
+            return self._fit(*tuned(fold)[key].prepare(data[splits[fold][0]]))
 
         def density(key: Hashable) -> tuple[np.ndarray, bool]:
             return held_out.held_out_density(partial(fit_to, key), data, splits)
@@ -216,7 +216,7 @@ def _made_comparable(
     notes: dict[Hashable, str] = {}
     for key in list(models):
         try:
-            changed, note = models[key]._comparable(models, observations)
+            changed, note = models[key].comparable(models, observations)
         except InputError:  # Its own fit will fail too, and say why.
             continue
         models = models | changed

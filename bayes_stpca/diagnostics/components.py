@@ -35,13 +35,13 @@ def scan_components(
     for k in range(cap + 1):
         candidate = model._replace(n_components=k)
         try:
-            candidate._check_fits(observations)
+            candidate.check_fits(observations)
         except InputError:
             if not k:
                 raise
             ending = "the data allow no more"
             break
-        candidate, progress.prefix = candidate._resolve(observations), f"Trying k = {k}: "
+        candidate, progress.prefix = candidate.resolve(observations), f"Trying k = {k}: "
         try:
             fits[k] = approximate(
                 Posterior(candidate, observations), "collapsed", _DRAWS, seed, progress

@@ -30,7 +30,7 @@ def check_model(fit: Fit, *, seed: int = 0) -> pd.DataFrame:
     A row for each statistic: its `observed` value, the predictive range from `low` to `high`,
     whether it `passed`, and if not, `advice` that names the cause and what to try.
     """
-    observations, k = require_fit(fit)._observations, fit.model.n_components
+    observations, k = require_fit(fit).observations, fit.model.n_components
     rng, samples = generator(seed, "check_model"), observations.values - observations.offset
     replicates = int(np.clip(_CELLS / samples.size, *_REPLICATES))
     residuals = Residuals(observations.features, observations.center)
@@ -49,7 +49,7 @@ def check_model(fit: Fit, *, seed: int = 0) -> pd.DataFrame:
         return observed, np.hstack(replicated)
 
     with numerics():
-        predictor = fit._predictor(most=100)
+        predictor = fit.predictor(most=100)
         shape = (predictor.count, len(samples), k)
         scores = predictor.draws["scores"].values.reshape(shape) if k else np.zeros(shape)
         draws = rng.permutation(predictor.count)[: np.clip(replicates // 8, *_DRAWS)]
@@ -104,10 +104,10 @@ def _range(statistic: Statistic, replicated: np.ndarray, rate: float) -> list[fl
 
 def _advice(statistic: Statistic, is_high: bool, failed: set[str], fit: Fit) -> str:
     kind, value, dimension = statistic.kind, statistic.values[0], statistic.dimension
-    observations = fit._observations
+    observations = fit.observations
     name = observations.features.name
     if kind == "correlation along":
-        if fit.model._has_white_noise and is_high:
+        if fit.model.has_white_noise and is_high:
             model = "" if isinstance(fit.model, StPCA) else "StPCA with "
             remedy = f"try {model}smooth_noise=True (--smooth-noise), or bin the features"
         else:

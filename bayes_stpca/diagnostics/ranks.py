@@ -42,7 +42,7 @@ def positions(
 
 def _quantities(fit: Fit, model: Model, group: xr.Dataset) -> dict[str, np.ndarray]:
     """Functions of one draw and the data. Aligned loadings are not: they depend on all draws."""
-    observations, k = fit._observations, model.n_components
+    observations, k = fit.observations, model.n_components
     values, loadings = (
         layout.hyperparameter_values(model, group),
         layout.flat_loadings(group, observations.features),
@@ -63,7 +63,7 @@ def _quantities(fit: Fit, model: Model, group: xr.Dataset) -> dict[str, np.ndarr
     for i in range(count):
         own = {name: float(value[i]) for name, value in values.items()}
         residuals = observations.values - means[i] - scores[i] @ loadings[i]
-        solved, logdet = Noise.of(own, model._noise_solver(own, observations.sites)).precision(
+        solved, logdet = Noise.of(own, model.noise_solver(own, observations.sites)).precision(
             residuals
         )
         found["log_likelihood"][i] = -0.5 * (n * logdet + np.vdot(solved, residuals))

@@ -114,7 +114,7 @@ class Residuals:
         """Each feature's level, by categorical dimension whose levels hold several features."""
         features, found = self.features, {}
         for dim, size in features.active.sizes.items():
-            level = features._by_feature(xr.DataArray(np.arange(size), dims=[dim]))
+            level = features.by_feature(xr.DataArray(np.arange(size), dims=[dim]))
             if not features.location_names(str(dim)) and 1 < len(np.unique(level)) < len(level):
                 found[str(dim)] = level
         return found

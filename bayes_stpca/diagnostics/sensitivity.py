@@ -47,7 +47,7 @@ def _log_weights(fit: Fit) -> np.ndarray | None:
     values = layout.hyperparameter_values(fit.model, fit.idata["posterior"].to_dataset())
     varied = {
         name: prior
-        for name, prior in fit.model._hyperparameters().items()
+        for name, prior in fit.model.hyperparameters().items()
         if np.ptp(values[name]) and not priors.is_improper(prior)  # Tuned ones use no prior.
     }
     if not varied:

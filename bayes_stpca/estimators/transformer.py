@@ -91,7 +91,7 @@ class BayesianPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         if problems := self.fit_.problems:
             warnings.warn(" ".join(problems), ConvergenceWarning, stacklevel=2)
 
-        observations, k = self.fit_._observations, model.n_components
+        observations, k = self.fit_.observations, model.n_components
         features, rows = observations.features, observations.offset[None]
         if k:
             loadings = self.fit_.idata["feature_summary"]["loadings_mean"]

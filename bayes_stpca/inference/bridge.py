@@ -9,7 +9,7 @@ import scipy.optimize
 import scipy.special
 
 from bayes_stpca.inference.geometry import Geometry
-from bayes_stpca.models.ascent import evaluate_all
+from bayes_stpca.models.optimisation import evaluate_all
 from bayes_stpca.models.target import Density
 from bayes_stpca.results.statistics import effective_size
 

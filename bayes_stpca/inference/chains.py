@@ -17,7 +17,7 @@ from numpyro.infer.hmc_util import (
 
 from bayes_stpca._runtime import Progress, checkpoint, compiled, parallel_map, random_key
 from bayes_stpca.inference.geometry import Geometry
-from bayes_stpca.models.ascent import evaluate, evaluate_all
+from bayes_stpca.models.optimisation import evaluate, evaluate_all
 from bayes_stpca.models.target import Density, Target
 
 STATISTICS = ("lp", "energy", "acceptance_rate", "n_steps", "diverging", "step_size")
@@ -59,11 +59,11 @@ class Chains:
     ) -> None:
         self.target, self.geometry = target, geometry
         self._rng, self._progress = rng, progress
-        if target.weak and target.head < len(target.start):
+        if target.weak and target.dense_size < len(target.start):
             self._scout()
         # From further out, chains stick. White starts follow the warp, and so avoid cliffs.
         starts = self.geometry.forward(rng.uniform(-2, 2, (count, len(target.start))))[0]
-        self._points = np.array([target.scatter(start, rng) for start in starts])
+        self._points = np.array([target.randomise(start, rng) for start in starts])
         self._log_step = float(np.log(0.8 * len(target.start) ** -0.25))
 
     def warm_up(self, iterations: int, target_accept: float) -> None:
@@ -92,7 +92,7 @@ class Chains:
     def _scout(self) -> None:
         """Refit the geometry to scattered points: a weak component's start is no typical one."""
         white = self._rng.standard_normal((_SCOUTS, len(self.target.start)))
-        points = np.array([self.target.scatter(x, self._rng) for x in self.points(white)])
+        points = np.array([self.target.randomise(x, self._rng) for x in self.points(white)])
         white, gradients = (
             self.geometry.inverse(points),
             evaluate_all(self.target.density, points)[1],

@@ -9,7 +9,7 @@ import numpy as np
 from bayes_stpca._errors import require_choice
 from bayes_stpca._fork import require_jax
 from bayes_stpca._runtime import Progress, generator, numerics
-from bayes_stpca.inference.geometry import Settled
+from bayes_stpca.inference.geometry import Preconditioned
 from bayes_stpca.inference.integration import MAX_DRAWS, integrate, total
 from bayes_stpca.inference.mixture import Mixture
 from bayes_stpca.inference.posterior import Posterior
@@ -48,12 +48,12 @@ def estimate_evidence(
     progress: Progress,
 ) -> Evidence:
     """`evidence`, within a call that has its own random stream and progress."""
-    if fit.method != "nuts":
+    if not fit.is_exact:
         return Evidence(
             float(fit.idata.attrs["log_evidence"]), 0.0, fit.method, tuple(fit.problems)
         )
     require_jax()
-    for name, prior in fit.model._hyperparameters().items():
+    for name, prior in fit.model.hyperparameters().items():
         priors.require_proper(name, prior, "The evidence is not defined")
     if method == "auto" and "evidence_of_modes" in fit.idata.attrs:
         found = Evidence(**json.loads(fit.idata.attrs["evidence_of_modes"]))
@@ -76,7 +76,7 @@ def estimate_evidence(
 
 
 def _from_draws(
-    fit: Fit, mode: Settled, method: str, rng: np.random.Generator, progress: Progress
+    fit: Fit, mode: Preconditioned, method: str, rng: np.random.Generator, progress: Progress
 ) -> Evidence:
     """The integral of the only mode."""
     target, points = mode.target, _locate(fit, mode.target, rng)
@@ -93,7 +93,7 @@ def _from_draws(
 
 def _locate(fit: Fit, target: Target, rng: np.random.Generator) -> np.ndarray:
     """The fit's draws as (chain, draw, D) points, so that a loaded fit serves as a fresh one."""
-    observations, k = fit._observations, fit.model.n_components
+    observations, k = fit.observations, fit.model.n_components
     group = (
         layout.with_loadings(fit.idata)
         if target.needs_loadings

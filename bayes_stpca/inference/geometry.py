@@ -1,6 +1,6 @@
 """A map under which a posterior looks like a standard normal.
 
-    head:  x = centre + warp(shift + root · y)        tail:  x = centre + scale · y
+    dense:  x = centre + warp(shift + root · y)        diagonal:  x = centre + scale · y
 
 It starts from the curvature at the mode, and is then fitted to draws. The warp acts on the
 hyper-parameters alone.
@@ -30,22 +30,28 @@ class Geometry(NamedTuple):
     @classmethod
     def at_mode(cls, target: Target, mode: Mode) -> "Geometry":
         """From the curvature at the mode, and each hyper-parameter's profile."""
-        head, h, in_head = target.head, len(target.parameters), mode.free < target.head
+        dense, h, is_dense = (
+            target.dense_size,
+            len(target.parameters),
+            mode.free < target.dense_size,
+        )
         sd = target.scale.copy()
         sd[mode.free] = np.linalg.norm(mode.root, axis=1)
-        correlation, rows = np.eye(head), (mode.root / sd[mode.free, None])[in_head]
-        correlation[np.ix_(mode.free[in_head], mode.free[in_head])] = rows @ rows.T
+        correlation, rows = np.eye(dense), (mode.root / sd[mode.free, None])[is_dense]
+        correlation[np.ix_(mode.free[is_dense], mode.free[is_dense])] = rows @ rows.T
         sd[:h] = 1.0  # The warp has their scale.
-        root = sd[:head, None] * _power(correlation, 0.5)
-        centre = np.where(target.held, 0.0, mode.point)
-        return cls(centre, Warp.fitted(target.surrogate, mode, h), np.zeros(head), root, sd[head:])
+        root = sd[:dense, None] * _power(correlation, 0.5)
+        centre = np.where(target.is_fixed, 0.0, mode.point)
+        return cls(
+            centre, Warp.fitted(target.surrogate, mode, h), np.zeros(dense), root, sd[dense:]
+        )
 
     def forward(self, y: Any, xp: Any = np) -> tuple[Any, Any]:
         """x for (..., D) y, and the part of the log Jacobian that varies."""
-        head, h = len(self.shift), len(self.warp.slope)
-        z = self.shift + y[..., :head] @ self.root.T
+        dense, h = len(self.shift), len(self.warp.slope)
+        z = self.shift + y[..., :dense] @ self.root.T
         warped, slope = self.warp.forward(z[..., :h], xp)
-        offsets = xp.concatenate([warped, z[..., h:], y[..., head:] * self.scale], -1)
+        offsets = xp.concatenate([warped, z[..., h:], y[..., dense:] * self.scale], -1)
         return self.centre + offsets, xp.log(slope).sum(-1)
 
     @property
@@ -55,18 +61,18 @@ class Geometry(NamedTuple):
 
     def inverse(self, x: np.ndarray) -> np.ndarray:
         """y for (S, D) x."""
-        head, h, y = len(self.shift), len(self.warp.slope), x - self.centre
+        dense, h, y = len(self.shift), len(self.warp.slope), x - self.centre
         y[:, :h] = self.warp.inverse(y[:, :h])
-        y[:, :head] = np.linalg.solve(self.root, (y[:, :head] - self.shift).T).T
-        y[:, head:] /= self.scale
+        y[:, :dense] = np.linalg.solve(self.root, (y[:, :dense] - self.shift).T).T
+        y[:, dense:] /= self.scale
         return y
 
     def pull_back(self, y: np.ndarray, gradient: np.ndarray) -> np.ndarray:
         """The gradient of the log density of (..., D) y, from that of x."""
-        head, h = len(self.shift), len(self.warp.slope)
-        z, by_z = (self.shift + y[..., :head] @ self.root.T)[..., :h], gradient[..., :head].copy()
+        dense, h = len(self.shift), len(self.warp.slope)
+        z, by_z = (self.shift + y[..., :dense] @ self.root.T)[..., :h], gradient[..., :dense].copy()
         by_z[..., :h] = by_z[..., :h] * self.warp.forward(z)[1] + self.warp.bending(z)
-        return np.concatenate([by_z @ self.root, gradient[..., head:] * self.scale], -1)
+        return np.concatenate([by_z @ self.root, gradient[..., dense:] * self.scale], -1)
 
     def refitted(
         self, y: np.ndarray, gradients: np.ndarray, *, to_cover: bool = False
@@ -77,32 +83,34 @@ class Geometry(NamedTuple):
         for a Gaussian however few the draws, and suits a sampler. With `to_cover`, variances that
         the draws show to be larger are restored, as suits a proposal.
         """
-        head, count = len(self.shift), len(y)
+        dense, count = len(self.shift), len(y)
         mean = y.mean(0, dtype=float)
         # A few imagined draws that agree with the present map keep small samples from misleading.
         prior = 5 / count
-        spread, steepness = (a[:, head:].var(0, dtype=float) + prior for a in (y, gradients))
-        tail = (spread / steepness) ** 0.25
+        spread, steepness = (a[:, dense:].var(0, dtype=float) + prior for a in (y, gradients))
+        diagonal = (spread / steepness) ** 0.25
         covariance, precision = (
-            np.atleast_2d(np.cov(a[:, :head].T)) + prior * np.eye(head) for a in (y, gradients)
+            np.atleast_2d(np.cov(a[:, :dense].T)) + prior * np.eye(dense) for a in (y, gradients)
         )
         root = _power(precision, 0.5)
         inner = np.linalg.solve(root, _power(root @ covariance @ root, 0.25))
         if to_cover:
             whitened = np.linalg.solve(inner, np.linalg.solve(inner, covariance).T)
             variances, axes = np.linalg.eigh(whitened)
-            by_chance = (1 + np.sqrt(2 * head / count)) ** 2
+            by_chance = (1 + np.sqrt(2 * dense / count)) ** 2
             inner = inner @ (axes * np.sqrt(np.where(variances > by_chance, variances, 1.0)))
-            is_wider = spread > tail**2 * (1 + 6 / np.sqrt(count))
-            tail = np.where(is_wider, np.sqrt(spread), tail)
+            is_wider = spread > diagonal**2 * (1 + 6 / np.sqrt(count))
+            diagonal = np.where(is_wider, np.sqrt(spread), diagonal)
         # Gradients average to zero, so they cancel most of the mean's sampling error.
         pull = gradients.mean(0, dtype=float)
-        mean += np.concatenate([inner @ (pull[:head] @ inner), tail**2 * pull[head:]]) * to_cover
+        mean += (
+            np.concatenate([inner @ (pull[:dense] @ inner), diagonal**2 * pull[dense:]]) * to_cover
+        )
         return self._replace(
-            centre=self.centre + np.pad(self.scale * mean[head:], (head, 0)),
-            shift=self.shift + self.root @ mean[:head],
+            centre=self.centre + np.pad(self.scale * mean[dense:], (dense, 0)),
+            shift=self.shift + self.root @ mean[:dense],
             root=self.root @ inner,
-            scale=self.scale * tail,
+            scale=self.scale * diagonal,
         )
 
 
@@ -111,7 +119,7 @@ def _power(matrix: np.ndarray, exponent: float) -> np.ndarray:
     return vectors * values.clip(1e-12) ** exponent @ vectors.T
 
 
-class Settled(NamedTuple):
+class Preconditioned(NamedTuple):
     """A target whose tables serve the neighbourhood of its mode."""
 
     target: Target
@@ -120,7 +128,7 @@ class Settled(NamedTuple):
     table_error: float
 
 
-def settle(target: Target, reach: float, progress: Progress) -> Settled:
+def precondition(target: Target, reach: float, progress: Progress) -> Preconditioned:
     """Find the mode, rebuilding the target until it serves points within `reach` sds of it."""
     rng = np.random.default_rng(0)  # Only probes are drawn, and no result depends on their luck.
     mode, rebuilds = None, 0
@@ -130,8 +138,8 @@ def settle(target: Target, reach: float, progress: Progress) -> Settled:
         geometry = Geometry.at_mode(target, mode)
         points = geometry.forward(reach * rng.standard_normal((100, len(mode.point))))[0]
         error, better, _ = target.review(
-            np.array([target.scatter(point, rng) for point in points]), progress
+            np.array([target.randomise(point, rng) for point in points]), progress
         )
         if better is None or rebuilds == _MAX_REBUILDS:
-            return Settled(target, mode, geometry, error)
+            return Preconditioned(target, mode, geometry, error)
         target, rebuilds = better, rebuilds + 1

@@ -10,7 +10,7 @@ from bayes_stpca._runtime import Progress
 from bayes_stpca.inference.bridge import MIN_OVERLAP, Evaluated, cross_bridge
 from bayes_stpca.inference.geometry import Geometry
 from bayes_stpca.inference.sampler import Run
-from bayes_stpca.models.ascent import evaluate_all
+from bayes_stpca.models.optimisation import evaluate_all
 from bayes_stpca.models.target import Density, Target
 from bayes_stpca.results.evidence import Evidence
 

@@ -10,7 +10,7 @@ import scipy.special
 from bayes_stpca._errors import InputError, require_count
 from bayes_stpca._fork import require_jax
 from bayes_stpca._runtime import Progress, generator, numerics
-from bayes_stpca.inference.geometry import settle
+from bayes_stpca.inference.geometry import precondition
 from bayes_stpca.inference.memory import require_memory
 from bayes_stpca.inference.mixture import Weights, placed_jobs
 from bayes_stpca.inference.posterior import Posterior
@@ -105,11 +105,11 @@ def _at_modes(
 ) -> Approximation:
     """A Gaussian at each mode, weighted by its own evidence."""
     targets, names, unfound = posterior.targets(progress)
-    settled = [settle(target.anchored(), 0.2, progress) for target in targets]
-    log_evidences = [one.mode.log_evidence for one in settled]
+    at_modes = [precondition(target.anchored(), 0.2, progress) for target in targets]
+    log_evidences = [one.mode.log_evidence for one in at_modes]
     weights, problems = Weights(names, scipy.special.softmax(log_evidences)), list(unfound)
     important = [
-        one for one, weight in zip(settled, weights.values, strict=True) if weight > MIN_MASS
+        one for one, weight in zip(at_modes, weights.values, strict=True) if weight > MIN_MASS
     ]
     if not all(one.mode.converged for one in important):
         problems.append(
@@ -123,10 +123,10 @@ def _at_modes(
         )
     chosen, jobs = weights.choose(draws, rng), []
     for i in np.unique(chosen):
-        (target, mode, _, _), places = settled[i], np.flatnonzero(chosen == i)
+        (target, mode, _, _), places = at_modes[i], np.flatnonzero(chosen == i)
         points = mode.displaced(rng.standard_normal((len(places), len(mode.free))))
         jobs += placed_jobs(target, points, places)
-    target, mode, _, _ = settled[weights.values.argmax()]
+    target, mode, _, _ = at_modes[weights.values.argmax()]
     return Approximation(
         target.estimate(target.centre(mode.point)),
         jobs,

@@ -19,7 +19,7 @@ def estimate_bytes(model: Model, observations: Observations, draws: int) -> int:
     side = min(count, d + k)
     numbers = (
         (10 * count + 40 * k) * size  # The data, their rotations, and batches of loadings.
-        + draws * (2 * model._coordinates(count, d) + count * k + _SCALARS)
+        + draws * (2 * model.sampled_size(count, d) + count * k + _SCALARS)
         + 4 * (side * k) ** 2  # The Hessian.
         + _TABLE_NODES * side**2 // 2
     )
@@ -45,7 +45,7 @@ def require_warmup_memory(
     model: Model, observations: Observations, chains: int, warmup: int
 ) -> None:
     """Refuse a warm-up whose draws and gradients would pass the limit."""
-    size = model._coordinates(len(observations.data), len(observations.scale))
+    size = model.sampled_size(len(observations.data), len(observations.scale))
     if 8 * chains * (warmup // _WARMUP_KEPT) * (2 * size + _SCALARS) > MAX_BYTES:
         raise InputError(
             f"A warmup of {warmup:,} iterations a chain would need more than the limit of "

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayes_stpca._runtime import Progress
-from bayes_stpca.inference.geometry import Settled
+from bayes_stpca.inference.geometry import Preconditioned
 from bayes_stpca.inference.integration import integrate_run, total
 from bayes_stpca.inference.sampler import Run, Settings
 from bayes_stpca.models.modes import MIN_MASS
@@ -61,7 +61,7 @@ class Mixture:
 
     def __init__(
         self,
-        modes: list[Settled],
+        modes: list[Preconditioned],
         settings: Settings,
         length: int,
         rng: np.random.Generator,

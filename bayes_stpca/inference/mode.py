@@ -6,12 +6,12 @@ import numpy as np
 import scipy.linalg
 
 from bayes_stpca._runtime import parallel_map
-from bayes_stpca.models.ascent import climb, evaluate
+from bayes_stpca.models.optimisation import evaluate, optimise
 from bayes_stpca.models.target import Density, Target
 
 
 class Mode(NamedTuple):
-    """A Gaussian at the mode, over the coordinates that are not held."""
+    """A Gaussian at the mode, over the coordinates that are not fixed."""
 
     point: np.ndarray  # (D,)
     log_density: float
@@ -21,7 +21,7 @@ class Mode(NamedTuple):
 
     @property
     def log_evidence(self) -> float:
-        """Laplace's estimate, if no coordinate is held."""
+        """Laplace's estimate, if no coordinate is fixed."""
         volume = len(self.free) / 2 * np.log(2 * np.pi) + np.linalg.slogdet(self.root)[1]
         return float(self.log_density + volume)
 
@@ -34,15 +34,15 @@ class Mode(NamedTuple):
 
 def find_mode(target: Target, previous: Mode | None = None) -> Mode:
     """L-BFGS in coordinates that are whitened anew by the curvature until the mode stands still."""
-    density, free = target.surrogate, np.flatnonzero(~target.held)
+    density, free = target.surrogate, np.flatnonzero(~target.is_fixed)
     point, root = (
         (previous.point, previous.root) if previous else (target.start, target.scale[free])
     )
-    point, value = climb(density, point, free, root)
+    point, value = optimise(density, point, free, root)
     for _ in range(5):
         root, is_peak = _covariance_root(density, point, free, target.scale[free])
         before = value
-        point, value = climb(density, point, free, root)
+        point, value = optimise(density, point, free, root)
         if value - before < 1e-3:
             break
     slope = np.linalg.norm(evaluate(density, point)[1][free] @ root)

@@ -13,8 +13,8 @@ from bayes_stpca.inference.memory import fits_in_memory, require_memory, require
 from bayes_stpca.inference.mixture import Mixture
 from bayes_stpca.inference.posterior import Posterior
 from bayes_stpca.inference.sampler import DRAWS, WARMUP, Settings
-from bayes_stpca.models.ascent import climb
 from bayes_stpca.models.base import Model
+from bayes_stpca.models.optimisation import optimise
 from bayes_stpca.models.target import TABLE_TOLERANCE, Draws, Target
 from bayes_stpca.results import layout
 from bayes_stpca.results.fit import Fit, add_log_likelihood
@@ -95,7 +95,7 @@ def sample(
                 table_error=max(run.table_error for run in runs),
                 **({"evidence_of_modes": asdict(evidence)} if evidence else {}),
             )
-            if not (may_extend and (weights.problems or fit._verdict().needs_more_draws)):
+            if not (may_extend and (weights.problems or fit.verdict().needs_more_draws)):
                 break
         mixture.extend()
     add_log_likelihood(fit)
@@ -113,5 +113,7 @@ def _centre(target: Target, mode: np.ndarray) -> Draws:
     if not target.weak:
         return target.centre(mode)
     anchored = target.anchored()
-    free = np.flatnonzero(~anchored.held)
-    return anchored.centre(climb(anchored.surrogate, anchored.start, free, anchored.scale[free])[0])
+    free = np.flatnonzero(~anchored.is_fixed)
+    return anchored.centre(
+        optimise(anchored.surrogate, anchored.start, free, anchored.scale[free])[0]
+    )

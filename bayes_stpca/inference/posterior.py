@@ -13,7 +13,7 @@ from bayes_stpca._fork import require_jax
 from bayes_stpca._runtime import Progress
 from bayes_stpca.data.anomalies import anomalies
 from bayes_stpca.data.observations import Observations
-from bayes_stpca.inference.geometry import Settled, settle
+from bayes_stpca.inference.geometry import Preconditioned, precondition
 from bayes_stpca.models.base import Model, require_model
 from bayes_stpca.models.target import Draws, Job, Targets
 from bayes_stpca.results import layout
@@ -31,34 +31,34 @@ class Posterior:
 
     model: Model
     observations: Observations
-    _targets: Targets | None = field(default=None, init=False, repr=False)
-    _modes: list[Settled] = field(default_factory=list, init=False, repr=False)
+    _found: Targets | None = field(default=None, init=False, repr=False)
+    _modes: list[Preconditioned] = field(default_factory=list, init=False, repr=False)
 
     @classmethod
     def of(cls, model: Model, data: Any, locations: Any = None) -> "Posterior":
         """From a user's arguments, which are checked."""
-        posterior = cls(*require_model(model)._prepare(data, locations))
-        for caution in anomalies(posterior.observations) + posterior.model._cautions():
+        posterior = cls(*require_model(model).prepare(data, locations))
+        for caution in anomalies(posterior.observations) + posterior.model.cautions():
             warnings.warn(caution, stacklevel=3)
         return posterior
 
     @classmethod
     def behind(cls, fit: Fit) -> "Posterior":
         """The one that a fit came from. That of a loaded fit is made on first use."""
-        return _OF_FITS.setdefault(fit, cls(fit.model, fit._observations))
+        return _OF_FITS.setdefault(fit, cls(fit.model, fit.observations))
 
     def targets(self, progress: Progress) -> Targets:
         """One for each mode."""
-        if self._targets is None:
+        if self._found is None:
             require_jax()
-            self.model._refuse_jeffreys()
-            self._targets = self.model._targets(self.observations, progress)
-        return self._targets
+            self.model.refuse_jeffreys()
+            self._found = self.model.targets(self.observations, progress)
+        return self._found
 
-    def modes(self, progress: Progress) -> list[Settled]:
+    def modes(self, progress: Progress) -> list[Preconditioned]:
         """The same, each with its mode and the geometry that a sampler starts from."""
         if not self._modes:
-            self._modes = [settle(t, 1.5, progress) for t in self.targets(progress).targets]
+            self._modes = [precondition(t, 1.5, progress) for t in self.targets(progress).targets]
         return self._modes
 
     def collect(
@@ -72,7 +72,7 @@ class Posterior:
     ) -> dict[str, xr.Dataset]:
         """The groups of a fit, with its (chain, draw) draws aligned to the centre's loadings."""
         model, observations = self.model, self.observations
-        reference = canonical(centre.loadings[0], model._rotates)
+        reference = canonical(centre.loadings[0], model.rotates)
         point = Collection.of_point(model, observations, reference, estimate)
         draws = Collection(model, observations, reference, shape).run(jobs, rng, progress)
         return layout.groups(model, observations, draws, point)

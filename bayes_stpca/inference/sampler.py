@@ -8,7 +8,7 @@ import numpy as np
 from bayes_stpca._errors import InputError, require_count
 from bayes_stpca._runtime import Progress
 from bayes_stpca.inference.chains import STATISTICS, Chains
-from bayes_stpca.inference.geometry import Settled
+from bayes_stpca.inference.geometry import Preconditioned
 from bayes_stpca.models.target import TABLE_TOLERANCE
 from bayes_stpca.results.verdict import MAX_DIVERGENT_SHARE, Verdict, judge_mixing
 
@@ -44,7 +44,7 @@ class Run:
     """Draws that start afresh if the table or the step size turns out not to serve them."""
 
     def __init__(
-        self, mode: Settled, settings: Settings, rng: np.random.Generator, progress: Progress
+        self, mode: Preconditioned, settings: Settings, rng: np.random.Generator, progress: Progress
     ) -> None:
         self.chains = Chains(mode.target, mode.geometry, settings.chains, rng, progress)
         self._progress, self._count = progress, settings.chains

@@ -47,7 +47,7 @@ def simulate(
     rng = generator(seed, "simulate")
     with numerics():
         if isinstance(model_or_fit, Fit):
-            observations = model_or_fit._observations
+            observations = model_or_fit.observations
             data = observations.data if like is None else labelled(like, locations)
             _require_same_features(data, observations)
             return _from_fit(model_or_fit, _sample_count(data, n_samples), rng)
@@ -63,19 +63,19 @@ def template(model: Model, like: Any, locations: Any) -> tuple[Model, Observatio
     features = Features.of(data)
     values = features.flatten(data.values)
     if not values.size or not np.isfinite(values).all() or np.ptp(values, axis=0).any():
-        observations = model._observe(data)
+        observations = model.observe(data)
     else:
         observations = Observations(data, features, np.ones(values.shape[1]), model.center)
         vars(observations)["variance"] = 1.0
-    return model._resolve(observations), observations
+    return model.resolve(observations), observations
 
 
 def from_prior(
     model: Model, observations: Observations, count: int, rng: np.random.Generator
 ) -> xr.Dataset:
     """`simulate` for a resolved model."""
-    values = priors.draw(model._hyperparameters(), rng)
-    loadings, truths = model._draw_loadings(values, observations.sites, rng)
+    values = priors.draw(model.hyperparameters(), rng)
+    loadings, truths = model.draw_loadings(values, observations.sites, rng)
     mean = np.zeros(loadings.shape[1])
     return _dataset(model, observations, values, loadings, truths | {"mean": mean}, count, rng)
 
@@ -91,14 +91,14 @@ def _sample_count(like: xr.DataArray, n_samples: int | None) -> int:
 
 
 def _from_fit(fit: Fit, count: int, rng: np.random.Generator) -> xr.Dataset:
-    predictor = fit._predictor()
+    predictor = fit.predictor()
     draw = rng.integers(predictor.count)
     values = {name: float(value[draw]) for name, value in predictor.values.items()}
     truths = {"mean": predictor.means[draw].copy()}
     loadings = predictor.loadings[draw].copy()
-    if "inclusion_probability" in fit.model._by_feature:
+    if "inclusion_probability" in fit.model.by_feature:
         truths["included"] = loadings.any(0)
-    return _dataset(fit.model, fit._observations, values, loadings, truths, count, rng)
+    return _dataset(fit.model, fit.observations, values, loadings, truths, count, rng)
 
 
 def _dataset(
@@ -113,9 +113,7 @@ def _dataset(
     features, k = observations.features, len(loadings)
     scores = rng.standard_normal((count, k))
     signal = by_feature["mean"] + scores @ loadings
-    noise = Noise.of(values, model._noise_solver(values, observations.sites)).draw(
-        rng, signal.shape
-    )
+    noise = Noise.of(values, model.noise_solver(values, observations.sites)).draw(rng, signal.shape)
     variables = {
         "X": features.expand((signal + noise) * observations.scale, "sample"),
         "signal": features.expand(signal * observations.scale, "sample"),

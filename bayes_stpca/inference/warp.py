@@ -13,7 +13,7 @@ import scipy.optimize
 import scipy.special
 
 from bayes_stpca.inference.mode import Mode
-from bayes_stpca.models.ascent import evaluate
+from bayes_stpca.models.optimisation import evaluate
 from bayes_stpca.models.target import Density
 
 _KNOTS = np.linspace(-3, 3, 9)  # Where the slope changes, in normal sds.

@@ -36,7 +36,7 @@ class Model(Specification, ABC):
     scale: str | None = None
 
     # Whether the prior is invariant to all rotations of the components, or only to signs and order.
-    _rotates: ClassVar[bool] = True
+    rotates: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         self._set("n_components", require_count("n_components", self.n_components, minimum=0))
@@ -54,11 +54,11 @@ class Model(Specification, ABC):
         It computes in the caller's JAX precision, and float32 is often too little.
         """
         with numerics():
-            model, observations = self._prepare(data, locations, fitting=False)
-            hyperparameters = model._hyperparameters()
+            model, observations = self.prepare(data, locations, fitting=False)
+            hyperparameters = model.hyperparameters()
             for name, prior in hyperparameters.items():
                 priors.require_proper(name, prior, "The model is not generative")
-            sample_loadings = model._loading_sampler(observations.sites)
+            sample_loadings = model.loading_sampler(observations.sites)
         n, k = len(observations.rows), self.n_components
 
         def generative(X: Any = observations.rows) -> None:
@@ -68,24 +68,24 @@ class Model(Specification, ABC):
             }
             loadings = numpyro.deterministic("loadings", sample_loadings(values))
             scores = numpyro.sample("scores", dist.Normal().expand([n, k]).to_event(2))
-            likelihood = model._likelihood(scores @ loadings.T, values, observations.sites)
+            likelihood = model.likelihood(scores @ loadings.T, values, observations.sites)
             numpyro.sample("X", likelihood, obs=X)
 
         return generative
 
-    def _prepare(
+    def prepare(
         self, data: Any, locations: Any = None, *, fitting: bool = True
     ) -> tuple["Model", Observations]:
         """Check the data against this model, and resolve its default priors."""
-        observations = self._observe(data, locations)
+        observations = self.observe(data, locations)
         if fitting:
-            self._check_fits(observations)
-        return self._resolve(observations), observations
+            self.check_fits(observations)
+        return self.resolve(observations), observations
 
-    def _observe(self, data: Any, locations: Any = None) -> Observations:
+    def observe(self, data: Any, locations: Any = None) -> Observations:
         return Observations.of(labelled(data, locations), center=self.center, scale=self.scale)
 
-    def _check_size(self, observations: Observations) -> None:
+    def check_size(self, observations: Observations) -> None:
         (n, d), k = observations.rows.shape, self.n_components
         if k >= min(n, d):
             raise InputError(
@@ -99,8 +99,8 @@ class Model(Specification, ABC):
                 "that: fit a subset of the samples, or bin the features."
             )
 
-    def _check_fits(self, observations: Observations) -> None:
-        self._check_size(observations)
+    def check_fits(self, observations: Observations) -> None:
+        self.check_size(observations)
         spectrum, k = observations.spectrum, self.n_components
         if priors.is_free(self.noise_variance) and spectrum[k:].sum() < 1e-13 * spectrum.sum():
             for cause in anomalies(observations):
@@ -110,7 +110,7 @@ class Model(Specification, ABC):
                 "use fewer, or drop duplicated samples."
             )
 
-    def _refuse_jeffreys(self) -> None:
+    def refuse_jeffreys(self) -> None:
         if isinstance(self.noise_variance, str):
             raise InputError(
                 "noise_variance='jeffreys' is improper, so there is no exact evidence, and it "
@@ -121,54 +121,54 @@ class Model(Specification, ABC):
     def _set(self, name: str, value: Any) -> None:
         object.__setattr__(self, name, value)
 
-    def _resolve(self, observations: Observations) -> "Model":
+    def resolve(self, observations: Observations) -> "Model":
         """This model with every default prior filled in."""
         noise = priors.or_log_normal(self.noise_variance, observations.variance / 5, 2.0)
         return self._replace(noise_variance=noise)
 
-    def _hyperparameters(self) -> dict[str, Any]:
+    def hyperparameters(self) -> dict[str, Any]:
         """Those that the density depends on, by their flat names."""
         return {"noise_variance": self.noise_variance}
 
-    def _describe(self) -> list[str]:
+    def describe(self) -> list[str]:
         """A line on each hyper-parameter."""
-        return [f"{name} {priors.describe(p)}" for name, p in self._hyperparameters().items()]
+        return [f"{name} {priors.describe(p)}" for name, p in self.hyperparameters().items()]
 
-    def _with(self, values: Mapping[str, Any]) -> "Model":
+    def with_values(self, values: Mapping[str, Any]) -> "Model":
         """This model with some flat hyper-parameters replaced by numbers or priors."""
         return self._replace(**{k: v for k, v in values.items() if k in self.__dataclass_fields__})
 
-    def _loading_sampler(self, sites: Sites) -> Callable[[Mapping[str, Any]], Any]:
+    def loading_sampler(self, sites: Sites) -> Callable[[Mapping[str, Any]], Any]:
         """`_loadings` for these sites. It is called outside any trace, so it may tabulate."""
         return partial(self._loadings, sites=sites)
 
-    def _likelihood(self, signal: Any, values: Mapping[str, Any], sites: Sites) -> Any:
+    def likelihood(self, signal: Any, values: Mapping[str, Any], sites: Sites) -> Any:
         return dist.Normal(signal, jnp.sqrt(values["noise_variance"])).to_event(2)
 
-    def _noise_solver(self, values: Mapping[str, float], sites: Sites) -> Solver | None:
+    def noise_solver(self, values: Mapping[str, float], sites: Sites) -> Solver | None:
         """The correlation of the noise's smooth part, if it has one."""
         return None
 
     @property
-    def _by_feature(self) -> tuple[str, ...]:
+    def by_feature(self) -> tuple[str, ...]:
         """The probabilities by feature that come with each draw."""
         return ()
 
     @property
-    def _has_white_noise(self) -> bool:
+    def has_white_noise(self) -> bool:
         return True
 
-    def _comparable(
+    def comparable(
         self, models: Mapping[Any, "Model"], observations: Observations
     ) -> tuple[dict[Any, "Model"], str]:
         """Those unresolved `models` that must change to be compared fairly with this, and how."""
         return {}, ""
 
-    def _cautions(self) -> list[str]:
+    def cautions(self) -> list[str]:
         """Sentences on settings that are allowed, but unwise."""
         return []
 
-    def _coordinates(self, n: int, d: int) -> int:
+    def sampled_size(self, n: int, d: int) -> int:
         """About how many numbers the sampler draws at a time."""
         return min(n, d + self.n_components) * self.n_components
 
@@ -177,13 +177,13 @@ class Model(Specification, ABC):
         """The NumPyro statements that generate (d, k) loadings."""
 
     @abstractmethod
-    def _draw_loadings(
+    def draw_loadings(
         self, values: Mapping[str, float], sites: Sites, rng: np.random.Generator
     ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         """(k, d) loadings from the same prior at any size, and further truths by feature."""
 
     @abstractmethod
-    def _targets(self, observations: Observations, progress: Progress) -> Targets:
+    def targets(self, observations: Observations, progress: Progress) -> Targets:
         """The posterior in fast coordinates."""
 
 

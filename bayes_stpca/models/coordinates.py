@@ -56,7 +56,7 @@ class ChartedScores:
         return len(self.frame.norms) - self.frame.anchors
 
     @property
-    def head(self) -> int:
+    def dense_size(self) -> int:
         size = len(self.parameters) + self.chart.size
         return size if size <= _DENSE_SIZE else len(self.parameters) + len(self.frame.norms) ** 2
 
@@ -72,7 +72,7 @@ class ChartedScores:
         return self._join(self.guess, z, 0.0)
 
     @cached_property
-    def held(self) -> np.ndarray:
+    def is_fixed(self) -> np.ndarray:
         row, column = np.indices(self.chart.power.shape)
         in_c = (row >= self.anchors) & (column >= self.anchors) & (row < self.frame.basis.shape[1])
         return self._join(np.zeros(len(self.guess)), in_c, 0.0).astype(bool)
@@ -91,11 +91,13 @@ class ChartedScores:
     def anchored(self) -> Self:
         return replace(self, anchors=len(self.frame.norms))
 
-    def scatter(self, point: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def randomise(self, point: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         weak, point = len(self.frame.norms) - self.anchors, point.copy()
         if weak:
             # The norms of C's columns are known far better than their directions.
-            where = np.flatnonzero(self.held[: len(self.guess) + self.chart.size]).reshape(-1, weak)
+            where = np.flatnonzero(self.is_fixed[: len(self.guess) + self.chart.size]).reshape(
+                -1, weak
+            )
             directions = np.linalg.qr(self.scale[where] * rng.standard_normal(where.shape))[0]
             norms = np.linalg.norm(self.start[where], axis=0)
             point[where] = directions * norms @ rotations(rng, 1, weak)[0]

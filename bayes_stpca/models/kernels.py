@@ -42,39 +42,39 @@ class Kernel(Specification):
             value = checked(name, value, **limits)
         object.__setattr__(self, name, value)
 
-    def _resolve(self, sites: Sites, variance: float) -> "Kernel":
+    def resolve(self, sites: Sites, variance: float) -> "Kernel":
         """This kernel with every default prior filled in."""
         return self._replace(signal_variance=or_log_normal(self.signal_variance, variance / 3, 1.5))
 
-    def _hyperparameters(self) -> dict[str, Any]:
+    def hyperparameters(self) -> dict[str, Any]:
         """Flat, so that a length by dimension is `length[dimension]`."""
-        return {"signal_variance": self.signal_variance} | self._shape()
+        return {"signal_variance": self.signal_variance} | self.shape_parameters()
 
-    def _shape(self) -> dict[str, Any]:
+    def shape_parameters(self) -> dict[str, Any]:
         """The hyper-parameters that R depends on."""
         return {}
 
-    def _lengths(self) -> list[str]:
+    def length_names(self) -> list[str]:
         """The shape parameters that act as lengths, and that a pilot scans together."""
         return []
 
-    def _nugget(self, values: Values) -> Any:
+    def nugget_at(self, values: Values) -> Any:
         return 0.0
 
     @property
-    def _ratio(self) -> float:
+    def nugget_ratio(self) -> float:
         """The nugget over the signal variance, where that ratio is fixed."""
         return 0.0
 
-    def _scaled_to(self, signal_variance: Hyperparameter) -> "Kernel":
+    def scaled_to(self, signal_variance: Hyperparameter) -> "Kernel":
         """This kernel with another signal variance, and the nugget in the same ratio to it."""
         return self._replace(signal_variance=signal_variance)
 
-    def _with(self, values: Values) -> "Kernel":
+    def with_values(self, values: Values) -> "Kernel":
         """This kernel with some flat hyper-parameters replaced."""
-        return self._replace(**{k: v for k, v in values.items() if k in self._hyperparameters()})
+        return self._replace(**{k: v for k, v in values.items() if k in self.hyperparameters()})
 
-    def _correlation(
+    def correlation(
         self, values: Values, names: tuple[str, ...], xp: Any = np
     ) -> Correlation | None:
         """R at the shape in `values`, for locations with these coordinates; None is I."""
@@ -99,28 +99,28 @@ class _Correlated(Kernel):
             object.__setattr__(self, "_nugget_ratio", None)
 
     @property
-    def _ratio(self) -> float:
+    def nugget_ratio(self) -> float:
         if self._nugget_ratio is None:
             return self.nugget / self.signal_variance  # type: ignore[operator]
         return self._nugget_ratio
 
-    def _scaled_to(self, signal_variance: Hyperparameter) -> Kernel:
+    def scaled_to(self, signal_variance: Hyperparameter) -> Kernel:
         return self._replace(
-            signal_variance=signal_variance, nugget=None, _nugget_ratio=self._ratio
+            signal_variance=signal_variance, nugget=None, _nugget_ratio=self.nugget_ratio
         )
 
-    def _resolve(self, sites: Sites, variance: float) -> Kernel:
-        kernel = super()._resolve(sites, variance)
+    def resolve(self, sites: Sites, variance: float) -> Kernel:
+        kernel = super().resolve(sites, variance)
         if self._nugget_ratio is not None:
             return kernel
         # Wide, because it collapses to almost nothing on smooth traces.
         return kernel._replace(nugget=or_log_normal(self.nugget, variance * 5e-5, 4.0))
 
-    def _hyperparameters(self) -> dict[str, Any]:
+    def hyperparameters(self) -> dict[str, Any]:
         nugget = {"nugget": self.nugget} if self._nugget_ratio is None else {}
-        return {"signal_variance": self.signal_variance} | nugget | self._shape()
+        return {"signal_variance": self.signal_variance} | nugget | self.shape_parameters()
 
-    def _nugget(self, values: Values) -> Any:
+    def nugget_at(self, values: Values) -> Any:
         if self._nugget_ratio is None:
             return values["nugget"]
         return self._nugget_ratio * values["signal_variance"]
@@ -149,10 +149,10 @@ class _Stationary(_Correlated):
         """The size of the process's Markov state, if it has one."""
         return None
 
-    def _resolve(self, sites: Sites, variance: float) -> Kernel:
+    def resolve(self, sites: Sites, variance: float) -> Kernel:
         spread = [name for name, x in zip(sites.names, sites.points.T, strict=True) if np.ptp(x)]
         if not spread and self.length is None and self.nugget is None:
-            return Independent(signal_variance=self.signal_variance)._resolve(sites, variance)
+            return Independent(signal_variance=self.signal_variance).resolve(sites, variance)
         length = _by_name("length", self.length, sites)
         if length is None and len(sites.names) > 1 and not sites.scattered:
             length = {}
@@ -163,25 +163,25 @@ class _Stationary(_Correlated):
             }
         else:
             length = _or_default_length(length, sites.points)
-        kernel = super()._resolve(sites, variance)
+        kernel = super().resolve(sites, variance)
         return kernel._replace(length=length, taper=_by_name("taper", self.taper, sites))
 
-    def _shape(self) -> dict[str, Any]:
+    def shape_parameters(self) -> dict[str, Any]:
         if isinstance(self.length, Mapping):
             return {f"length[{name}]": value for name, value in self.length.items()}
         return {"length": self.length}
 
-    def _lengths(self) -> list[str]:
-        return list(_Stationary._shape(self))
+    def length_names(self) -> list[str]:
+        return list(_Stationary.shape_parameters(self))
 
-    def _with(self, values: Values) -> Kernel:
+    def with_values(self, values: Values) -> Kernel:
         if not isinstance(self.length, Mapping):
-            return super()._with(values)
+            return super().with_values(values)
         length = {name: values.get(f"length[{name}]", old) for name, old in self.length.items()}
         rest = {name: value for name, value in values.items() if not name.startswith("length[")}
-        return super()._with(rest)._replace(length=length)
+        return super().with_values(rest)._replace(length=length)
 
-    def _correlation(
+    def correlation(
         self, values: Values, names: tuple[str, ...], xp: Any = np
     ) -> Correlation | None:
         if not names:
@@ -271,14 +271,14 @@ class RationalQuadratic(_Stationary):
         super().__post_init__()
         self._check("alpha")
 
-    def _resolve(self, sites: Sites, variance: float) -> Kernel:
-        kernel = super()._resolve(sites, variance)
+    def resolve(self, sites: Sites, variance: float) -> Kernel:
+        kernel = super().resolve(sites, variance)
         if isinstance(kernel, Independent):
             return kernel
         return kernel._replace(alpha=or_log_normal(self.alpha, 2.0, 1.2))
 
-    def _shape(self) -> dict[str, Any]:
-        return super()._shape() | {"alpha": self.alpha}
+    def shape_parameters(self) -> dict[str, Any]:
+        return super().shape_parameters() | {"alpha": self.alpha}
 
     def _profile(self, distance: Any, values: Values, xp: Any) -> Any:
         return xp.exp(-values["alpha"] * xp.log1p(distance**2 / (2 * values["alpha"])))
@@ -322,23 +322,23 @@ class Custom(_Correlated):
             return self.parameters[name]
         raise AttributeError(name)
 
-    def _settings(self) -> dict[str, Any]:
-        settings = super()._settings()
+    def settings(self) -> dict[str, Any]:
+        settings = super().settings()
         return {"function": settings.pop("function"), **settings.pop("parameters"), **settings}
 
-    def _resolve(self, sites: Sites, variance: float) -> Kernel:
+    def resolve(self, sites: Sites, variance: float) -> Kernel:
         if not sites.names:
             raise InputError("A Custom kernel needs numeric locations, and these data have none.")
         defaults = {k: _or_default_length(v, sites.points) for k, v in self.parameters.items()}
-        return super()._resolve(sites, variance)._replace(**defaults)
+        return super().resolve(sites, variance)._replace(**defaults)
 
-    def _shape(self) -> dict[str, Any]:
+    def shape_parameters(self) -> dict[str, Any]:
         return dict(self.parameters)
 
-    def _lengths(self) -> list[str]:
+    def length_names(self) -> list[str]:
         return list(self.parameters)
 
-    def _correlation(self, values: Values, names: tuple[str, ...], xp: Any = np) -> Correlation:
+    def correlation(self, values: Values, names: tuple[str, ...], xp: Any = np) -> Correlation:
         require_jax()
         shape = {name: xp.asarray(values[name], dtype=float) for name in self.parameters}
         return Correlation(lambda a, b: xp.asarray(_pairwise(self.function)(a, b, shape)))

@@ -28,13 +28,13 @@ class Specification:
     def __init_subclass__(cls) -> None:
         Specification._classes.setdefault(cls.__name__, cls)
 
-    def _settings(self) -> dict[str, Any]:
+    def settings(self) -> dict[str, Any]:
         fields: Any = dataclasses.fields(self)  # type: ignore[arg-type]
         settings = {field.name: getattr(self, field.name) for field in fields}
         return {name: value for name, value in settings.items() if value is not None}
 
     def _replace(self, **changes: Any) -> Any:
-        return type(self)(**(self._settings() | changes))
+        return type(self)(**(self.settings() | changes))
 
     def __repr__(self) -> str:
         return source(encode(self))
@@ -66,7 +66,7 @@ class Unsaved:
 def encode(value: Any) -> Any:
     """A JSON-ready description."""
     if isinstance(value, Specification):
-        return {"class": type(value).__name__, "arguments": _encode_all(value._settings())}
+        return {"class": type(value).__name__, "arguments": _encode_all(value.settings())}
     if isinstance(value, Unsaved):
         return {"unsaved": value.name}
     if isinstance(value, dist.Distribution | transforms.Transform):
@@ -85,7 +85,7 @@ def encode(value: Any) -> Any:
 def user_code(value: object) -> list[object]:
     """The functions and distributions in `value` of which `encode` keeps only the name."""
     if isinstance(value, Specification):
-        value = value._settings()
+        value = value.settings()
     if isinstance(value, Mapping):
         return [code for key in sorted(value, key=str) for code in user_code(value[key])]
     description = encode(value)

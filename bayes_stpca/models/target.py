@@ -65,8 +65,8 @@ class Target(ABC):
     parameters: Parameters
     start: np.ndarray  # Near the mode.
     scale: np.ndarray  # A guess at the posterior sds.
-    held: np.ndarray  # True where there is no mode to find; these centre on zero, with `scale`.
-    head: int  # The leading coordinates, whose correlations matter.
+    is_fixed: np.ndarray  # True where there is no mode to find; these centre on zero.
+    dense_size: int  # The leading coordinates, which get a dense metric.
     weak: int  # The components that are too weak, or too close to the next, to anchor.
     max_tree_depth: int = 10
     stride: int = 1  # Leapfrog steps from one leaf of NUTS's tree to the next.
@@ -87,8 +87,8 @@ class Target(ABC):
         """The same posterior with every component anchored, so that it has one mode."""
 
     @abstractmethod
-    def scatter(self, point: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """`point`, with plausible random values in its held coordinates."""
+    def randomise(self, point: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """`point`, with plausible random values in its fixed coordinates."""
 
     @abstractmethod
     def centre(self, mode: np.ndarray) -> Draws:

@@ -27,7 +27,7 @@ def approximation(exact: Fit, approximations: Fits | Fit) -> Figure:
     """Each approximation against the exact fit: its intervals, and the sd of its loadings."""
     fits = named_fits(approximations)
     if not fits or not all(
-        fit._observations.equals(require_fit(exact)._observations) for fit in fits.values()
+        fit.observations.equals(require_fit(exact).observations) for fit in fits.values()
     ):
         raise InputError("This needs at least one approximation, fitted to the same data.")
     truth = {name: draws for name, draws in _invariants(exact).items() if draws.std() > 0}
@@ -125,4 +125,4 @@ def _invariants(fit: Fit) -> dict[str, np.ndarray]:
 def _spread(fit: Fit) -> np.ndarray:
     """(d,) sds, pooled over the components so that their alignment does not matter."""
     sds = fit.idata["feature_summary"].to_dataset()["loadings_sd"]
-    return fit._observations.features.flatten(np.sqrt((sds**2).mean("component").values))
+    return fit.observations.features.flatten(np.sqrt((sds**2).mean("component").values))

@@ -20,7 +20,7 @@ _MOST_DRAWS, _FEW_DRAWS = 400, 100
 
 def loadings(fit: Fit, *, components: ArrayLike | None = None) -> Figure:
     """Mean loadings: traces with 90% bands, or images beside their sd. By default all of them."""
-    shown, canvas = chosen_components(fit, components), Canvas(fit._observations.features)
+    shown, canvas = chosen_components(fit, components), Canvas(fit.observations.features)
     means, sds = (_summary(fit, f"loadings_{name}") for name in ("mean", "sd"))
     shares = fit.idata["posterior"].to_dataset()["explained_variance"].values.mean((0, 1))
     units, draws = loading_units(fit), kept_draws(fit)[2] if canvas.is_line else None
@@ -43,7 +43,7 @@ def loadings(fit: Fit, *, components: ArrayLike | None = None) -> Figure:
 
 def sparsity(fit: Fit, *, components: ArrayLike | None = None) -> Figure:
     """The mode's loadings with their exact zeros, and the probability that each is positive."""
-    shown, features = chosen_components(fit, components), fit._observations.features
+    shown, features = chosen_components(fit, components), fit.observations.features
     canvas, mode = Canvas(features), layout.flat_loadings(fit.mode, features)
     page, positive = canvas.sheet(2 * len(shown), columns=2), _summary(fit, "sign_probability")
     chances = Scale(0, 1, diverging=True)
@@ -65,7 +65,7 @@ def sparsity(fit: Fit, *, components: ArrayLike | None = None) -> Figure:
 def inclusion(fit: Fit) -> Figure:
     """GsPPCA's probability that each feature is included."""
     selected = int(require_fit(fit).selected().sum())
-    canvas = Canvas(fit._observations.features)
+    canvas = Canvas(fit.observations.features)
     page, values = canvas.sheet(1), _summary(fit, "inclusion_probability")
     title = f"Inclusion ({selected:,} of all {len(values):,} selected)"
     scale = Scale(0, 1, diverging=False)
@@ -96,7 +96,7 @@ def interval(draws: np.ndarray) -> np.ndarray:
 
 def kept_draws(fit: Fit) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Enough (B, d) means, (B, N, k) scores and (B, k, d) loadings for a figure."""
-    kept, observations = layout.with_loadings(fit.idata), fit._observations
+    kept, observations = layout.with_loadings(fit.idata), fit.observations
     stride = math.ceil(kept.sizes["chain"] * kept.sizes["draw"] / _MOST_DRAWS)
     kept, k = kept.isel(draw=slice(None, None, stride)), fit.model.n_components
     count, (n, d) = kept.sizes["chain"] * kept.sizes["draw"], observations.values.shape
@@ -108,7 +108,7 @@ def kept_draws(fit: Fit) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def _summary(fit: Fit, name: str) -> np.ndarray:
-    features = fit._observations.features
+    features = fit.observations.features
     return features.flatten(
         fit.idata["feature_summary"][name].transpose(..., *features.dims).values
     )
@@ -116,4 +116,4 @@ def _summary(fit: Fit, name: str) -> np.ndarray:
 
 def loading_units(fit: Fit) -> str:
     """Those of the data, unless the model scales them."""
-    return "scaled" if fit.model.scale else fit._observations.data.attrs.get("units", "data units")
+    return "scaled" if fit.model.scale else fit.observations.data.attrs.get("units", "data units")

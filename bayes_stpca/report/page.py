@@ -79,7 +79,7 @@ def write_report(
             skipped[name] = str(error)
             return None
 
-    if evidence is None and (fits or fit.method != "nuts"):
+    if evidence is None and (fits or not fit.is_exact):
         evidence = attempt("log evidence", lambda: evidence_of(fit, progress=False))
     table = None
     if fits:
@@ -116,7 +116,7 @@ def write_report(
 
 
 def _components_shown(fit: Fit) -> int:
-    canvas = Canvas(fit._observations.features)
+    canvas = Canvas(fit.observations.features)
     each = 1 if canvas.is_line else 2 * len(canvas.images)
     return min(fit.model.n_components, _MAX_COMPONENTS, _MAX_LOADING_PANELS // each)
 
@@ -136,11 +136,11 @@ def _figures(fit: Fit, fits: comparisons.Fits, shown: range) -> dict[str, Callab
         colourings: Sequence[str | None] = samples.labellings(fit)[:_MAX_COLOURINGS]
         for i, by in enumerate(colourings or [None]):
             figures[f"scores {i}"] = lambda by=by: samples.scores(fit, by=by, components=some)
-        if not fit.model._rotates:
+        if not fit.model.rotates:
             figures["sparsity"] = lambda: components.sparsity(fit, components=shown)
     if "inclusion_probability" in fit.idata["feature_summary"]:
         figures["inclusion"] = lambda: components.inclusion(fit)
-    if fit.method == "nuts":
+    if fit.is_exact:
         figures |= {"ranks": lambda: sampler.ranks(fit), "energy": lambda: sampler.energy(fit)}
     if fits:
         figures["approximation"] = lambda: comparisons.approximation(fit, fits)
@@ -149,7 +149,7 @@ def _figures(fit: Fit, fits: comparisons.Fits, shown: range) -> dict[str, Callab
 
 def _facts(fit: Fit) -> dict[str, object]:
     """What the page says of the fit itself."""
-    data, attrs = fit._observations.data, fit.idata.attrs
+    data, attrs = fit.observations.data, fit.idata.attrs
     labels = {
         name: pd.Series(coordinate.values).astype(str).value_counts(sort=False)
         for name, coordinate in layout.sample_coordinates(data).items()
@@ -162,9 +162,9 @@ def _facts(fit: Fit) -> dict[str, object]:
         "description": describe(data),
         "labels": labels,
         "most_levels": _MAX_LEVELS,
-        "canvas": Canvas(fit._observations.features),
-        "priors": fit.model._describe(),
-        "notes": fit._notes(fit._verdict()),
+        "canvas": Canvas(fit.observations.features),
+        "priors": fit.model.describe(),
+        "notes": fit.notes(fit.verdict()),
         "summary": fit.summary(),
         "sizes": fit.idata["posterior"].sizes,
         "seconds": attrs.get("seconds"),

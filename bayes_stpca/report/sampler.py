@@ -93,7 +93,7 @@ def prior_posterior(fit: Fit, *, seed: int = 0) -> Figure:
     groups: dict[str, dict[str, np.ndarray]] = {"prior": {}, "posterior": {}}
     titles: dict[str, str] = {}
     with numerics():
-        for name, prior in fit.model._hyperparameters().items():
+        for name, prior in fit.model.hyperparameters().items():
             if not hasattr(prior, "sample") or priors.is_improper(prior):
                 continue
             drawn = _prior_draws(prior, rng)
@@ -132,7 +132,7 @@ def _prior_draws(prior: Distribution, rng: np.random.Generator) -> np.ndarray:
 
 def _units(fit: Fit, name: str) -> str:
     """Those of a length or a variance, in brackets."""
-    data, sites = fit._observations.data, fit._observations.sites
+    data, sites = fit.observations.data, fit.observations.sites
     if name.startswith("length"):
         axes = [axis for axis in sites.names if name in ("length", f"length[{axis}]")]
         units = {data[axis].attrs.get("units") for axis in axes}
@@ -143,7 +143,7 @@ def _units(fit: Fit, name: str) -> str:
 
 
 def _require_chains(fit: Fit, least: int) -> None:
-    if require_fit(fit).method != "nuts":
+    if not require_fit(fit).is_exact:
         raise InputError("A Laplace fit has no chains: this needs a fit by nuts.")
     energies = fit.idata["sample_stats"].to_dataset()["energy"].values
     if len(energies) < least or energies.shape[1] < 2 * statistics.MIN_DRAWS:

@@ -26,7 +26,7 @@ _PRIOR_SETS, _PRIOR_SAMPLES = 2, 6
 
 def data(fit: Fit) -> Figure:
     """The data as read: up to 60 traces coloured by label, or the mean image of each label."""
-    observations = require_fit(fit)._observations
+    observations = require_fit(fit).observations
     canvas, label = Canvas(observations.features), _value_label(fit)
     values = observations.features.flatten(observations.data.values)
     by = next(iter(labellings(fit)), None)
@@ -60,7 +60,7 @@ def data(fit: Fit) -> Figure:
 
 def prior_predictive(fit: Fit, *, seed: int = 0) -> Figure:
     """Samples less their mean, beside two data sets drawn from the priors, where most varies."""
-    observations, rng = require_fit(fit)._observations, generator(seed, "prior predictive")
+    observations, rng = require_fit(fit).observations, generator(seed, "prior predictive")
     canvas, features = Canvas(observations.features), observations.features
     centred = (observations.values - observations.offset) * observations.scale
     sets = {"Data less their mean" if fit.model.center else "Data": rng.permutation(centred)}
@@ -86,7 +86,7 @@ def denoised(fit: Fit, *, samples: ArrayLike | None = None) -> Figure:
 
     `samples` are positions; by default those with the median and the largest residuals.
     """
-    observations = require_fit(fit)._observations
+    observations = require_fit(fit).observations
     canvas, label, ids = Canvas(observations.features), _value_label(fit), observations.data.sample
     means, scores, loadings = kept_draws(fit)
     residuals = _residuals(fit)
@@ -117,7 +117,7 @@ def denoised(fit: Fit, *, samples: ArrayLike | None = None) -> Figure:
 
 def residuals(fit: Fit) -> Figure:
     """The residuals' root mean square at each feature, which the model takes to be even."""
-    canvas = Canvas(require_fit(fit)._observations.features)
+    canvas = Canvas(require_fit(fit).observations.features)
     page, label = canvas.sheet(1), "scaled units" if fit.model.scale else _value_label(fit)
     spread = np.sqrt((_residuals(fit) ** 2).mean(0))
     for axes in canvas.show(page, spread, "Root mean square residual", label):
@@ -129,7 +129,7 @@ def residuals(fit: Fit) -> Figure:
 
 def scores(fit: Fit, *, by: str | None = None, components: ArrayLike | None = None) -> Figure:
     """Mean scores with 90% intervals, coloured `by` a coordinate of the samples (the label)."""
-    shown, array = chosen_components(fit, components), fit._observations.data
+    shown, array = chosen_components(fit, components), fit.observations.data
     by = next(iter(labellings(fit)), None) if by is None else by
     if by is not None and by not in (known := layout.sample_coordinates(array)):
         raise InputError(f"by must be one of {', '.join(map(repr, known))}, not {by!r}.")
@@ -170,7 +170,7 @@ def scores(fit: Fit, *, by: str | None = None, components: ArrayLike | None = No
 
 def labellings(fit: Fit) -> list[str]:
     """The samples' coordinates that are worth a colour: label, batch, group, then any others."""
-    array = fit._observations.data
+    array = fit.observations.data
     first = {"label": 0, "batch": 1, "group": 2}
     names = [
         str(name)
@@ -208,8 +208,8 @@ def _residuals(fit: Fit) -> np.ndarray:
     """(N, d) scaled data less their posterior mean signal."""
     means, scores, loadings = kept_draws(fit)
     signal = means.mean(0) + np.tensordot(scores, loadings, ((0, 2), (0, 1))) / len(means)
-    return fit._observations.values - signal
+    return fit.observations.values - signal
 
 
 def _value_label(fit: Fit) -> str:
-    return f"value ({fit._observations.data.attrs.get('units', 'data units')})"
+    return f"value ({fit.observations.data.attrs.get('units', 'data units')})"

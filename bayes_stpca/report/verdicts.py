@@ -41,7 +41,7 @@ _Finding = tuple[bool | None, str, tuple[str, ...]]
 
 
 def _sampler(fit: Fit, problems: tuple[str, ...]) -> _Finding:
-    if fit.method != "nuts":
+    if not fit.is_exact:
         if problems:
             return False, "No sampler ran, and this Laplace fit failed its own checks.", problems
         return None, "No sampler ran: this is a Laplace fit, and it passed its own checks.", ()
@@ -72,7 +72,7 @@ def _model(checks: pd.DataFrame | None, is_reliable: bool) -> _Finding:
 
 def _approximation(fit: Fit, table: pd.DataFrame | None, is_reliable: bool) -> _Finding:
     if table is None:
-        if fit.method == "nuts":
+        if fit.is_exact:
             return None, "Not checked: no approximation was given.", ()
         return None, "Not checked: that takes a fit by nuts to compare with.", ()
     good: list[str] = []

@@ -28,20 +28,20 @@ class Collection:
         reference: np.ndarray,
         shape: tuple[int, int],
     ) -> None:
-        self._model, self._observations, self._reference = model, observations, reference
+        self._model, self._data, self._reference = model, observations, reference
         self.shape = chains, draws = shape
         k, count = model.n_components, len(observations.data)
-        bytes_each = 8 * observations.features.active.size * (k + 1 + len(model._by_feature))
+        bytes_each = 8 * observations.features.active.size * (k + 1 + len(model.by_feature))
         room = max(FEATURE_BUDGET // bytes_each, _LEAST_KEPT, chains) // chains
         self.stride = -(-draws // room)
         kept, d = (chains, -(-draws // self.stride)), reference.shape[1]
 
-        self.values = {name: np.empty(shape) for name in model._hyperparameters()}
+        self.values = {name: np.empty(shape) for name in model.hyperparameters()}
         self.scores = np.empty((*shape, count, k))
         self.component_variance = np.empty((*shape, k))
         self.explained_variance = np.empty((*shape, k))
         self.loadings = np.empty((*kept, k, d))
-        self.by_feature = {name: np.empty((*kept, d)) for name in ("mean", *model._by_feature)}
+        self.by_feature = {name: np.empty((*kept, d)) for name in ("mean", *model.by_feature)}
         self._sums: dict[Any, Any] = defaultdict(float)
 
     def run(self, jobs: list[Job], rng: np.random.Generator, progress: Progress) -> "Collection":
@@ -91,8 +91,8 @@ class Collection:
         return indices * min(_BLOCKS, self.shape[1]) // self.shape[1]
 
     def _add(self, draws: Draws, indices: np.ndarray, rng: Any, sums: dict[Any, Any]) -> None:
-        observations, where = self._observations, np.divmod(indices, self.shape[1])
-        turns = alignments(draws.loadings, self._reference, self._model._rotates)
+        observations, where = self._data, np.divmod(indices, self.shape[1])
+        turns = alignments(draws.loadings, self._reference, self._model.rotates)
         loadings, scores = turns @ draws.loadings, draws.scores @ turns.mT
         gram, noise = loadings @ loadings.mT, Noise.of(draws.values, draws.noise_solver)
         for name, store in self.values.items():

@@ -58,12 +58,12 @@ class Fit:
     @property
     def problems(self) -> list[str]:
         """Each reason for distrust, as a sentence with its remedy."""
-        return self._problems(self._verdict())
+        return self._problems(self.verdict())
 
     @property
     def diagnostics(self) -> dict[str, float]:
         """The worst value of each figure that the verdict is based on."""
-        figures = self._verdict().figures | {"table_error": self.idata.attrs["table_error"]}
+        figures = self.verdict().figures | {"table_error": self.idata.attrs["table_error"]}
         return {name: np.asarray(value).item() for name, value in figures.items()}
 
     @property
@@ -74,9 +74,9 @@ class Fit:
     @property
     def kernel(self) -> Any:
         """The kernel fixed at its posterior medians (NUTS) or mode (Laplace); None for gsPPCA."""
-        group = self.idata["posterior"].to_dataset() if self._is_sampled else self.mode
+        group = self.idata["posterior"].to_dataset() if self.is_exact else self.mode
         values = layout.hyperparameter_values(self.model, group)
-        fixed = self.model._with({name: float(np.median(v)) for name, v in values.items()})
+        fixed = self.model.with_values({name: float(np.median(v)) for name, v in values.items()})
         return getattr(fixed, "kernel", None)
 
     def summary(self) -> pd.DataFrame:
@@ -86,7 +86,7 @@ class Fit:
         small = posterior[[name for name, v in posterior.items() if set(v.dims) <= allowed]]
         if not small.data_vars:
             return pd.DataFrame(columns=["mean", "sd"])
-        return statistics.summary(small, with_diagnostics=self._is_sampled)
+        return statistics.summary(small, with_diagnostics=self.is_exact)
 
     def selected(self, *, fdr: float | None = None) -> xr.DataArray:
         """Whether gsPPCA includes each feature.
@@ -133,8 +133,8 @@ class Fit:
             else:
                 signal = self._draw_scores(predictor, samples) @ predictor.loadings
                 signal += predictor.means[:, None]
-        signal *= self._observations.scale
-        array = self._observations.features.expand(signal, *("draws", "sample")[not draws :])
+        signal *= self.observations.scale
+        array = self.observations.features.expand(signal, *("draws", "sample")[not draws :])
         return _labelled(array, predictor, data, "signal")
 
     def log_predictive(
@@ -154,13 +154,13 @@ class Fit:
         write_tree(self.idata, path)
 
     def __str__(self) -> str:
-        verdict, sizes = self._verdict(), self.idata["posterior"].sizes
+        verdict, sizes = self.verdict(), self.idata["posterior"].sizes
         problems = self._problems(verdict)
         lines = [
             f"{type(self.model).__name__} with {self.model.n_components} components, by "
             f"{self.method}: {'NOT RELIABLE' if problems else 'reliable'}"
         ]
-        if self._is_sampled:
+        if self.is_exact:
             figures: dict[Any, Any] = {**sizes, **self.idata.attrs}
             lines.append(
                 "{chain} chains of {draw} draws; R-hat {r_hat:.3f}, bulk ESS {ess_bulk:.0f}, tail "
@@ -170,29 +170,30 @@ class Fit:
         else:
             lines.append("An approximation: check_approximation measures it against NUTS.")
         lines += [f"Problem: {problem}" for problem in problems]
-        lines += [f"Note: {note}" for note in self._notes(verdict)]
-        lines += ["Data:", *(f"  {line}" for line in describe(self._observations.data))]
-        return "\n".join([*lines, "Priors:", *(f"  {line}" for line in self.model._describe())])
+        lines += [f"Note: {note}" for note in self.notes(verdict)]
+        lines += ["Data:", *(f"  {line}" for line in describe(self.observations.data))]
+        return "\n".join([*lines, "Priors:", *(f"  {line}" for line in self.model.describe())])
 
     __repr__ = __str__
 
     @property
-    def _is_sampled(self) -> bool:
-        return self.method == "nuts"
+    def is_exact(self) -> bool:
+        """Whether the draws are the posterior's own, by `nuts`, and not an approximation's."""
+        return "sample_stats" in self.idata.children
 
     @cached_property
-    def _observations(self) -> Observations:
+    def observations(self) -> Observations:
         data = self.idata["observed_data"].to_dataset()["X"]
-        observations = self.model._observe(data)
+        observations = self.model.observe(data)
         observations.data.attrs.update(data.attrs)  # With the order of a DataFrame's columns.
         return observations
 
     @cached_property
     def _anomalies(self) -> list[str]:
-        return anomalies(self._observations)
+        return anomalies(self.observations)
 
-    def _verdict(self) -> Verdict:
-        return judge(self.model, self.idata) if self._is_sampled else Verdict({}, [], [], [])
+    def verdict(self) -> Verdict:
+        return judge(self.model, self.idata) if self.is_exact else Verdict({}, [], [], [])
 
     def _problems(self, verdict: Verdict) -> list[str]:
         attrs = self.idata.attrs
@@ -200,10 +201,10 @@ class Fit:
         found = verdict.faults + verdict.slow_mixing + found
         return self._anomalies + found if found else []  # The likeliest cause comes first.
 
-    def _notes(self, verdict: Verdict) -> list[str]:
+    def notes(self, verdict: Verdict) -> list[str]:
         notes = [] if self._problems(verdict) else list(self._anomalies)
         notes += json.loads(self.idata.attrs.get("notes", "[]"))
-        notes += constant_features(self._observations) + verdict.notes + self.model._cautions()
+        notes += constant_features(self.observations) + verdict.notes + self.model.cautions()
         spread = score_spread(self.idata["posterior"].to_dataset(), self.model.center)
         if spread and spread.advice:
             notes.append(spread.advice)
@@ -216,14 +217,14 @@ class Fit:
             )
         return notes
 
-    def _predictor(self, most: float = math.inf) -> Predictor:
-        return Predictor(self.model, self._observations, self.idata, most)
+    def predictor(self, most: float = math.inf) -> Predictor:
+        return Predictor(self.model, self.observations, self.idata, most)
 
     def _predicting(self, new: Any, locations: Any) -> tuple[Predictor, xr.DataArray, np.ndarray]:
-        observations = self._observations
+        observations = self.observations
         data = match(new, observations, locations)
         return (
-            self._predictor(),
+            self.predictor(),
             data,
             observations.features.flatten(data.values) / observations.scale,
         )
@@ -240,13 +241,13 @@ def assemble(
     attrs = stamp() | {"model": encode(model)} | attrs
     attrs = {k: json.dumps(v) if isinstance(v, dict | list) else v for k, v in attrs.items()}
     fit = Fit(xr.DataTree.from_dict({"/": xr.Dataset(attrs=attrs), **groups}), model)
-    vars(fit)["_observations"] = observations
+    vars(fit)["observations"] = observations
     return fit
 
 
 def add_log_likelihood(fit: Fit) -> None:
     """Add the group that ArviZ's `loo` needs: each sample's density, its scores integrated out."""
-    predictor, observations = fit._predictor(), fit._observations
+    predictor, observations = fit.predictor(), fit.observations
     density = predictor.log_density(observations.values, own_means=True)
     array = _labelled(
         xr.DataArray(density, dims=("draws", "sample")), predictor, observations.data, "X"

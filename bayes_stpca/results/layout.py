@@ -78,7 +78,7 @@ def hyperparameter_values(model: Model, group: xr.Dataset) -> dict[str, np.ndarr
     """Every hyper-parameter by its flat name, over whichever of (chain, draw) the group has."""
     shape = [group.sizes[dim] for dim in SAMPLE_DIMS if dim in group.dims]
     values = {}
-    for name, prior in model._hyperparameters().items():
+    for name, prior in model.hyperparameters().items():
         base, dimension = _split(name)
         if is_free(prior):
             values[name] = (
@@ -92,7 +92,7 @@ def hyperparameter_values(model: Model, group: xr.Dataset) -> dict[str, np.ndarr
 def invariants(model: Model, group: xr.Dataset) -> dict[str, np.ndarray]:
     """The free hyper-parameters and the components' variances, which no rotation changes."""
     values = hyperparameter_values(model, group)
-    found = {name: values[name] for name, p in model._hyperparameters().items() if is_free(p)}
+    found = {name: values[name] for name, p in model.hyperparameters().items() if is_free(p)}
     for rank in range(model.n_components):
         found[f"component_variance[{rank}]"] = group["component_variance"].values[..., rank]
     return found
@@ -113,7 +113,7 @@ def _variables(
     features, k = observations.features, model.n_components
     chains, length = draws.shape
     coords: dict[str, Any] = {"chain": np.arange(chains), "draw": np.arange(length)}
-    free = {_split(name)[0] for name, prior in model._hyperparameters().items() if is_free(prior)}
+    free = {_split(name)[0] for name, prior in model.hyperparameters().items() if is_free(prior)}
     small: dict[str, Any] = {
         k: v for k, v in stacked(draws.values, SAMPLE_DIMS).items() if k in free
     }
@@ -133,7 +133,7 @@ def _feature_summary(model: Model, features: Features, draws: Collection) -> xr.
     found = {}
     if model.n_components:
         found = {k: by_component(features, v) for k, v in draws.loading_summaries().items()}
-    for name in model._by_feature:
+    for name in model.by_feature:
         means, errors = draws.chain_means(name)
         found[name] = features.expand(means.mean(0))
         found[f"{name}_by_chain"] = features.expand(means, "chain")

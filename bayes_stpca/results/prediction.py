@@ -36,7 +36,7 @@ class Predictor:
     ) -> None:
         self.model, self.observations = model, observations
         features, d = observations.features, len(observations.scale)
-        if not model._has_white_noise:
+        if not model.has_white_noise:
             most = min(most, next(count for size, count in _SMOOTH_DRAWS if d <= size))
         draws = with_loadings(tree)
         stride = max(math.ceil(draws.sizes["chain"] * draws.sizes["draw"] / most), 1)
@@ -50,14 +50,14 @@ class Predictor:
     def noise(self, draw: int) -> Noise:
         """The noise of one draw."""
         values = {name: float(value[draw]) for name, value in self.values.items()}
-        return Noise.of(values, self.model._noise_solver(values, self.observations.sites))
+        return Noise.of(values, self.model.noise_solver(values, self.observations.sites))
 
     def over_draws(
         self, samples: np.ndarray, use: Callable[[Conditional], Any], *, own_means: bool
     ) -> Iterator[Any]:
         """Apply `use` to (m, d) scaled samples, about each draw's mean or the training mean."""
         centred, (_, k, d) = samples - self.observations.offset, self.loadings.shape
-        if self.model._has_white_noise:
+        if self.model.has_white_noise:
             parts = batches(self.count, (k + 1) * max(d, len(samples)))
         else:
             parts = (slice(i, i + 1) for i in range(self.count))
@@ -104,7 +104,7 @@ class Predictor:
         loadings = self.loadings[part]
         count, k, d = loadings.shape
         shifts = (self.means[part] - self.observations.offset) * own_means
-        if self.model._has_white_noise:
+        if self.model.has_white_noise:
             noise = self.values["noise_variance"][part, None, None]
             gram, logdet = loadings @ loadings.mT / noise, d * np.log(noise[:, 0])
             projected = (loadings.reshape(-1, d) @ centred.T).reshape(count, k, len(centred))

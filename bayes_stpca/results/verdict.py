@@ -37,7 +37,7 @@ def judge(model: Model, tree: xr.DataTree) -> Verdict:
     quantities = invariants(model, posterior) | {"the log density": stats["lp"].values}
     verdict = judge_mixing(quantities)
     _judge_trajectories(verdict, stats)
-    for name in model._by_feature:
+    for name in model.by_feature:
         _judge_agreement(verdict, name, tree["feature_summary"].to_dataset())
     return verdict
 

@@ -13,8 +13,8 @@ _LEAST_EIGENVALUE = 1e-5  # Of one axis's correlation; the modes below it keep o
 
 def textbook_inputs() -> dict[str, Any]:
     """The rows, locations and log-normal priors that `nuts` works with."""
-    model, observations = data.THESIS_MODEL._prepare(data.thesis(data.COMPARED_SEED))
-    priors = [model._hyperparameters()[name] for name in HYPERPARAMETERS]
+    model, observations = data.THESIS_MODEL.prepare(data.thesis(data.COMPARED_SEED))
+    priors = [model.hyperparameters()[name] for name in HYPERPARAMETERS]
     n, d = observations.rows.shape
     return {
         "n": n,

@@ -92,7 +92,7 @@ def test_reweighting_too_far_is_flagged(exact, monkeypatch):
     table = pd.DataFrame({"log_bayes_factor": [0.0]})
     monkeypatch.setitem(sensitivity.WIDTHS, "wider", 30.0)
     nugget = exact.model.kernel.nugget
-    narrow = exact.model._with({"nugget": dist.LogNormal(nugget.loc, nugget.scale / 2)})
+    narrow = exact.model.with_values({"nugget": dist.LogNormal(nugget.loc, nugget.scale / 2)})
     found = sensitivity.prior_sensitivity({0: bs.Fit(exact.idata, narrow)}, table, 0)
     assert not found["reliable"].any()
 

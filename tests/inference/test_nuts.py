@@ -202,8 +202,8 @@ def test_bad_models_are_refused(build, message):
 
 
 def test_the_memory_estimate_grows_with_the_data():
-    model, observations = bs.StPCA(2)._prepare(traces())
-    large = model._observe(traces(d=300_000))
+    model, observations = bs.StPCA(2).prepare(traces())
+    large = model.observe(traces(d=300_000))
     growth = memory.estimate_bytes(model, large, 4000) - memory.estimate_bytes(
         model, observations, 4000
     )

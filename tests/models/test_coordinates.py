@@ -109,8 +109,8 @@ def test_float32_transforms_keep_the_l1_term_of_a_whole_scan(length):
     sites = Observations.of(
         labelled(np.eye(3, 21_600).reshape(3, 120, 180)), center=False, scale=None
     ).sites
-    kernel = kernels.Matern()._resolve(sites, 1.0)
-    correlation = kernel._correlation(dict.fromkeys(kernel._shape(), length), sites.names)
+    kernel = kernels.Matern().resolve(sites, 1.0)
+    correlation = kernel.correlation(dict.fromkeys(kernel.shape_parameters(), length), sites.names)
     column = Column.of(spectral_for(correlation, sites), 1e-4)
     # Three columns that cost ten nats a loading, which is ten times what the prior expects.
     white = np.random.default_rng(0).normal(size=(3, 21_600))

@@ -18,7 +18,7 @@ import bayes_stpca as bs
 from bayes_stpca import kernels
 from bayes_stpca._runtime import Progress, numerics
 from bayes_stpca.inference.posterior import Posterior
-from bayes_stpca.models.ascent import evaluate
+from bayes_stpca.models.optimisation import evaluate
 from bayes_stpca.models.spstpca import rotation
 from bayes_stpca.models.stpca import direct, likelihood
 from bayes_stpca.solvers.sparse import Banded, LowRank, narrowest_band
@@ -60,10 +60,10 @@ def four_parameters(t1, t2, a, b, c, e):
 
 
 def near_start(model, data):
-    resolved, observations = model._prepare(data)
+    resolved, observations = model.prepare(data)
     target = Posterior(resolved, observations).modes(Progress(False))[0].target
     rng = np.random.default_rng(1)
-    point = target.scatter(
+    point = target.randomise(
         target.start + 0.3 * target.scale * rng.normal(size=target.start.shape), rng
     )
     return observations, target, point

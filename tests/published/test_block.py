@@ -44,7 +44,7 @@ def simulated(n=8, d=12, rank=2, seed=0, length=3.0):
 
 
 def approximate(model, data, locations=None, draws=0):
-    model, observations = model._prepare(data, locations)
+    model, observations = model.prepare(data, locations)
     return block_laplace(model, observations, draws, Progress(False))
 
 
@@ -80,11 +80,11 @@ class Dense:
     """The thesis's evidence and its ingredients at one point, with K inverted."""
 
     def __init__(self, model, data, loadings, values):
-        model, observations = model._prepare(data)
+        model, observations = model.prepare(data)
         self.rows, (k, d), noise = observations.rows, loadings.shape, values["noise_variance"]
-        correlation = model.kernel._correlation(values, observations.sites.names)
+        correlation = model.kernel.correlation(values, observations.sites.names)
         matrix = correlation.matrix(observations.sites) if correlation else np.eye(d)
-        kernel = values["signal_variance"] * matrix + model.kernel._nugget(values) * np.eye(d)
+        kernel = values["signal_variance"] * matrix + model.kernel.nugget_at(values) * np.eye(d)
         value, slope, curvature = jax.device_get(
             likelihood_terms(np.append(loadings, noise), self.rows.T @ self.rows, len(self.rows))
         )

@@ -35,7 +35,7 @@ LAYOUTS = {
 def test_every_layout_shows_each_mean_loading_once(name):
     kind, data, locations = LAYOUTS[name]
     fit = quick_fit(data, locations=locations)
-    assert Canvas(fit._observations.features).kind == kind
+    assert Canvas(fit.observations.features).kind == kind
     figure = plots.loadings(fit, components=1)
     panels = [c.axes[0] for c in figure.subfigs if c.get_label().startswith("Component 1")]
     if kind in ("trace", "bars"):

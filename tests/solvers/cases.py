@@ -24,8 +24,8 @@ def scattered_sites(d, q=2, categories=1, seed=0):
 
 def correlation_of(kernel, sites):
     """R for a kernel whose shape is fixed."""
-    kernel = kernel._resolve(sites, 1.0)
-    return kernel._correlation(kernel._shape(), sites.names)
+    kernel = kernel.resolve(sites, 1.0)
+    return kernel.correlation(kernel.shape_parameters(), sites.names)
 
 
 def lengths(sites, scale=1.0):

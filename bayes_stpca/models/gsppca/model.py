@@ -39,7 +39,7 @@ class GsPPCA(Model):
     inclusion_rate: priors.Hyperparameter = None
 
     @property
-    def _by_feature(self) -> tuple[str, ...]:
+    def by_feature(self) -> tuple[str, ...]:
         return ("inclusion_probability",) if self.n_components else ()
 
     def __post_init__(self) -> None:
@@ -48,12 +48,12 @@ class GsPPCA(Model):
         rate = priors.checked("inclusion_rate", self.inclusion_rate, high=1.0, closed=True)
         self._set("inclusion_rate", rate)
 
-    def _resolve(self, observations: Observations) -> Model:
+    def resolve(self, observations: Observations) -> Model:
         require_jax()
         uniform = dist.Beta(1.0, 1.0, validate_args=False)
         return (
             super()
-            ._resolve(observations)
+            .resolve(observations)
             ._replace(
                 loading_variance=priors.or_log_normal(
                     self.loading_variance, observations.variance, 1.5
@@ -62,11 +62,11 @@ class GsPPCA(Model):
             )
         )
 
-    def _hyperparameters(self) -> dict[str, Any]:
+    def hyperparameters(self) -> dict[str, Any]:
         own = {"loading_variance": self.loading_variance, "inclusion_rate": self.inclusion_rate}
-        return super()._hyperparameters() | (own if self.n_components else {})
+        return super().hyperparameters() | (own if self.n_components else {})
 
-    def _cautions(self) -> list[str]:
+    def cautions(self) -> list[str]:
         if self.scale != "feature":
             return []
         return [
@@ -83,7 +83,7 @@ class GsPPCA(Model):
             included = numpyro.sample("included", dist.Bernoulli(values["inclusion_rate"]))
         return jnp.sqrt(values["loading_variance"]) * included[..., None] * white
 
-    def _draw_loadings(
+    def draw_loadings(
         self, values: Mapping[str, float], sites: Sites, rng: np.random.Generator
     ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         included = rng.random(len(sites)) < values.get("inclusion_rate", 0.0)
@@ -92,9 +92,9 @@ class GsPPCA(Model):
             "included": included
         }
 
-    def _targets(self, observations: Observations, progress: Progress) -> Targets:
+    def targets(self, observations: Observations, progress: Progress) -> Targets:
         if not self.n_components:
-            return StPCA(0, noise_variance=self.noise_variance)._targets(observations, progress)
+            return StPCA(0, noise_variance=self.noise_variance).targets(observations, progress)
         progress.stage("Searching for modes")
-        parameters = priors.Parameters.of(self._hyperparameters())
+        parameters = priors.Parameters.of(self.hyperparameters())
         return mixture_targets(observations.rows, self.n_components, parameters)

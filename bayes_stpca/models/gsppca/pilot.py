@@ -38,7 +38,7 @@ def find_modes(rows: np.ndarray, k: int, parameters: Parameters) -> Modes:
         return Pilot(x, np.full(len(x), _SD), frame_from(basis, norms, gains), peak.value)
 
     for count in (_STARTS, _MORE_STARTS):
-        peaks = list(map(search.climb, search.starts(k, count)))
+        peaks = list(map(search.optimise, search.starts(k, count)))
         best = max(peak.value for peak in peaks)
         modes = Modes.among([pilot(p) for p in peaks if p.value > best - NEGLIGIBLE], parameters)
         if len(modes.pilots) == 1:
@@ -72,7 +72,7 @@ class _Search:
             starts.append(directions)
         return starts
 
-    def climb(self, directions: np.ndarray) -> _Peak:
+    def optimise(self, directions: np.ndarray) -> _Peak:
         """EM with no priors, in which each step has a closed form."""
         fixed, (k, d) = self.parameters.fixed, (directions.shape[1], len(self.squares))
         explained = ((directions.T @ self.rows) ** 2).sum(0)

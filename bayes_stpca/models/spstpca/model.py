@@ -53,53 +53,53 @@ class SpStPCA(KernelModel):
     _: KW_ONLY
     l1_scale: priors.Hyperparameter = None
 
-    _rotates: ClassVar[bool] = False
+    rotates: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._set("l1_scale", priors.checked("l1_scale", self.l1_scale))
         if self.n_components > MAX_COMPONENTS:
             raise InputError(f"SpStPCA takes at most {MAX_COMPONENTS} components: use StPCA.")
-        for name, value in self.kernel._hyperparameters().items():
+        for name, value in self.kernel.hyperparameters().items():
             if name != "signal_variance" and value is not None and priors.is_free(value):
                 raise InputError(
                     f"SpStPCA cannot take a prior on {name}, as its prior's normaliser depends on "
                     "it: give a number, or leave it out to take it from a StPCA fit."
                 )
 
-    def _resolve(self, observations: Observations) -> Model:
-        noise = Model._resolve(self, observations)
+    def resolve(self, observations: Observations) -> Model:
+        noise = Model.resolve(self, observations)
         if not self.n_components:
             return noise
         scale = priors.or_log_normal(self.l1_scale, math.sqrt(observations.variance / 3), 1.5)
-        return noise._replace(l1_scale=scale, kernel=shape.fixed(self._dense(), observations))
+        return noise._replace(l1_scale=scale, kernel=shape.fixed(self.dense(), observations))
 
-    def _dense(self, kernel: Kernel | None = None) -> StPCA:
+    def dense(self, kernel: Kernel | None = None) -> StPCA:
         """The same model without the L1 term."""
-        settings = {name: value for name, value in self._settings().items() if name != "l1_scale"}
+        settings = {name: value for name, value in self.settings().items() if name != "l1_scale"}
         settings["kernel"] = kernel or self.kernel
         return StPCA(**settings)
 
-    def _hyperparameters(self) -> dict[str, Any]:
-        own = self.kernel._hyperparameters() | {"l1_scale": self.l1_scale}
-        return super()._hyperparameters() | (own if self.n_components else {})
+    def hyperparameters(self) -> dict[str, Any]:
+        own = self.kernel.hyperparameters() | {"l1_scale": self.l1_scale}
+        return super().hyperparameters() | (own if self.n_components else {})
 
-    def _coordinates(self, n: int, d: int) -> int:
-        return super()._coordinates(n, d) + self.n_components * d // 2  # Kept in float32.
+    def sampled_size(self, n: int, d: int) -> int:
+        return super().sampled_size(n, d) + self.n_components * d // 2  # Kept in float32.
 
-    def _comparable(
+    def comparable(
         self, models: Mapping[Any, Model], observations: Observations
     ) -> tuple[dict[Any, Model], str]:
         if not self.n_components:
             return {}, ""
-        family = shape.shared(self._dense(), models, observations)
+        family = shape.shared(self.dense(), models, observations)
         has_dense = any(isinstance(model, StPCA) for model in family.values())
         return family, _SAME_SHAPE if has_dense else _OWN_SHAPE
 
-    def _loading_sampler(self, sites: Sites) -> Callable[[Mapping[str, Any]], Any]:
+    def loading_sampler(self, sites: Sites) -> Callable[[Mapping[str, Any]], Any]:
         if not self.n_components:
-            return self._dense()._loading_sampler(sites)
-        normaliser = self._normaliser(sites).reaching(self._log_t_reach(4.5))
+            return self.dense().loading_sampler(sites)
+        normaliser = self.normaliser(sites).reaching(self._log_t_reach(4.5))
         return partial(self._loadings, sites=sites, normaliser=normaliser)
 
     def _loadings(self, values: Mapping[str, Any], sites: Sites, normaliser: Any = None) -> Any:
@@ -107,21 +107,21 @@ class SpStPCA(KernelModel):
         prior = SparseNormal(normaliser.column, normaliser.curve, *variances)
         return numpyro.sample("columns", prior.expand([self.n_components]).to_event(1)).T
 
-    def _draw_loadings(
+    def draw_loadings(
         self, values: Mapping[str, float], sites: Sites, rng: np.random.Generator
     ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         if not self.n_components:
             return np.zeros((0, len(sites))), {}
-        sd, column = np.sqrt(values["signal_variance"]), self._normaliser(sites).column
+        sd, column = np.sqrt(values["signal_variance"]), self.normaliser(sites).column
         z = draw_columns(column, sd / values["l1_scale"], random_key(rng), self.n_components)
         return sd * np.asarray(z), {}
 
-    def _targets(self, observations: Observations, progress: Progress) -> Targets:
+    def targets(self, observations: Observations, progress: Progress) -> Targets:
         if not self.n_components:
-            return self._dense()._targets(observations, progress)
+            return self.dense().targets(observations, progress)
         return self._sparse_targets(observations, progress)
 
-    def _normaliser(self, sites: Sites) -> Normaliser:
+    def normaliser(self, sites: Sites) -> Normaliser:
         return shape.normaliser(self.kernel, sites)
 
     def _log_t_reach(self, sds: float) -> float:
@@ -130,7 +130,7 @@ class SpStPCA(KernelModel):
         return signal[0] / 2 - scale[0] + sds * math.hypot(signal[1] / 2, scale[1])
 
     def _sparse_targets(self, observations: Observations, progress: Progress) -> Targets:
-        normaliser = self._normaliser(observations.sites)
+        normaliser = self.normaliser(observations.sites)
         # The pilot is a StPCA whose loadings are a priori as large as the L1 term leaves ours.
         signal, scale = map(priors.log_moments, (self.kernel.signal_variance, self.l1_scale))
         t, column = math.exp(self._log_t_reach(0)), normaliser.column
@@ -138,10 +138,10 @@ class SpStPCA(KernelModel):
         variance = math.exp(signal[0]) * shrinkage
         spread = math.hypot(signal[1], 2 * scale[1] * (1 - shrinkage))
         prior = priors.or_log_normal(None, variance, spread) if spread > 1e-3 else variance
-        problem = self._dense(self.kernel._scaled_to(prior))._problem(observations)
+        problem = self.dense(self.kernel.scaled_to(prior)).problem(observations)
         modes, parameters = (
             find_modes(problem, progress),
-            priors.Parameters.of(self._hyperparameters()),
+            priors.Parameters.of(self.hyperparameters()),
         )
 
         def translated(pilot: Pilot) -> Pilot:

@@ -23,9 +23,9 @@ from bayes_stpca.solvers.choice import require_spectral, spectral_for
 
 def dense_mode(dense: StPCA, observations: Observations) -> dict[str, float]:
     """StPCA's hyper-parameters at their mode."""
-    model: Any = dense._resolve(observations)
-    model._check_fits(observations)
-    problem = model._problem(observations)
+    model: Any = dense.resolve(observations)
+    model.check_fits(observations)
+    problem = model.problem(observations)
     heaviest = find_modes(problem, Progress(False)).pilots[0]
     return {k: float(v) for k, v in problem.parameters.values(heaviest.x).items()}
 
@@ -33,18 +33,20 @@ def dense_mode(dense: StPCA, observations: Observations) -> dict[str, float]:
 def fixed(dense: StPCA, observations: Observations) -> Kernel:
     """The resolved kernel, with the shape and nugget that it leaves free taken from the data."""
     kernel, sites = _resolved(dense, observations), observations.sites
-    require_spectral(kernel._correlation(dict.fromkeys(kernel._shape(), 1.0), sites.names), sites)
+    require_spectral(
+        kernel.correlation(dict.fromkeys(kernel.shape_parameters(), 1.0), sites.names), sites
+    )
     is_open = any(
-        priors.is_free(v) for k, v in kernel._hyperparameters().items() if k != "signal_variance"
+        priors.is_free(v) for k, v in kernel.hyperparameters().items() if k != "signal_variance"
     )
     if not is_open:
         return _filled(kernel, {}, 0.0)
     if np.ptp(observations.values, axis=0).any():
         values = dense_mode(dense, observations)
     else:  # A blank template for simulation, so the priors' medians stand in.
-        parameters = priors.Parameters.of(kernel._hyperparameters())
+        parameters = priors.Parameters.of(kernel.hyperparameters())
         values = {name: float(v) for name, v in parameters.values(parameters.centre).items()}
-    return _filled(kernel, values, kernel._nugget(values) / values["signal_variance"])
+    return _filled(kernel, values, kernel.nugget_at(values) / values["signal_variance"])
 
 
 def shared(
@@ -62,7 +64,9 @@ def shared(
     source = fixed(dense._replace(n_components=most), observations)
     return {
         key: model._replace(
-            kernel=_filled(_resolved(model, observations), source._shape(), source._ratio)
+            kernel=_filled(
+                _resolved(model, observations), source.shape_parameters(), source.nugget_ratio
+            )
         )
         for key, model in family.items()
     }
@@ -70,23 +74,25 @@ def shared(
 
 def normaliser(kernel: Kernel, sites: Sites) -> Normaliser:
     """For a kernel with a fixed shape. The last few are kept, as replicates share them."""
-    return _normaliser(kernel._scaled_to(1.0), sites)
+    return _normaliser(kernel.scaled_to(1.0), sites)
 
 
 @lru_cache(maxsize=2)
 def _normaliser(kernel: Kernel, sites: Sites) -> Normaliser:
-    correlation = spectral_for(kernel._correlation(kernel._shape(), sites.names), sites)
-    return Normaliser(Column.of(correlation, kernel._ratio))
+    correlation = spectral_for(kernel.correlation(kernel.shape_parameters(), sites.names), sites)
+    return Normaliser(Column.of(correlation, kernel.nugget_ratio))
 
 
 def _resolved(model: KernelModel, observations: Observations) -> Kernel:
-    return model.kernel._resolve(observations.sites, observations.variance)
+    return model.kernel.resolve(observations.sites, observations.variance)
 
 
 def _filled(kernel: Kernel, values: Mapping[str, float], ratio: float) -> Kernel:
     """With whatever of the shape and the nugget is free set to these."""
-    kernel = kernel._with({k: values[k] for k, v in kernel._shape().items() if priors.is_free(v)})
-    nugget = kernel._hyperparameters().get("nugget")
+    kernel = kernel.with_values(
+        {k: values[k] for k, v in kernel.shape_parameters().items() if priors.is_free(v)}
+    )
+    nugget = kernel.hyperparameters().get("nugget")
     if nugget is None:
         return kernel
     if not priors.is_free(nugget):
@@ -97,13 +103,13 @@ def _filled(kernel: Kernel, values: Mapping[str, float], ratio: float) -> Kernel
 
 
 def _kind(kernel: Kernel) -> Kernel:
-    blank = kernel._with({"signal_variance": 1.0})
-    return blank._with(dict.fromkeys(blank._hyperparameters(), 1.0))
+    blank = kernel.with_values({"signal_variance": 1.0})
+    return blank.with_values(dict.fromkeys(blank.hyperparameters(), 1.0))
 
 
 def _can_fit(model: KernelModel, observations: Observations) -> bool:
     try:
-        model._check_fits(observations)
+        model.check_fits(observations)
         _resolved(model, observations)
     except InputError:
         return False

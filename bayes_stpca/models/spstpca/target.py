@@ -11,8 +11,8 @@ import numpy as np
 import scipy.special
 
 from bayes_stpca._runtime import Progress
-from bayes_stpca.models.ascent import climb
 from bayes_stpca.models.coordinates import ChartedScores
+from bayes_stpca.models.optimisation import optimise
 from bayes_stpca.models.spstpca import rotation
 from bayes_stpca.models.spstpca.density import Linearisation, SparseDensity
 from bayes_stpca.models.spstpca.normaliser import Normaliser
@@ -86,16 +86,18 @@ class SparseTarget(Target):
         return self.scores.weak
 
     @property
-    def head(self) -> int:  # type: ignore[override]
-        return self.scores.head + rotation.angles(self._k)
+    def dense_size(self) -> int:  # type: ignore[override]
+        return self.scores.dense_size + rotation.angles(self._k)
 
     @cached_property
     def scale(self) -> np.ndarray:  # type: ignore[override]
         return _join(self.scores, self.scores.scale, 0.05, 1.0, self.rows.shape[1])
 
     @cached_property
-    def held(self) -> np.ndarray:  # type: ignore[override]
-        return _join(self.scores, self.scores.held, False, True, self.rows.shape[1]).astype(bool)
+    def is_fixed(self) -> np.ndarray:  # type: ignore[override]
+        return _join(self.scores, self.scores.is_fixed, False, True, self.rows.shape[1]).astype(
+            bool
+        )
 
     @property
     def max_tree_depth(self) -> int:  # type: ignore[override]
@@ -125,9 +127,9 @@ class SparseTarget(Target):
     def anchored(self) -> Target:
         return self  # Its own pilot's centre serves, and it has its own Laplace approximation.
 
-    def scatter(self, point: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def randomise(self, point: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         scalars, theta, charted, z = self._plain.split(point)
-        scattered = self.scores.scatter(np.append(scalars, charted), rng)
+        scattered = self.scores.randomise(np.append(scalars, charted), rng)
         return _join(self.scores, scattered, theta, rng.standard_normal(z.size), z.shape[1])
 
     def centre(self, mode: np.ndarray) -> Draws:
@@ -198,7 +200,7 @@ class SparseTarget(Target):
         """Climb the bound and linearise anew, until the loadings' offsets z have gone to zero."""
         target = self._linearised(self.start, with_signs=self.linearisation.signs.any())
         free = np.flatnonzero(
-            ~_join(self.scores, self.scores.held, 0, 0, self.rows.shape[1]).astype(bool)
+            ~_join(self.scores, self.scores.is_fixed, 0, 0, self.rows.shape[1]).astype(bool)
         )
         value = -math.inf
         for _ in range(8):
@@ -209,7 +211,7 @@ class SparseTarget(Target):
             )
             before, (point, value) = (
                 value,
-                climb(target.surrogate, target.start, free, scale[free], 150),
+                optimise(target.surrogate, target.start, free, scale[free], 150),
             )
             target = target._linearised(point, with_signs=True)
             if abs(value - before) < 0.2:

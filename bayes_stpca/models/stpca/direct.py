@@ -52,7 +52,7 @@ class Direct:
     def of(cls, problem: Problem, rows: np.ndarray) -> "Direct":
         """For the data in the chart's basis."""
         sites, kernel = problem.observations.sites, problem.kernel
-        blank = kernel._with(dict.fromkeys(kernel._hyperparameters(), 1.0))
+        blank = kernel.with_values(dict.fromkeys(kernel.hyperparameters(), 1.0))
         statics = blank, sites.names, tuple(problem.shape.tolist()), problem.k
         if sites.grid and _on_grid(problem):
             rows = rows[:, np.argsort(sites.grid.cells)].reshape(-1, *sites.grid.shape)
@@ -64,7 +64,7 @@ class Direct:
     def forms(self, shape: jax.Array, taus: jax.Array, directions: jax.Array) -> Forms:
         """At the coordinates of the free shape parameters."""
         x = jnp.asarray(self.parameters.centre).at[np.array(self.shape)].set(shape)
-        correlation = self.kernel._correlation(self.parameters.values(x, jnp), self.names, jnp)
+        correlation = self.kernel.correlation(self.parameters.values(x, jnp), self.names, jnp)
         assert correlation is not None
         if self.offsets:
             assert correlation.along is not None

@@ -30,7 +30,7 @@ class Problem:
     @cached_property
     def shape(self) -> np.ndarray:
         """The positions of the free shape parameters among the coordinates."""
-        return self.parameters.index(self.kernel._shape())
+        return self.parameters.index(self.kernel.shape_parameters())
 
     @property
     def smooth(self) -> bool:
@@ -40,7 +40,7 @@ class Problem:
     @cached_property
     def nugget_ratio(self) -> np.float64:
         """The part of the nugget that is a multiple of the signal variance."""
-        return np.float64(self.kernel._nugget({"signal_variance": 1.0, "nugget": 0.0}))
+        return np.float64(self.kernel.nugget_at({"signal_variance": 1.0, "nugget": 0.0}))
 
     def variances(self, x: np.ndarray) -> Variances:
         """The variances at (..., h) coordinates, each with a last axis of length one."""
@@ -52,7 +52,7 @@ class Problem:
         """R at the coordinates of the free shape parameters."""
         x = self.parameters.centre.copy()
         x[self.shape] = shape
-        return self.kernel._correlation(self.parameters.values(x), self.observations.sites.names)
+        return self.kernel.correlation(self.parameters.values(x), self.observations.sites.names)
 
     def solver(self, shape: np.ndarray) -> Solver:
         """The same, factorised."""

@@ -36,21 +36,21 @@ class KernelModel(Model):
         if not isinstance(self.kernel, Kernel):
             raise InputError(f"kernel must be such as kernels.Matern(), not {self.kernel!r}.")
 
-    def _resolve(self, observations: Observations) -> Model:
-        kernel = self.kernel._resolve(observations.sites, observations.variance)
-        return super()._resolve(observations)._replace(kernel=kernel)
+    def resolve(self, observations: Observations) -> Model:
+        kernel = self.kernel.resolve(observations.sites, observations.variance)
+        return super().resolve(observations)._replace(kernel=kernel)
 
-    def _with(self, values: Mapping[str, Any]) -> Model:
-        return super()._with(values)._replace(kernel=self.kernel._with(values))
+    def with_values(self, values: Mapping[str, Any]) -> Model:
+        return super().with_values(values)._replace(kernel=self.kernel.with_values(values))
 
-    def _describe(self) -> list[str]:
+    def describe(self) -> list[str]:
         ratio = getattr(self.kernel, "_nugget_ratio", None)
         tied = [] if ratio is None else [f"nugget = {ratio:.4g} × signal_variance"]
-        return super()._describe() + tied
+        return super().describe() + tied
 
     def _covariance(self, values: Mapping[str, Any], sites: Sites, smooth: Any, white: Any) -> Any:
         """smooth·R + white·I, dense."""
-        correlation = self.kernel._correlation(values, sites.names, jnp)
+        correlation = self.kernel.correlation(values, sites.names, jnp)
         matrix = correlation.matrix(sites) if correlation else jnp.eye(len(sites))
         return smooth * matrix + white * jnp.eye(len(sites))
 
@@ -91,8 +91,8 @@ class StPCA(KernelModel):
         if self.smooth_noise_variance is not None and not self.smooth_noise:
             raise InputError("smooth_noise_variance has no effect without smooth_noise=True.")
 
-    def _resolve(self, observations: Observations) -> Model:
-        model: Any = super()._resolve(observations)
+    def resolve(self, observations: Observations) -> Model:
+        model: Any = super().resolve(observations)
         if not self.smooth_noise:
             return model
         if isinstance(model.kernel, Independent):
@@ -100,57 +100,57 @@ class StPCA(KernelModel):
         smooth = priors.or_log_normal(self.smooth_noise_variance, observations.variance / 10, 2.0)
         return model._replace(smooth_noise_variance=smooth)
 
-    def _hyperparameters(self) -> dict[str, Any]:
-        hyperparameters = super()._hyperparameters()
+    def hyperparameters(self) -> dict[str, Any]:
+        hyperparameters = super().hyperparameters()
         if self.smooth_noise:
             hyperparameters["smooth_noise_variance"] = self.smooth_noise_variance
         if self.n_components:
-            return hyperparameters | self.kernel._hyperparameters()
-        return hyperparameters | (self.kernel._shape() if self.smooth_noise else {})
+            return hyperparameters | self.kernel.hyperparameters()
+        return hyperparameters | (self.kernel.shape_parameters() if self.smooth_noise else {})
 
     def _loadings(self, values: Mapping[str, Any], sites: Sites) -> Any:
         shape = (len(sites), self.n_components)
         white = numpyro.sample("white_loadings", dist.Normal().expand(shape).to_event(2))
         if not self.n_components:
             return white
-        signal, nugget = values["signal_variance"], self.kernel._nugget(values)
+        signal, nugget = values["signal_variance"], self.kernel.nugget_at(values)
         # Without a floor under the nugget, a smooth K has no Cholesky factor in this precision.
         floor = 10 * len(sites) * jnp.finfo(white.dtype).eps * signal
         covariance = self._covariance(values, sites, signal, jnp.maximum(nugget, floor))
         return jnp.linalg.cholesky(covariance) @ white
 
-    def _likelihood(self, signal: Any, values: Mapping[str, Any], sites: Sites) -> Any:
+    def likelihood(self, signal: Any, values: Mapping[str, Any], sites: Sites) -> Any:
         if not self.smooth_noise:
-            return super()._likelihood(signal, values, sites)
+            return super().likelihood(signal, values, sites)
         variances = values["smooth_noise_variance"], values["noise_variance"]
         return dist.MultivariateNormal(
             signal, self._covariance(values, sites, *variances)
         ).to_event(1)
 
-    def _draw_loadings(
+    def draw_loadings(
         self, values: Mapping[str, float], sites: Sites, rng: np.random.Generator
     ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         shape = (self.n_components, len(sites))
         if not self.n_components:
             return np.zeros(shape), {}
-        solver = solver_for(self.kernel._correlation(values, sites.names), sites)
+        solver = solver_for(self.kernel.correlation(values, sites.names), sites)
         return solver.draw_sum(
-            rng, values["signal_variance"], self.kernel._nugget(values), shape
+            rng, values["signal_variance"], self.kernel.nugget_at(values), shape
         ), {}
 
-    def _noise_solver(self, values: Mapping[str, float], sites: Sites) -> Solver | None:
+    def noise_solver(self, values: Mapping[str, float], sites: Sites) -> Solver | None:
         if not self.smooth_noise:
             return None
-        return solver_for(self.kernel._correlation(values, sites.names), sites)
+        return solver_for(self.kernel.correlation(values, sites.names), sites)
 
     @property
-    def _has_white_noise(self) -> bool:
+    def has_white_noise(self) -> bool:
         return not self.smooth_noise
 
-    def _problem(self, observations: Observations) -> Problem:
+    def problem(self, observations: Observations) -> Problem:
         kernel = self.kernel if self.n_components or self.smooth_noise else Independent()
-        parameters = priors.Parameters.of(self._hyperparameters())
+        parameters = priors.Parameters.of(self.hyperparameters())
         return Problem(observations, self.n_components, kernel, parameters)
 
-    def _targets(self, observations: Observations, progress: Progress) -> Targets:
-        return collapsed_targets(self._problem(observations), progress)
+    def targets(self, observations: Observations, progress: Progress) -> Targets:
+        return collapsed_targets(self.problem(observations), progress)

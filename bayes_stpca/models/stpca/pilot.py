@@ -39,10 +39,10 @@ def find_modes(problem: Problem, progress: Progress) -> Modes:
     """Scan the shape over its prior, try other starts, and climb from whatever may matter."""
     search, parameters = _Search(problem, progress), problem.parameters
     first = search.first_state()
-    search.explore(search.scan(first, parameters.index(problem.kernel._lengths())))
+    search.explore(search.scan(first, parameters.index(problem.kernel.length_names())))
     if not search.summits:
         raise InputError("The kernel gives no valid covariance matrix at these locations.")
-    if problem.shape.tolist() != parameters.index(problem.kernel._lengths())[:1].tolist():
+    if problem.shape.tolist() != parameters.index(problem.kernel.length_names())[:1].tolist():
         for i in problem.shape[:, None]:
             search.explore(search.scan(search.best, i))
             if len(problem.observations.sites) <= _FEW_FEATURES:
@@ -152,9 +152,9 @@ class _Search:
         for bound, start in sorted(starts, key=lambda item: -item[0])[:_MAX_CLIMBS]:
             rivals = not self.summits or bound > self.best.value - NEGLIGIBLE - _WIDER
             if rivals and np.isfinite(start.value):
-                self.summits.append(self.climb(start))
+                self.summits.append(self.optimise(start))
 
-    def climb(self, state: _State) -> tuple[_State, Pilot]:
+    def optimise(self, state: _State) -> tuple[_State, Pilot]:
         """Alternate between the directions and the hyper-parameters."""
         problem, shape_sd = self.problem, np.zeros(0)
         self.progress.stage("Finding the mode")

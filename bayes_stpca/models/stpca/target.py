@@ -92,7 +92,7 @@ def _around(pilot: Pilot, share: Share, problem: Problem, progress: Progress) ->
         return target
     rng = np.random.default_rng(0)
     points = target.start + target.scale * rng.standard_normal((64, len(target.start)))
-    points = np.array([target.scatter(point, rng) for point in points])
+    points = np.array([target.randomise(point, rng) for point in points])
     points[:, : len(x)] = x
     taus_seen = target._table_coordinates(points)[1]
     radius = np.minimum(7.5 * shape_sd, 6 * shape_sd + 1)

@@ -23,7 +23,7 @@ def block_laplace(
     model: StPCA, observations: Observations, draws: int, progress: Progress
 ) -> Approximation:
     """Tune the kernel's free hyper-parameters, and approximate the posterior given them."""
-    problem, rows = model._problem(observations), observations.rows
+    problem, rows = model.problem(observations), observations.rows
     progress.stage("Finding the MAP")
     prior = NoisePrior(problem.parameters)
     maximiser = Maximiser(rows, problem.k, prior)

@@ -159,7 +159,7 @@ class _Space:
         if last is None or last[0] != key:
             last = self._last = (
                 key,
-                solver_for(problem.kernel._correlation(values, sites.names), sites),
+                solver_for(problem.kernel.correlation(values, sites.names), sites),
             )
         v = variances(values, problem.nugget_ratio)
         return Covariance(last[1], v.signal, v.nugget)

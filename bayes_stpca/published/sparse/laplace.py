@@ -27,11 +27,11 @@ def nonsmooth_laplace(
     rows, k, normaliser = (
         observations.rows,
         model.n_components,
-        model._normaliser(observations.sites),
+        model.normaliser(observations.sites),
     )
-    parameters = Parameters.of(model._hyperparameters())
+    parameters = Parameters.of(model.hyperparameters())
     if {"signal_variance", "l1_scale"} & set(parameters.names):
-        target = model._targets(observations, progress).targets[0]
+        target = model.targets(observations, progress).targets[0]
         assert isinstance(target, SparseTarget)
         progress.stage("Finding the MAP")
         centre, normaliser = target.centre(target.start), target.normaliser

@@ -41,17 +41,17 @@ def sparsity_path(
         raise InputError("l1_scales must be one or more positive numbers.")
     with numerics():
         resolved: Any
-        resolved, observations = model._prepare(data, locations)
+        resolved, observations = model.prepare(data, locations)
         rows, k, signal = observations.rows, model.n_components, resolved.kernel.signal_variance
         if priors.is_free(signal):
-            signal = shape.dense_mode(resolved._dense(), observations)["signal_variance"]
+            signal = shape.dense_mode(resolved.dense(), observations)["signal_variance"]
         parameters = priors.Parameters.of({"noise_variance": resolved.noise_variance})
         noise = first_noise(observations, parameters, k)
         size = math.sqrt(observations.spectrum[:k].mean() / rows.size)  # Of a typical loading.
         scales = np.unique(
             given or np.geomspace(3 * size, min(noise / len(rows) / size, size / 10), 12)
         )[::-1]
-        column = resolved._normaliser(observations.sites).column
+        column = resolved.normaliser(observations.sites).column
         values = {"signal_variance": signal, "l1_scale": scales[0]}
         modes = map_path(estimate.problem_at(rows, column, parameters, values), scales, k, noise)
     loadings = np.array([mode.loadings for mode in modes])

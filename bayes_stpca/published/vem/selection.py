@@ -48,8 +48,8 @@ def vem(
     if not isinstance(model, GsPPCA):
         raise InputError(f"vem needs a model such as GsPPCA(3), not {type(model).__name__}.")
     with numerics():
-        observations = model._observe(data, locations)
-        model._check_fits(observations)
+        observations = model.observe(data, locations)
+        model.check_fits(observations)
         result = select_variables(
             observations.values - observations.offset, model.n_components, noise=noise
         )

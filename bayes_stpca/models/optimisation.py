@@ -1,4 +1,4 @@
-"""Evaluating a compiled density from NumPy, and climbing it."""
+"""Evaluating a compiled density from NumPy, and optimising it."""
 
 import jax
 import numpy as np
@@ -20,7 +20,7 @@ def evaluate(density: Density, x: np.ndarray) -> tuple[float, np.ndarray]:
     return (float(both[0]), both[1:]) if np.isfinite(both).all() else (-np.inf, np.zeros(len(x)))
 
 
-def climb(
+def optimise(
     density: Density, start: np.ndarray, free: np.ndarray, root: np.ndarray, iterations: int = 400
 ) -> tuple[np.ndarray, float]:
     """Maximise over `start + root @ y` in the `free` positions. A vector is a diagonal root."""
