@@ -3,7 +3,19 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-all lint bench
+# test-lowest and test-latest take the oldest supported and the newest installed Python, unless
+# these name another, by version or by path.
+LOWEST_PYTHON ?= 3.11
+LATEST_PYTHON ?= $$($(UV) python list --only-installed cpython | awk 'NR == 1 {print $$1}')
+LOWEST_VENV ?= .venv-lowest
+LATEST_VENV ?= .venv-latest
+TESTS ?= -n 2 --dist loadfile
+UV_VENV ?= .venv-uv
+# uv finds pyenv's other versions only if they are on the path.
+PYENV_BINS = $(wildcard $(shell pyenv root 2>/dev/null)/versions/3.*/bin)
+UV = env PATH="$(subst $() ,,$(addsuffix :,$(PYENV_BINS)))$$PATH" $(UV_VENV)/bin/uv
+
+.PHONY: demo test test-all test-lowest test-latest lint bench
 
 demo: $(VENV)/.installed
 	$(BIN)/bayes-stpca run
@@ -13,6 +25,17 @@ test: lint
 
 test-all: test
 	$(BIN)/pytest -q -m slow
+
+test-lowest: $(UV_VENV)/bin/uv
+	$(UV) venv --quiet --clear --python "$(LOWEST_PYTHON)" $(LOWEST_VENV)
+	$(UV) pip install --quiet --python $(LOWEST_VENV) --resolution lowest-direct --editable '.[dev]'
+	$(LOWEST_VENV)/bin/pytest -q $(TESTS)
+
+test-latest: $(UV_VENV)/bin/uv
+	$(UV) venv --quiet --clear --python "$(LATEST_PYTHON)" $(LATEST_VENV)
+	$(UV) pip install --quiet --python $(LATEST_VENV) --upgrade --editable '.[dev]'
+	$(LATEST_VENV)/bin/python --version
+	$(LATEST_VENV)/bin/pytest -q $(TESTS)
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .
@@ -27,3 +50,7 @@ $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
 	touch $@
+
+$(UV_VENV)/bin/uv:
+	$(PYTHON) -m venv $(UV_VENV)
+	$(UV_VENV)/bin/python -m pip install --quiet uv
