@@ -68,9 +68,11 @@ def summary(draws: xr.Dataset, *, with_diagnostics: bool) -> pd.DataFrame:
         table = arviz_stats.summary(
             draws, kind=kind, ci_prob=INTERVAL, ci_kind="eti", round_to="none"
         )
-    table = pd.DataFrame(table).astype(float)
+    by_variable = [v.values.reshape(*v.shape[:2], -1) for v in draws.data_vars.values()]
+    chains = np.moveaxis(np.concatenate(by_variable, -1), -1, 0)
+    # ArviZ divides by n in one version and by n − 1 in another.
+    table = pd.DataFrame(table).astype(float).assign(sd=chains.std((1, 2)))
     if kind == "all":  # So that the table shows the figures that the verdict is based on.
-        chains = [v.values.reshape(*v.shape[:2], -1) for v in draws.data_vars.values()]
-        r_hat, bulk, tail = mixing(np.moveaxis(np.concatenate(chains, -1), -1, 0))
+        r_hat, bulk, tail = mixing(chains)
         table = table.assign(r_hat=r_hat, ess_bulk=bulk, ess_tail=tail)
     return table
