@@ -14,8 +14,8 @@ import bayes_stpca as bs
 from bayes_stpca._files import write_csv, write_json
 from bayes_stpca._runtime import Progress, generator, numerics
 from bayes_stpca.cli import tables
-from bayes_stpca.cli.choices import show
 from bayes_stpca.cli.console import DONE, INCOMPLETE, UNRELIABLE, complain, say
+from bayes_stpca.cli.inspection import show
 from bayes_stpca.cli.output import Folder
 from bayes_stpca.data.anomalies import anomalies
 from bayes_stpca.data.describe import describe

@@ -60,6 +60,28 @@ app = typer.Typer(
 @app.command()
 @guarded
 @with_reading_options
+def inspect(
+    file: Annotated[str, typer.Argument(metavar="FILE", help="A file, a folder or a pattern.")],
+    *,
+    out: Annotated[
+        Path | None, _option(OUTPUT, "PATH", "A .png file or a folder; by default a new folder.")
+    ] = None,
+    force: Force = False,
+    reading: dict[str, Any],
+) -> int:
+    """Print and draw what is read from a file, and note what would mislead a fit."""
+    from bayes_stpca.cli import inspection, output
+    from bayes_stpca.data.read import read
+
+    is_picture = out is not None and out.suffix.lower() == ".png"
+    place, name = (out.parent, out.name) if out and is_picture else (out, inspection.PICTURE)
+    folder = output.Folder(place, (name,), force)
+    return inspection.inspect(read(file, **reading), folder, name)
+
+
+@app.command()
+@guarded
+@with_reading_options
 def run(
     file: File = None,
     *,

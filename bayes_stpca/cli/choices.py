@@ -12,8 +12,8 @@ import bayes_stpca as bs
 from bayes_stpca import kernels
 from bayes_stpca._errors import InputError, require_count
 from bayes_stpca.cli.console import say
+from bayes_stpca.cli.inspection import show
 from bayes_stpca.cli.reading import STEPS
-from bayes_stpca.data.describe import describe
 from bayes_stpca.data.faims import simulate_faims
 from bayes_stpca.data.preparation import prepare
 from bayes_stpca.models.base import Model
@@ -49,12 +49,6 @@ def read_data(file: str | None, reading: dict[str, Any], **size: Any) -> xr.Data
         data = prepare(simulate_faims(**size), **reading)
     show(data)
     return data
-
-
-def show(data: xr.DataArray) -> None:
-    """Print what was read."""
-    first, *rest = describe(data)
-    say(f"Read {first}", *(f"  {line}" for line in rest))
 
 
 def one_of(option: str, text: str, names: Iterable[str]) -> str:

@@ -24,6 +24,7 @@ from bayes_stpca.diagnostics.model_checks import check_model
 from bayes_stpca.inference.evidence import evidence as evidence_of
 from bayes_stpca.report import comparisons, components, sampler, samples, tiles
 from bayes_stpca.report.canvas import Canvas
+from bayes_stpca.report.overview import labellings
 from bayes_stpca.report.reproduction import script
 from bayes_stpca.report.verdicts import verdicts
 from bayes_stpca.results import layout
@@ -133,7 +134,7 @@ def _figures(fit: Fit, fits: comparisons.Fits, shown: range) -> dict[str, Callab
     if shown:
         figures["loadings"] = lambda: components.loadings(fit, components=shown)
         some = range(min(fit.model.n_components, _MAX_COMPONENTS))
-        colourings: Sequence[str | None] = samples.labellings(fit)[:_MAX_COLOURINGS]
+        colourings: Sequence[str | None] = labellings(fit.observations.data)[:_MAX_COLOURINGS]
         for i, by in enumerate(colourings or [None]):
             figures[f"scores {i}"] = lambda by=by: samples.scores(fit, by=by, components=some)
         if not fit.model.rotates:

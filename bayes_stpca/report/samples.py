@@ -5,7 +5,6 @@ import math
 from functools import partial
 
 import numpy as np
-import xarray as xr
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
@@ -15,47 +14,17 @@ from bayes_stpca.inference.simulation import from_prior
 from bayes_stpca.report import sheet
 from bayes_stpca.report.canvas import Canvas, Scale
 from bayes_stpca.report.components import chosen_components, interval, kept_draws
+from bayes_stpca.report.overview import classes, is_continuous, labellings, overview, value_label
 from bayes_stpca.report.sheet import COLOURS, GREY, Sheet
 from bayes_stpca.results import layout
 from bayes_stpca.results.fit import Fit, require_fit
 
-_MAX_TRACES = 60
-_MAX_DATA_IMAGES = 6
 _PRIOR_SETS, _PRIOR_SAMPLES = 2, 6
 
 
 def data(fit: Fit) -> Figure:
     """The data as read: up to 60 traces coloured by label, or the mean image of each label."""
-    observations = require_fit(fit).observations
-    canvas, label = Canvas(observations.features), _value_label(fit)
-    values = observations.features.flatten(observations.data.values)
-    by = next(iter(labellings(fit)), None)
-    names, codes = _classes(observations.data, by)
-    if len(names) > len(COLOURS):
-        names, codes = _classes(observations.data, None)
-    if not canvas.is_line:
-        if len(names) * len(canvas.levels) > _MAX_DATA_IMAGES:
-            names, codes = _classes(observations.data, None)
-        means = [values[codes == i].mean(0) for i in range(len(names))]
-        page, scale = canvas.sheet(len(names) + 1), Scale.of(means)
-        for name, mean in zip(names, means, strict=True):
-            canvas.show(page, mean, f"Mean of {name or 'the samples'}", label, scale=scale)
-        canvas.show(page, values.std(0, ddof=1), "Sd of the samples", label)
-        return page.figure
-    entries = {name: sheet.swatch(COLOURS[i]) for i, name in enumerate(names) if name}
-    page = Sheet(len(canvas.levels) + sheet.key_cells([*entries]), wide=canvas.is_wide)
-    # Evenly through the classes, so that each has its share.
-    count = min(len(values), _MAX_TRACES)
-    some = np.argsort(codes, kind="stable")[np.linspace(0, len(values) - 1, count).astype(int)]
-    some = generator(0, "data figure").permutation(some)  # So that no class hides the others.
-    rows = canvas.arrange(values[some])
-    title = f"{count} of {len(values)} samples" if count < len(values) else "All samples"
-    for level in range(len(canvas.levels)):
-        axes = canvas.panel(page, canvas.titled(title, level), label)
-        for row, code in zip(rows[:, level], codes[some], strict=True):
-            canvas.lines(axes, row[None], COLOURS[code], alpha=0.6, lw=0.6)
-    page.key(page.figure.axes, entries, by or "")
-    return page.figure
+    return overview(require_fit(fit).observations.data)
 
 
 def prior_predictive(fit: Fit, *, seed: int = 0) -> Figure:
@@ -69,7 +38,7 @@ def prior_predictive(fit: Fit, *, seed: int = 0) -> Figure:
             drawn = from_prior(fit.model, observations, _PRIOR_SAMPLES, rng)["X"]
             sets[f"Prior draw {i}"] = features.flatten(drawn.values)
     spread = canvas.arrange(centred.var(0)).reshape(len(canvas.levels), -1)
-    level, label = int(np.nansum(spread, 1).argmax()), _value_label(fit)
+    level, label = int(np.nansum(spread, 1).argmax()), value_label(fit.observations.data)
     page = Sheet(len(sets), wide=canvas.is_wide)
     for i, (title, rows) in enumerate(sets.items()):
         if canvas.is_line:
@@ -87,7 +56,8 @@ def denoised(fit: Fit, *, samples: ArrayLike | None = None) -> Figure:
     `samples` are positions; by default those with the median and the largest residuals.
     """
     observations = require_fit(fit).observations
-    canvas, label, ids = Canvas(observations.features), _value_label(fit), observations.data.sample
+    canvas, ids = Canvas(observations.features), observations.data.sample
+    label = value_label(observations.data)
     means, scores, loadings = kept_draws(fit)
     residuals = _residuals(fit)
     order = np.argsort((residuals**2).sum(1))
@@ -118,7 +88,8 @@ def denoised(fit: Fit, *, samples: ArrayLike | None = None) -> Figure:
 def residuals(fit: Fit) -> Figure:
     """The residuals' root mean square at each feature, which the model takes to be even."""
     canvas = Canvas(require_fit(fit).observations.features)
-    page, label = canvas.sheet(1), "scaled units" if fit.model.scale else _value_label(fit)
+    page = canvas.sheet(1)
+    label = "scaled units" if fit.model.scale else value_label(fit.observations.data)
     spread = np.sqrt((_residuals(fit) ** 2).mean(0))
     for axes in canvas.show(page, spread, "Root mean square residual", label):
         if canvas.is_line:
@@ -130,7 +101,7 @@ def residuals(fit: Fit) -> Figure:
 def scores(fit: Fit, *, by: str | None = None, components: ArrayLike | None = None) -> Figure:
     """Mean scores with 90% intervals, coloured `by` a coordinate of the samples (the label)."""
     shown, array = chosen_components(fit, components), fit.observations.data
-    by = next(iter(labellings(fit)), None) if by is None else by
+    by = next(iter(labellings(array)), None) if by is None else by
     if by is not None and by not in (known := layout.sample_coordinates(array)):
         raise InputError(f"by must be one of {', '.join(map(repr, known))}, not {by!r}.")
     draws = fit.idata["posterior"].to_dataset()["scores"].values
@@ -140,8 +111,8 @@ def scores(fit: Fit, *, by: str | None = None, components: ArrayLike | None = No
     centre = np.column_stack([draws.mean(0), position])
     low, high = (np.column_stack([end, position]) for end in interval(draws))
     pairs = _pairs(shown)
-    is_number = by is not None and _is_continuous(array[by])
-    names, codes = _classes(array, None if is_number else by)
+    is_number = by is not None and is_continuous(array[by])
+    names, codes = classes(array, None if is_number else by)
     entries = {n: sheet.swatch(sheet.colour(i), sheet.marker(i)) for i, n in enumerate(names) if n}
     page, size = Sheet(len(pairs) + sheet.key_cells([*entries])), np.clip(1500 / len(array), 9, 30)
     panels = []
@@ -168,20 +139,6 @@ def scores(fit: Fit, *, by: str | None = None, components: ArrayLike | None = No
     return page.figure
 
 
-def labellings(fit: Fit) -> list[str]:
-    """The samples' coordinates that are worth a colour: label, batch, group, then any others."""
-    array = fit.observations.data
-    first = {"label": 0, "batch": 1, "group": 2}
-    names = [
-        str(name)
-        for name in layout.sample_coordinates(array)
-        if name != "sample"
-        and (count := len(_classes(array, name)[0])) > 1
-        and (count < len(array) or name == "label" or _is_continuous(array[name]))
-    ]
-    return sorted(names, key=lambda name: first.get(name, len(first)))
-
-
 def _pairs(shown: list[int]) -> list[tuple[int, int]]:
     """Every pair of a few components, or each of many with its neighbour."""
     if len(shown) <= 3:
@@ -190,26 +147,8 @@ def _pairs(shown: list[int]) -> list[tuple[int, int]]:
     return [(shown[i], shown[i + 1]) for i in starts]
 
 
-def _is_continuous(coordinate: xr.DataArray) -> bool:
-    return coordinate.dtype.kind == "f" and len(np.unique(coordinate)) > len(COLOURS)
-
-
-def _classes(array: xr.DataArray, by: str | None) -> tuple[list[str], np.ndarray]:
-    """The names of the classes and each sample's; one without a name if `by` is None."""
-    if by is None:
-        return [""], np.zeros(len(array), dtype=int)
-    levels, codes = np.unique(array[by].values, return_inverse=True)
-    if levels.dtype.kind == "M":
-        levels = np.datetime_as_string(levels, unit="auto")
-    return [str(level) or "blank" for level in levels], codes
-
-
 def _residuals(fit: Fit) -> np.ndarray:
     """(N, d) scaled data less their posterior mean signal."""
     means, scores, loadings = kept_draws(fit)
     signal = means.mean(0) + np.tensordot(scores, loadings, ((0, 2), (0, 1))) / len(means)
     return fit.observations.values - signal
-
-
-def _value_label(fit: Fit) -> str:
-    return f"value ({fit.observations.data.attrs.get('units', 'data units')})"

@@ -16,6 +16,7 @@ import xarray as xr
 from bayes_stpca._errors import InputError
 from bayes_stpca._runtime import generator, numerics
 from bayes_stpca.data.anomalies import anomalies, constant_features
+from bayes_stpca.data.artefacts import artefacts
 from bayes_stpca.data.describe import describe
 from bayes_stpca.data.matching import match
 from bayes_stpca.data.observations import Observations
@@ -189,6 +190,10 @@ class Fit:
         return observations
 
     @cached_property
+    def _artefacts(self) -> list[str]:
+        return artefacts(self.observations.data, has_kernel=hasattr(self.model, "kernel"))
+
+    @cached_property
     def _anomalies(self) -> list[str]:
         return anomalies(self.observations)
 
@@ -204,6 +209,7 @@ class Fit:
     def notes(self, verdict: Verdict) -> list[str]:
         notes = [] if self._problems(verdict) else list(self._anomalies)
         notes += json.loads(self.idata.attrs.get("notes", "[]"))
+        notes += self._artefacts
         notes += constant_features(self.observations) + verdict.notes + self.model.cautions()
         spread = score_spread(self.idata["posterior"].to_dataset(), self.model.center)
         if spread and spread.advice:

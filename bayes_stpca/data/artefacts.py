@@ -1,0 +1,201 @@
+"""Marks of the instrument or of the export that a fit would take for signal."""
+
+import numpy as np
+import xarray as xr
+
+from bayes_stpca.data.alignment import Profiles
+from bayes_stpca.data.axes import is_numeric, numeric_dims
+from bayes_stpca.data.formats.options import listing, option
+from bayes_stpca.data.record import Record
+
+# What loggers write for a missing reading, and the ends of their integer types.
+_SENTINELS = [
+    sign * v for v in (999, 999.9, 999.25, 9999, 9999.9, 99999, 999999) for sign in (-1, 1)
+]
+_SENTINELS += [-(2**15), 2**15 - 1, 2**16 - 1, -(2**31), 2**31 - 1, 2**32 - 1]
+_OVERFLOW = 1e30
+_PILE = 5  # Times as many cells at an extreme as at any of the next values.
+_BAND = 0.01  # Of the range, in which noise may scatter saturated readings.
+_STUCK = 10  # Equal neighbours in a row.
+_SAMPLES_ALIGNED = 30
+_LARGEST_SHIFT = 0.1  # Of an axis's range.
+
+
+def artefacts(data: xr.DataArray, *, has_kernel: bool = True) -> list[str]:
+    """A sentence on each kind of artefact in an array whose first dimension is `sample`."""
+    record = Record.parse(data.attrs.get("preparation", "{}"))
+    is_sentinel = _sentinel_cells(data.values)
+    notes = _sentinels(data, is_sentinel) + _duplicates(data)
+    data = data.where(~is_sentinel)
+    is_saturated = _saturated_cells(data)
+    notes += _saturation(data, is_saturated)
+    if not record.align:  # Which pads the ends itself.
+        notes += _stuck_stretches(data.where(~is_saturated))
+    for dim in numeric_dims(data):
+        notes += _clipped_shifts(data, dim, record) if dim in record.align else _shift(data, dim)
+    return notes + _categories_only(data) * has_kernel
+
+
+def _sentinel_cells(values: np.ndarray) -> np.ndarray:
+    """Well-known marks that lie far outside the other values of their feature."""
+    is_mark = np.isin(values, _SENTINELS) | (np.abs(values) >= _OVERFLOW)
+    is_other = np.isfinite(values) & ~is_mark
+    if not is_mark.any() or not is_other.any():
+        return is_mark
+    low = values.min(axis=0, where=is_other, initial=values[is_other].max())
+    high = values.max(axis=0, where=is_other, initial=values[is_other].min())
+    # A feature with too few other values to have a range is measured by all the data.
+    has_range = is_other.sum(axis=0) > 2
+    low = np.where(has_range, low, values[is_other].min())
+    high = np.where(has_range, high, values[is_other].max())
+    return is_mark & (np.maximum(low - values, values - high) > 3 * (high - low))
+
+
+def _sentinels(data: xr.DataArray, is_mark: np.ndarray) -> list[str]:
+    if not is_mark.any():
+        return []
+    marks = listing((f"{mark:.10g}" for mark in np.unique(data.values[is_mark])), 3)
+    return [
+        f"The sentinel value {marks}, which usually marks a missing or overflowed reading, is in "
+        f"{_cells(data, is_mark)}: correct it, or drop those samples or features."
+    ]
+
+
+def _saturated_cells(data: xr.DataArray) -> np.ndarray:
+    """Cells that pile up at the largest or smallest value of a sensor or other category."""
+    axes = [data.get_axis_num(dim) for dim in ("sample", *numeric_dims(data))]
+    if len(axes) == 1 and _has_locations(data):
+        axes = list(range(data.ndim))
+    # Constant features have a note of their own.
+    values = np.where((data.values != data.values[0]).any(axis=0) | (len(data) == 1), data, np.nan)
+    is_saturated = np.zeros(data.shape, dtype=bool)
+    others = [axis for axis in range(data.ndim) if axis not in axes]
+    for level in np.ndindex(*(data.shape[axis] for axis in others)):
+        cells, marks = (a.transpose(*others, *axes)[level] for a in (values, is_saturated))
+        marks |= _piles(cells)
+    return is_saturated
+
+
+def _piles(cells: np.ndarray) -> np.ndarray:
+    """Which of (sample, ...) cells pile up at an extreme: exactly, or within a band of noise."""
+    known = cells[np.isfinite(cells)]
+    levels, counts = np.unique(known, return_counts=True)
+    is_piled = np.zeros(cells.shape, dtype=bool)
+    if len(levels) <= 10:
+        return is_piled
+    band = _BAND * (levels[-1] - levels[0])
+    for end, beside in (0, counts[1:6]), (-1, counts[-6:-1]):
+        if counts[end] >= _PILE * beside.max():
+            is_piled |= cells == levels[end]
+        # A baseline is a pile too, but holds the bulk of the cells.
+        elif abs(levels[end] - np.median(known)) > (levels[-1] - levels[0]) / 2:
+            depths = np.abs(cells - levels[end]) / band
+            first, *further = np.histogram(depths[depths < 6], np.arange(7))[0]
+            samples = np.sum((depths < 1).reshape(len(cells), -1).any(axis=1))
+            is_piled |= (depths < 1) & (first >= _PILE * max(*further, 2) and samples > 1)
+    return is_piled
+
+
+def _saturation(data: xr.DataArray, is_saturated: np.ndarray) -> list[str]:
+    if not is_saturated.any():
+        return []
+    limit = data.values.flat[is_saturated.argmax()]
+    return [
+        f"The readings look saturated or clipped in {_cells(data, is_saturated)}, at {limit:.4g}: "
+        f"that adds components, so leave such ranges out with {option('exclude')}."
+    ]
+
+
+def _stuck_stretches(data: xr.DataArray) -> list[str]:
+    """Runs of one value in a sample, where other samples move and ties are otherwise rare."""
+    dims = [dim for dim in numeric_dims(data) if data.sizes[dim] >= _STUCK]
+    if not dims:
+        return []
+    data = data.transpose(..., dims[-1])
+    is_tied = data.values[..., 1:] == data.values[..., :-1]
+    windows = np.lib.stride_tricks.sliding_window_view(is_tied, _STUCK - 1, axis=-1)
+    is_start = windows.all(axis=-1)
+    # Coarse readings tie by chance, and there only a whole trace counts.
+    is_fine = np.mean(is_tied, axis=(0, -1), keepdims=True) < 0.2
+    is_start &= is_fine | is_tied.all(axis=-1, keepdims=True)
+    is_start &= ~is_start.all(axis=0) | (len(data) == 1)
+    if not is_start.any():
+        return []
+    count = int(is_start.reshape(len(data), -1).any(axis=1).sum())
+    return [
+        f"The readings are constant over {_STUCK} points or more in {count:,} of {len(data):,} "
+        f"samples, first at {_place(data, is_start)}: check for a stuck sensor or for padding."
+    ]
+
+
+def _duplicates(data: xr.DataArray) -> list[str]:
+    ids, first = data["sample"].values, dict[bytes, int]()
+    pairs = [
+        f"{ids[row]} repeats {ids[earlier]}"
+        for row, sample in enumerate(data.values)
+        if (earlier := first.setdefault(sample.tobytes(), row)) != row
+    ]
+    if not pairs:
+        return []
+    return [
+        f"Some samples are duplicates ({listing(pairs, 3)}), which makes the noise look smaller "
+        "and the intervals narrower than they are: keep one of each."
+    ]
+
+
+def _shift(data: xr.DataArray, dim: str) -> list[str]:
+    """Samples that differ in shape far less once they are aligned."""
+    if len(data) < 2 or data.sizes[dim] < 20 or not data.get_index(dim).is_unique:
+        return []
+    some = np.linspace(0, len(data) - 1, min(len(data), _SAMPLES_ALIGNED)).astype(int)
+    profiles = Profiles.of(data[some], dim)
+    largest = _LARGEST_SHIFT * float(np.ptp(data[dim].values))
+    shifts, aligned = profiles.shifts(profiles.reference(largest), largest)
+    as_given = profiles.correlations(profiles.lines.mean(axis=0), 0)[:, 0]
+    before, after = np.mean(1 - as_given**2), np.mean(1 - aligned**2)
+    if after > 0.3 or before < 2 * after or np.ptp(shifts) < profiles.step / 2:
+        return []
+    return [
+        f"The samples look shifted along {dim}, by up to {np.abs(shifts).max():.2g}, which a fit "
+        f"spends components on: unless the shift is what you study, use {option('align')}."
+    ]
+
+
+def _clipped_shifts(data: xr.DataArray, dim: str, record: Record) -> list[str]:
+    shifts = data.coords.get(f"shift_{dim}")
+    if shifts is None or not (is_clipped := np.abs(shifts.values) >= record.align[dim]).any():
+        return []
+    return [
+        f"The shift along {dim} has reached its limit for sample "
+        f"{listing(data['sample'].values[is_clipped], 3)}: if their peaks still lie apart, give "
+        f"{option('align')} a larger one."
+    ]
+
+
+def _categories_only(data: xr.DataArray) -> list[str]:
+    if _has_locations(data):
+        return []
+    return [
+        f"The features have names ({listing(data[data.dims[-1]].values, 3)}) and no locations, so "
+        "the kernel has nothing to do and StPCA is PPCA: if they lie along an axis, make their "
+        "headers numbers."
+    ]
+
+
+def _has_locations(data: xr.DataArray) -> bool:
+    by_feature = (c for c in data.coords.values() if c.dims and "sample" not in c.dims)
+    return bool(numeric_dims(data)) or any(is_numeric(c.values) for c in by_feature)
+
+
+def _cells(data: xr.DataArray, is_marked: np.ndarray) -> str:
+    count = int(is_marked.sum())
+    counted = "the cell of" if count == 1 else f"{count:,} cells, first of"
+    return f"{counted} {_place(data, is_marked)}"
+
+
+def _place(data: xr.DataArray, is_marked: np.ndarray) -> str:
+    cell = np.unravel_index(is_marked.argmax(), is_marked.shape)
+    places = ((dim, data[dim].values[i]) for dim, i in zip(data.dims, cell, strict=True))
+    return ", ".join(
+        f"{dim} {at:g}" if isinstance(at, float) else f"{dim} {at}" for dim, at in places
+    )

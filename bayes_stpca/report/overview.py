@@ -1,0 +1,80 @@
+"""The figure of the data as read, which needs no fit, and the classes that colour samples."""
+
+import numpy as np
+import xarray as xr
+from matplotlib.figure import Figure
+
+from bayes_stpca.data.features import Features
+from bayes_stpca.report import sheet
+from bayes_stpca.report.canvas import Canvas, Scale
+from bayes_stpca.report.sheet import COLOURS, Sheet
+
+_MAX_TRACES = 60
+_MAX_DATA_IMAGES = 6
+
+
+def overview(array: xr.DataArray) -> Figure:
+    """Up to 60 traces coloured by label, or the mean image of each label."""
+    features = Features.of(array)
+    canvas, label = Canvas(features), value_label(array)
+    values = features.flatten(array.values)
+    by = next(iter(labellings(array)), None)
+    names, codes = classes(array, by)
+    if len(names) > len(COLOURS):
+        names, codes = classes(array, None)
+    if not canvas.is_line:
+        if len(names) * len(canvas.levels) > _MAX_DATA_IMAGES:
+            names, codes = classes(array, None)
+        means = [values[codes == i].mean(0) for i in range(len(names))]
+        page, scale = canvas.sheet(len(names) + (len(values) > 1)), Scale.of(means)
+        for name, mean in zip(names, means, strict=True):
+            canvas.show(page, mean, f"Mean of {name or 'the samples'}", label, scale=scale)
+        if len(values) > 1:
+            canvas.show(page, values.std(0, ddof=1), "Sd of the samples", label)
+        return page.figure
+    entries = {name: sheet.swatch(COLOURS[i]) for i, name in enumerate(names) if name}
+    page = Sheet(len(canvas.levels) + sheet.key_cells([*entries]), wide=canvas.is_wide)
+    # Evenly through the classes, so that each has its share.
+    count = min(len(values), _MAX_TRACES)
+    some = np.argsort(codes, kind="stable")[np.linspace(0, len(values) - 1, count).astype(int)]
+    some = np.random.default_rng(0).permutation(some)  # So that no class hides the others.
+    rows = canvas.arrange(values[some])
+    title = f"{count} of {len(values)} samples" if count < len(values) else "All samples"
+    for level in range(len(canvas.levels)):
+        axes = canvas.panel(page, canvas.titled(title, level), label)
+        for row, code in zip(rows[:, level], codes[some], strict=True):
+            canvas.lines(axes, row[None], COLOURS[code], alpha=0.6, lw=0.6)
+    page.key(page.figure.axes, entries, by or "")
+    return page.figure
+
+
+def labellings(array: xr.DataArray) -> list[str]:
+    """The samples' coordinates that are worth a colour: label, batch, group, then any others."""
+    first = {"label": 0, "batch": 1, "group": 2}
+    names = [
+        str(name)
+        for name, coordinate in array.coords.items()
+        if coordinate.dims == ("sample",)
+        and name != "sample"
+        and (count := len(classes(array, str(name))[0])) > 1
+        and (count < len(array) or name == "label" or is_continuous(array[name]))
+    ]
+    return sorted(names, key=lambda name: first.get(name, len(first)))
+
+
+def is_continuous(coordinate: xr.DataArray) -> bool:
+    return coordinate.dtype.kind == "f" and len(np.unique(coordinate)) > len(COLOURS)
+
+
+def classes(array: xr.DataArray, by: str | None) -> tuple[list[str], np.ndarray]:
+    """The names of the classes and each sample's; one without a name if `by` is None."""
+    if by is None:
+        return [""], np.zeros(len(array), dtype=int)
+    levels, codes = np.unique(array[by].values, return_inverse=True)
+    if levels.dtype.kind == "M":
+        levels = np.datetime_as_string(levels, unit="auto")
+    return [str(level) or "blank" for level in levels], codes
+
+
+def value_label(array: xr.DataArray) -> str:
+    return f"value ({array.attrs.get('units', 'data units')})"

@@ -1,0 +1,137 @@
+"""How reading grows with the file: `python -m benchmarks.reading`.
+
+Each layout is written at one size and at ten times that. The time is the best of three readings,
+in CPU seconds, and the memory is the peak that Python and NumPy allocate during one more.
+"""
+
+import gzip
+import tempfile
+import time
+import tracemalloc
+import zipfile
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from bayes_stpca import InputError, read
+from benchmarks import machine
+
+Reading = Callable[[], object]
+
+
+def noise(rows: int, columns: int) -> np.ndarray:
+    return np.random.default_rng(0).normal(size=(rows, columns)).round(4)
+
+
+def table(rows: int, columns: int, header: str = "{}") -> pd.DataFrame:
+    names = [header.format(400 + 2 * column) for column in range(columns)]
+    ids = pd.Index([f"s{row}" for row in range(rows)], name="id")
+    return pd.DataFrame(noise(rows, columns), ids, names)
+
+
+def wide(path: Path, frame: pd.DataFrame, **options: object) -> Reading:
+    frame.to_excel(path) if path.suffix == ".xlsx" else frame.to_csv(path)
+    return partial(read, path, **options)
+
+
+def long(folder: Path, size: int) -> Reading:
+    rows = table(40 * size, 500).stack().rename_axis(["id", "nm"]).rename("value").to_frame()
+    return wide(folder / "a.csv", rows.assign(sd=noise(len(rows), 1)), value="value")
+
+
+def spectra(folder: Path, files: int, points: int, **options: object) -> Reading:
+    for number, values in enumerate(noise(files, points)):
+        pairs = np.c_[np.arange(points) * (1 + number * 1e-6), values]
+        np.savetxt(folder / f"{number}.txt", pairs, "%.4f", header="A preamble\nof two lines")
+    return partial(read, folder, **options)
+
+
+def jcamp(folder: Path, size: int) -> Reading:
+    rows = (1000 * noise(5000 * size, 10)).astype(int)
+    labels = f"##TITLE=a\n##FIRSTX=1\n##LASTX={rows.size}\n##NPOINTS={rows.size}\n"
+    labels += "##XYDATA=(X++(Y..Y))"
+    lines = np.c_[1 + 10 * np.arange(len(rows)), rows]
+    np.savetxt(folder / "a.jdx", lines, "%d", header=labels, footer="##END=", comments="")
+    return partial(read, folder / "a.jdx")
+
+
+def mccims(folder: Path, size: int) -> Reading:
+    times = ",".join(map(str, range(300)))
+    header = f"#,data type,IMS raw data\n\\,tR,{times}\n1/K0,tDcorr,{times}"
+    lines = np.c_[np.arange(500 * size), 100 * noise(500 * size, 301)]
+    np.savetxt(folder / "a.csv", lines, "%d", ",", header=header, comments="")
+    return partial(read, folder / "a.csv")
+
+
+LAYOUTS: dict[str, Callable[[Path, int], Reading]] = {
+    "table, more samples": lambda at, n: wide(at / "a.csv", table(100 * n, 1000)),
+    "table, more features": lambda at, n: wide(at / "a.csv", table(20, 5000 * n, "{} nm")),
+    "table, samples in columns": lambda at, n: wide(
+        at / "a.csv", table(20, 5000 * n).T.rename_axis("nm"), transpose=True
+    ),
+    "table, compressed": lambda at, n: wide(at / "a.csv.gz", table(100 * n, 1000)),
+    "workbook": lambda at, n: wide(at / "a.xlsx", table(20 * n, 500)),
+    "long table": long,
+    "spectra, more files": lambda at, n: spectra(at, 10 * n, 1000),
+    "spectra, more points": lambda at, n: spectra(at, 3, 5000 * n),
+    "spectra, resampled, aligned and normalised": lambda at, n: spectra(
+        at, 3, 5000 * n, resample=True, align={"time": 50}, normalise="snv"
+    ),
+    "JCAMP-DX": jcamp,
+    "MCC-IMS": mccims,
+}
+
+
+def cost(reading: Reading) -> tuple[float, float]:
+    """CPU seconds, and peak megabytes."""
+    seconds = []
+    for _ in range(3):
+        start = time.process_time()
+        reading()
+        seconds.append(time.process_time() - start)
+    tracemalloc.start()
+    reading()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return min(seconds), peak / 1e6
+
+
+def refusal(path: Path) -> float:
+    """The CPU seconds in which a file that unpacks to 3 GiB is refused."""
+    block = b"0," * 2**25
+    if path.suffix == ".gz":
+        path.write_bytes(48 * gzip.compress(block))
+    else:
+        with (
+            zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
+            archive.open("a.csv", "w", force_zip64=True) as member,
+        ):
+            member.writelines([block] * 48)
+    start = time.process_time()
+    try:
+        read(path)
+    except InputError:
+        return time.process_time() - start
+    raise AssertionError(f"{path.name} was read.")
+
+
+def main() -> None:
+    print(machine.describe())
+    print(f"{'':44}{'seconds':>9}{'ratio':>7}{'MB':>7}{'ratio':>7}")
+    for name, layout in LAYOUTS.items():
+        costs = []
+        for size in (1, 10):
+            with tempfile.TemporaryDirectory() as folder:
+                costs.append(cost(layout(Path(folder), size)))
+        (seconds, memory), ratios = costs[1], np.divide(costs[1], costs[0])
+        print(f"{name:44}{seconds:9.2f}{ratios[0]:7.1f}{memory:7.0f}{ratios[1]:7.1f}", flush=True)
+    with tempfile.TemporaryDirectory() as folder:
+        for name in ("a.csv.gz", "a.zip"):
+            print(f"{name} of 3 GiB is refused in {refusal(Path(folder, name)):.2f} s")
+
+
+if __name__ == "__main__":
+    main()
