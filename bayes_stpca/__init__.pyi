@@ -8,13 +8,17 @@ from ._errors import InputError as InputError
 from .data.preparation import prepare as prepare
 from .data.read import read as read
 from .diagnostics.approximation import check_approximation as check_approximation
+from .diagnostics.calibration import Calibration as Calibration
 from .diagnostics.calibration import calibrate as calibrate
+from .diagnostics.comparison import Comparison as Comparison
 from .diagnostics.comparison import compare_models as compare_models
 from .diagnostics.model_checks import check_model as check_model
 from .inference.evidence import evidence as evidence
 from .inference.laplace import laplace as laplace
 from .inference.nuts import nuts as nuts
 from .inference.simulation import simulate as simulate
+from .inference.variational import variational as variational
+from .models.base import Model as Model
 from .models.gsppca.model import GsPPCA as GsPPCA
 from .models.spstpca.model import SpStPCA as SpStPCA
 from .models.stpca.model import StPCA as StPCA

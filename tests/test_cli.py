@@ -66,6 +66,18 @@ def test_help_imports_nothing_heavy():
         assert "--out" in call(command, "--help").stdout
 
 
+def test_run_measures_the_listed_approximations(table):
+    names = ["collapsed-corrected", "meanfield"]
+    result = call(
+        "run", table, "--components", 0, "--approximations", ",".join(names), "--out", "."
+    )
+    assert result.exit_code == 0
+    found = summary(Path())["approximations"]
+    assert list(found) == names
+    assert all(one["adequate"] and one["pareto_k"] < 0.7 for one in found.values())
+    assert "Its Pareto k-hat is" in Path("report.html").read_text("utf-8")
+
+
 def test_run_says_what_it_read_and_writes_everything(finished):
     result, out = finished
     assert result.exit_code == 0
@@ -143,6 +155,7 @@ def test_later_failures_keep_the_fit_and_no_stale_report(table, monkeypatch):
         ("run missing[/x].csv", "missing[/x].csv"),
         ("run TABLE --components 11", "at most 10"),
         ("run TABLE --components -1", "at least 0"),
+        ("run TABLE --model gsppca --approximations block", "for GsPPCA must be one of collapsed"),
         ("run TABLE --model pca", "one of stpca, spstpca, gsppca"),
         ("run TABLE --model gsppca --kernel se", "no kernel"),
         ("run TABLE --model gsppca --smooth-noise", "Only stpca"),

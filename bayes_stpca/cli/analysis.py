@@ -2,7 +2,7 @@
 
 import json
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ import bayes_stpca as bs
 from bayes_stpca._files import write_csv, write_json
 from bayes_stpca._runtime import Progress, generator, numerics
 from bayes_stpca.cli import tables
+from bayes_stpca.cli.choices import approximation_names
 from bayes_stpca.cli.console import DONE, INCOMPLETE, UNRELIABLE, complain, say
 from bayes_stpca.cli.inspection import show
 from bayes_stpca.cli.output import Folder
@@ -22,9 +23,11 @@ from bayes_stpca.data.describe import describe
 from bayes_stpca.diagnostics.comparison import Comparison
 from bayes_stpca.diagnostics.components import scan_components
 from bayes_stpca.inference import laplace, nuts
+from bayes_stpca.inference.approximations import methods
 from bayes_stpca.inference.evidence import estimate_evidence
 from bayes_stpca.inference.posterior import Posterior
 from bayes_stpca.models.base import Model
+from bayes_stpca.published.variants import variants
 from bayes_stpca.report.verdicts import verdicts
 from bayes_stpca.results.evidence import Evidence
 from bayes_stpca.results.fit import Fit
@@ -33,13 +36,20 @@ FILES = ("fit.nc", "summary.json", "scores.csv", "loadings.csv", "report.html")
 
 
 def run(
-    model: Model, data: xr.DataArray, settings: nuts.Settings, folder: Folder, *, scan: bool
+    model: Model,
+    data: xr.DataArray,
+    settings: nuts.Settings,
+    folder: Folder,
+    *,
+    scan: bool,
+    approximations: list[str] | None = None,
 ) -> int:
     """Fit, save, and only then check and draw. With `scan`, k is chosen first."""
     with numerics():
         observations, comparison = model.observe(data), None
         model.check_fits(observations)
         least = model._replace(n_components=1) if scan else model
+        names = approximations and approximation_names(approximations, least)
         nuts.require_feasible(least, observations, settings)
         for caution in anomalies(observations) + model.cautions():
             warnings.warn(caution, stacklevel=1)
@@ -58,7 +68,7 @@ def run(
     findings = _Findings(fit, settings.seed, comparison)
     findings.write(folder.path / "scores.csv", write_csv, lambda: tables.scores(fit))
     findings.write(folder.path / "loadings.csv", write_csv, lambda: tables.loadings(fit))
-    findings.check(with_laplace=True)
+    findings.check(names or variants(fit.model))
     findings.draw(folder.path / "report.html")
     findings.write(folder.path / "summary.json", write_json, findings.summary)
     return findings.conclude(folder, FILES)
@@ -70,7 +80,7 @@ def report(path: Path, folder: Folder, name: str, *, laplace: bool) -> int:
     say(f"Read {path}: {str(fit).splitlines()[0]}")
     show(fit.observations.data)
     findings = _Findings(fit, json.loads(fit.idata.attrs["settings"])["seed"])
-    findings.check(with_laplace=laplace and fit.is_exact)
+    findings.check(variants(fit.model) if laplace and fit.is_exact else ())
     findings.draw(folder.path / name)
     return findings.conclude(folder, (name,))
 
@@ -99,18 +109,20 @@ class _Findings:
     def write(self, path: Path, writer: Callable[..., None], content: Callable[[], Any]) -> None:
         self.attempt(path.name, lambda: writer(content(), path))
 
-    def check(self, *, with_laplace: bool) -> None:
+    def check(self, approximations: Iterable[str]) -> None:
         fit, seed = self.fit, self.seed
         with numerics(), Progress() as bar:
             bar.stage("Checking the model")
             self.checks = self.attempt("check_model", bs.check_model, fit, seed=seed)
             rng = generator(seed, "evidence")
             self.evidence = self.attempt("evidence", estimate_evidence, fit, "auto", rng, bar)
-            for variant in laplace.variants(fit.model) if with_laplace else ():
-                bar.prefix = f"Laplace ({variant}): "
-                arguments = Posterior.behind(fit), variant, laplace.DRAWS, seed, bar
-                if found := self.attempt(f"laplace ({variant})", laplace.approximate, *arguments):
-                    self.approximations[variant] = found
+            available = methods(fit.model)  # A scan that ends at no components leaves fewer.
+            for name in filter(available.__contains__, approximations):
+                step = f"laplace ({name})" if name in variants(fit.model) else name
+                bar.prefix = f"{step.capitalize()}: "
+                arguments = Posterior.behind(fit), laplace.DRAWS, seed, bar
+                if found := self.attempt(step, available[name], *arguments):
+                    self.approximations[name] = found
         if self.approximations:
             self.agreement = self.attempt(
                 "check_approximation",
@@ -182,6 +194,7 @@ class _Findings:
             "reliable": fit.reliable,
             "problems": fit.problems,
             "log_evidence": fit.idata.attrs["log_evidence"],
+            "pareto_k": fit.pareto_k,
             "adequate": None if rows is None else rows["adequate"].all(),
             "quantities": tables.records(rows),
         }

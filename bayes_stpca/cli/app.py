@@ -97,6 +97,15 @@ def run(
     warmup: Warmup = None,
     draws: Draws = None,
     target_accept: TargetAccept = None,
+    approximations: Annotated[
+        list[str] | None,
+        _option(
+            SAMPLER,
+            "LIST",
+            "To measure against NUTS; by default each Laplace variant. Any of collapsed, block, "
+            "nonsmooth, meanfield, fullrank and pathfinder. Add -corrected to a name for PSIS.",
+        ),
+    ] = None,
     out: Out = None,
     force: Force = False,
     reading: dict[str, Any],
@@ -109,7 +118,9 @@ def run(
     folder = output.Folder(out, analysis.FILES, force)
     data = choices.read_data(file, reading)
     chosen = choices.model(model, components or 0, kernel, smooth_noise, scale, data)
-    return analysis.run(chosen, data, settings, folder, scan=components is None)
+    return analysis.run(
+        chosen, data, settings, folder, scan=components is None, approximations=approximations
+    )
 
 
 @app.command()

@@ -16,6 +16,7 @@ from bayes_stpca.cli.inspection import show
 from bayes_stpca.cli.reading import STEPS
 from bayes_stpca.data.faims import simulate_faims
 from bayes_stpca.data.preparation import prepare
+from bayes_stpca.inference.approximations import methods
 from bayes_stpca.models.base import Model
 
 MODELS = {"stpca": "StPCA", "spstpca": "SpStPCA", "gsppca": "GsPPCA"}
@@ -58,6 +59,13 @@ def one_of(option: str, text: str, names: Iterable[str]) -> str:
         if spelling in known:
             return known[spelling]
     raise InputError(f"{option} must be one of {', '.join(known.values())}, not {text!r}.")
+
+
+def approximation_names(lists: list[str], chosen: Model) -> list[str]:
+    """Those that `--approximations` lists, each of which the model must have."""
+    words = [word for text in lists for word in text.split(",")]
+    option, known = f"--approximations for {type(chosen).__name__}", methods(chosen)
+    return list(dict.fromkeys(one_of(option, word, known) for word in words))
 
 
 def model(

@@ -30,8 +30,10 @@ def check_approximation(
 
     Parameters
     ----------
+    exact
+        A fit by `nuts`.
     approximations
-        Fits by name.
+        Fits by name: from `laplace`, `variational`, `Posterior.to_fit` or `from_draws`.
     evidence
         The exact fit's, if it is at hand; else it is estimated.
 
@@ -49,9 +51,23 @@ def check_approximation(
         The shift is at most 0.3, the ratio between 0.8 and 1.25, and the coverage at least 0.8.
     principal_angle, evidence_error, seconds, exact_seconds
         Of the whole approximation: the largest angle between the mean loadings' spans in degrees,
-        its log evidence less the exact one, and the two fits' times.
+        its log evidence less the exact one, and the two fits' times. Draws from outside have
+        NaN for an evidence or a time that they did not bring.
     exact_reliable
         Whether the exact fit and its evidence can serve as the standard.
+
+    Raises
+    ------
+    InputError
+        If `exact` is not by `nuts`, or a fit has other data or another number of components.
+
+    Examples
+    --------
+    >>> import numpy as np, bayes_stpca as bs
+    >>> model, data = bs.StPCA(0), np.random.default_rng(0).normal(size=(12, 30))
+    >>> exact, quick = (f(model, data, progress=False) for f in (bs.nuts, bs.laplace))
+    >>> bool(bs.check_approximation(exact, {"laplace": quick})["adequate"].all())
+    True
     """
     if not require_fit(exact).is_exact:
         raise InputError(
@@ -86,7 +102,7 @@ def check_approximation(
                 principal_angle=np.degrees(angles.max(initial=0)),
                 evidence_error=evidence_of(fit, progress=False).log_evidence
                 - evidence.log_evidence,
-                seconds=fit.idata.attrs["seconds"],
+                seconds=fit.idata.attrs.get("seconds", np.nan),
                 exact_seconds=exact.idata.attrs["seconds"],
                 exact_reliable=evidence.reliable,
             )

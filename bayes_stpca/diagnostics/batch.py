@@ -20,7 +20,12 @@ FIT_ERRORS = (
 
 
 def run_fits(
-    fit: Callable[[Item], Result], keys: Sequence[Item], progress: Progress, prefix: str = ""
+    fit: Callable[[Item], Result],
+    keys: Sequence[Item],
+    progress: Progress,
+    prefix: str = "",
+    *,
+    threads: bool = True,
 ) -> dict[Item, Result | Failure]:
     """Each key's result or failure, from threads that count as steps of the current stage.
 
@@ -35,6 +40,7 @@ def run_fits(
             progress.advance()
         return outcome
 
-    alone = len(keys) if prefix else 1  # The first always, so that the threads do not each compile.
+    # The first always runs alone, so that the threads do not each compile.
+    alone = 1 if threads and not prefix else len(keys)
     outcomes = [*map(run, keys[:alone]), *parallel_map(run, keys[alone:])]
     return dict(zip(keys, outcomes, strict=True))

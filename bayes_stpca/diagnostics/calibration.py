@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 import scipy.special
+import xarray as xr
 
-from bayes_stpca._errors import Failure, InputError, require_choice, require_count
+from bayes_stpca._errors import Failure, InputError, require_count
 from bayes_stpca._runtime import Progress, generator, numerics
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.diagnostics import ranks
@@ -20,11 +21,19 @@ from bayes_stpca.inference.posterior import Posterior
 from bayes_stpca.inference.simulation import from_prior, template
 from bayes_stpca.models import priors
 from bayes_stpca.models.base import Model, require_model
+from bayes_stpca.results.fit import Fit
 
 _CHAINS, _FIRST_DRAWS = 2, 500  # A fit is extended where these are too few to be reliable.
 _MAX_REPLICATES = 10**6
 _MAX_FAILED_SHARE = 0.1
 _PROBABILITY_BINS = (0, 0.05, 0.2, 0.4, 0.6, 0.8, 0.95, 1)
+
+Method = Callable[[Model, xr.DataArray, int], Fit]  # A user's own; the int is a seed.
+_Fitter = Callable[[Posterior, nuts.Settings], Fit]
+
+
+class _WrongResult(Exception):
+    """A user's method broke its contract, which no further replicate would change."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -92,7 +101,7 @@ def calibrate(
     like: Any,
     locations: Any = None,
     replicates: int = 200,
-    method: str = "nuts",
+    method: str | Method = "nuts",
     truth: Model | None = None,
     seed: int = 0,
     progress: bool = True,
@@ -107,12 +116,41 @@ def calibrate(
     like, locations
         Data that give the features, the number of samples and the scale of the default priors.
         These are resolved once, for simulating and fitting alike.
+    replicates
+        The number of data sets.
     method
-        "nuts", "laplace" (the model's default variant) or "block".
+        "nuts", "laplace" (the model's default variant), "block", or your own
+        `function(model, data, seed)` that returns a `Fit`. It gets the model with its priors
+        resolved and the data already scaled, and is called in float64, one replicate at a time.
     truth
         Another model to simulate from, to see what a wrong model does.
+    seed, progress
+        As for `nuts`.
+
+    Returns
+    -------
+    A `Calibration`. Print it for the verdict.
+
+    Raises
+    ------
+    InputError
+        If a prior is improper, every replicate fails, or `method` returns no fit of its data.
+
+    Examples
+    --------
+    >>> import numpy as np, bayes_stpca as bs
+    >>> def mine(model, data, seed):
+    ...     return bs.laplace(model, data, draws=99, seed=seed, progress=False)
+    >>> like = np.zeros((12, 30))
+    >>> bs.calibrate(bs.StPCA(0), like=like, method=mine, replicates=5, progress=False).method
+    'mine'
     """
-    require_choice("method", method, ("nuts", "laplace", "block"))
+    if not callable(method) and method not in ("nuts", "laplace", "block"):
+        raise InputError(
+            "method must be one of 'nuts', 'laplace', 'block', or a function(model, data, seed) "
+            f"that returns a Fit, not {method!r}."
+        )
+    label = getattr(method, "__name__", "your function") if callable(method) else method
     replicates = require_count("replicates", replicates)
     if replicates > _MAX_REPLICATES:
         raise InputError(
@@ -120,7 +158,7 @@ def calibrate(
             f"{_MAX_REPLICATES:,}: use fewer, as some hundreds show any fault that matters."
         )
     is_comparison = isinstance(model, Mapping)
-    if is_comparison and (truth is not None or method == "block"):
+    if is_comparison and (truth is not None or method not in ("nuts", "laplace")):
         raise InputError("Several models are calibrated by 'nuts' or 'laplace', and with no truth.")
     given = named_models(model).values() if is_comparison else [require_model(model)]
     with numerics(), Progress(progress) as bar:
@@ -132,17 +170,47 @@ def calibrate(
         for name, prior in (item for one in sources for item in one.hyperparameters().items()):
             priors.require_proper(name, prior, "Nothing can be simulated")
         if is_comparison:
-            run = partial(_compare, models, observations, method)
+            run = partial(_compare, models, observations, label)
         else:
-            variant = (
-                None
-                if method == "nuts"
-                else laplace.resolve_variant(models[0], None if method == "laplace" else method)
-            )
-            run = partial(_fit, models[0], sources[0], observations, variant)
+            run = partial(_fit, models[0], sources[0], observations, _fitter(models[0], method))
         bar.stage(f"Calibrating on {replicates:,} simulated data sets", replicates)
-        outcomes = run_fits(partial(_replicate, run, seed), range(replicates), bar)
-    return _summarise(outcomes, method)
+        try:  # A user's function may not be safe in threads; NumPyro's handlers are not.
+            outcomes = run_fits(
+                partial(_replicate, run, seed), range(replicates), bar, threads=not callable(method)
+            )
+        except _WrongResult as error:
+            raise InputError(str(error)) from None
+    return _summarise(outcomes, label)
+
+
+def _fitter(model: Model, method: str | Method) -> _Fitter:
+    if callable(method):
+        return partial(_by_function, method)
+    if method == "nuts":
+        return partial(
+            nuts.sample, progress=Progress(False), length=_FIRST_DRAWS, with_estimate=False
+        )
+    variant = laplace.resolve_variant(model, None if method == "laplace" else method)
+    return lambda posterior, settings: laplace.approximate(
+        posterior, variant, ranks.DRAWS, settings.seed, Progress(False)
+    )
+
+
+def _by_function(function: Method, posterior: Posterior, settings: nuts.Settings) -> Fit:
+    """The function gets scaled data, since a scale estimated anew would not be the truth's."""
+    observations, model = posterior.observations, posterior.model._replace(scale=None)
+    data = observations.data.copy(
+        data=observations.features.expand(observations.values, "sample").values
+    )
+    fit = function(model, data, settings.seed)
+    if not isinstance(fit, Fit):
+        raise _WrongResult(
+            f"method must return a Fit, not {type(fit).__name__}: make one with Posterior.to_fit "
+            "or from_draws."
+        )
+    if not fit.observations.equals(model.observe(data)):
+        raise _WrongResult("method returned a fit of other data: fit the data that it is given.")
+    return fit
 
 
 def _replicate(run: Callable[..., _Replicate], seed: int, index: int) -> _Replicate:
@@ -154,16 +222,12 @@ def _fit(
     model: Model,
     source: Model,
     like: Observations,
-    variant: str | None,
+    fitter: _Fitter,
     rng: np.random.Generator,
     settings: nuts.Settings,
 ) -> _Replicate:
     truth = from_prior(source, like, len(like.data), rng)
-    posterior, quiet = Posterior(model, replace(like, data=truth["X"])), Progress(False)
-    if variant is None:
-        fit = nuts.sample(posterior, settings, quiet, length=_FIRST_DRAWS, with_estimate=False)
-    else:
-        fit = laplace.approximate(posterior, variant, ranks.DRAWS, settings.seed, quiet)
+    fit = fitter(Posterior(model, replace(like, data=truth["X"])), settings)
     return _Replicate(ranks.positions(fit, source, truth, rng), fit.problems)
 
 

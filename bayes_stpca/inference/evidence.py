@@ -30,7 +30,8 @@ def evidence(fit: Fit, *, method: str = "auto", seed: int = 0, progress: bool = 
     Parameters
     ----------
     fit
-        A Laplace fit gives its own, approximate, evidence.
+        A Laplace or variational fit gives its own, approximate, evidence. A corrected one, or one
+        made with a `log_proposal`, gives the importance estimate. Other outside draws give NaN.
     method
         "bridge" sampling, tempered "smc", or "auto": bridge sampling where its proposal overlaps
         the posterior well, SMC where it does not, and quadrature in up to two dimensions. Beyond
@@ -49,9 +50,7 @@ def estimate_evidence(
 ) -> Evidence:
     """`evidence`, within a call that has its own random stream and progress."""
     if not fit.is_exact:
-        return Evidence(
-            float(fit.idata.attrs["log_evidence"]), 0.0, fit.method, tuple(fit.problems)
-        )
+        return _own_evidence(fit)
     require_jax()
     for name, prior in fit.model.hyperparameters().items():
         priors.require_proper(name, prior, "The evidence is not defined")
@@ -73,6 +72,21 @@ def estimate_evidence(
             "factors that are many times as large, or use fewer components."
         )
     return Evidence(float(found.log_evidence), error, found.method, tuple(problems))
+
+
+def _own_evidence(fit: Fit) -> Evidence:
+    """The one that came with an approximation."""
+    attrs, problems = fit.idata.attrs, tuple(fit.problems)
+    if "log_evidence" not in attrs:
+        problem = (
+            "These draws came without their density, so they give no evidence: pass log_proposal "
+            "to to_fit, or fit by nuts."
+        )
+        return Evidence(math.nan, math.nan, fit.method, (problem,))
+    value = float(attrs["log_evidence"])
+    if "log_evidence_error" in attrs:
+        return Evidence(value, float(attrs["log_evidence_error"]), "importance sampling", problems)
+    return Evidence(value, 0.0, fit.method, problems, approximate=True)
 
 
 def _from_draws(

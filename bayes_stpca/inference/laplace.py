@@ -7,20 +7,22 @@ from typing import Any
 import numpy as np
 import scipy.special
 
-from bayes_stpca._errors import InputError, require_count
+from bayes_stpca._errors import InputError, require_choice, require_count
 from bayes_stpca._fork import require_jax
 from bayes_stpca._runtime import Progress, generator, numerics
 from bayes_stpca.inference.geometry import precondition
+from bayes_stpca.inference.importance import MIN_DRAWS, Importance, log_densities
 from bayes_stpca.inference.memory import require_memory
 from bayes_stpca.inference.mixture import Weights, placed_jobs
 from bayes_stpca.inference.posterior import Posterior
 from bayes_stpca.models.base import Model, require_model
 from bayes_stpca.models.modes import MIN_MASS
-from bayes_stpca.models.target import Approximation
+from bayes_stpca.models.target import TABLE_TOLERANCE, Approximation, Target
 from bayes_stpca.published.variants import variants
 from bayes_stpca.results.fit import Fit, add_log_likelihood
 
 DRAWS = 1000
+_MAX_TABLES = 4
 
 
 def laplace(
@@ -29,6 +31,7 @@ def laplace(
     *,
     locations: Any = None,
     variant: str | None = None,
+    corrected: bool = False,
     draws: int = DRAWS,
     seed: int = 0,
     progress: bool = True,
@@ -37,17 +40,34 @@ def laplace(
 
     Parameters
     ----------
-    model, data, locations
+    model, data, locations, seed, progress
         As for `nuts`.
     variant
         "collapsed", the default, approximates what is left once the loadings are integrated out
         and the rotation is removed. "block" is the thesis's method for StPCA: one Gaussian for
         each column of the loadings, with the kernel tuned and then held. SpStPCA has only its own
         variant, "nonsmooth", which it also uses, with a warning, in place of "collapsed".
+    corrected
+        Resample the collapsed variant's draws by Pareto-smoothed importance sampling, and estimate
+        the evidence so. The fit is flagged if its `pareto_k` is over 0.7.
+    draws
+        From the Gaussian.
 
     Returns
     -------
     A `Fit` with the layout that `nuts` gives, and one chain.
+
+    Raises
+    ------
+    InputError
+        If the model lacks the variant, or the variant cannot be corrected.
+
+    Examples
+    --------
+    >>> import numpy as np, bayes_stpca as bs
+    >>> data = np.random.default_rng(0).normal(size=(12, 30))
+    >>> bs.laplace(bs.StPCA(0), data, corrected=True, progress=False).method
+    'laplace (collapsed), corrected'
     """
     asked, variant = variant, resolve_variant(require_model(model), variant)
     if asked not in (None, variant):
@@ -57,8 +77,15 @@ def laplace(
             stacklevel=2,
         )
     draws, seed = require_count("draws", draws), require_count("seed", seed, minimum=0)
+    require_choice("corrected", corrected, (True, False))
+    if corrected and variants(model)[variant]:
+        raise InputError(
+            f"The {variant!r} variant holds some unknowns at a point, so it has no density to "
+            "correct: use the collapsed variant if the model has one, or variational."
+        )
     with numerics(), Progress(progress) as bar:
-        return approximate(Posterior.of(model, data, locations), variant, draws, seed, bar)
+        posterior = Posterior.of(model, data, locations)
+        return approximate(posterior, variant, draws, seed, bar, corrected=corrected)
 
 
 def resolve_variant(model: Model, variant: str | None) -> str:
@@ -75,7 +102,13 @@ def resolve_variant(model: Model, variant: str | None) -> str:
 
 
 def approximate(
-    posterior: Posterior, variant: str, draws: int, seed: int, progress: Progress
+    posterior: Posterior,
+    variant: str,
+    draws: int,
+    seed: int,
+    progress: Progress,
+    *,
+    corrected: bool = False,
 ) -> Fit:
     """`laplace` on a posterior."""
     began, rng = time.perf_counter(), generator(seed, "laplace")
@@ -83,17 +116,21 @@ def approximate(
     if published := variants(posterior.model)[variant]:
         if variant != "block":  # It alone needs no JAX.
             require_jax()
-        found = published(posterior.observations, draws, progress)
+        found, importance = published(posterior.observations, draws, progress), None
     else:
-        found = _at_modes(posterior, draws, rng, progress)
+        found, importance = _at_modes(posterior, draws, rng, progress, corrected)
+    # A Laplace fit is judged by its mode, so a high k-hat counts only against its correction.
+    doubts = importance.problems(corrected=corrected) if importance else []
+    figures = importance.attributes(with_evidence=corrected) if importance else {}
     fit = posterior.fit(
         posterior.collect(found.mode, found.mode, found.jobs, (1, draws), rng, progress),
-        method=f"laplace ({variant})",
-        settings={"variant": variant, "draws": draws, "seed": seed},
-        problems=list(found.problems),
-        notes=list(found.notes),
+        method=f"laplace ({variant})" + ", corrected" * corrected,
+        settings={"variant": variant, "draws": draws, "seed": seed}
+        | ({"corrected": True} if corrected else {}),
+        problems=[*found.problems, *(doubts if corrected else ())],
+        notes=[*found.notes, *(() if corrected else doubts)],
         table_error=float(found.table_error),
-        log_evidence=float(found.log_evidence),
+        **{"log_evidence": float(found.log_evidence)} | figures,
     )
     add_log_likelihood(fit)
     fit.idata.attrs["seconds"] = time.perf_counter() - began
@@ -101,9 +138,9 @@ def approximate(
 
 
 def _at_modes(
-    posterior: Posterior, draws: int, rng: np.random.Generator, progress: Progress
-) -> Approximation:
-    """A Gaussian at each mode, weighted by its own evidence."""
+    posterior: Posterior, draws: int, rng: np.random.Generator, progress: Progress, corrected: bool
+) -> tuple[Approximation, Importance | None]:
+    """A Gaussian at each mode, weighted by its own evidence, and its importance ratios."""
     targets, names, unfound = posterior.targets(progress)
     at_modes = [precondition(target.anchored(), 0.2, progress) for target in targets]
     log_evidences = [one.mode.log_evidence for one in at_modes]
@@ -121,17 +158,46 @@ def _at_modes(
             "direction in the data, so the posterior is far from Gaussian and the evidence is too "
             "low: use nuts, or another number of components."
         )
-    chosen, jobs = weights.choose(draws, rng), []
+    chosen, is_judged = weights.choose(draws, rng), corrected or draws >= MIN_DRAWS
+    points, log_ratios = np.empty((draws, len(targets[0].start))), np.empty(draws)
+    table_error = max(one.table_error for one in important)
     for i in np.unique(chosen):
-        (target, mode, _, _), places = at_modes[i], np.flatnonzero(chosen == i)
-        points = mode.displaced(rng.standard_normal((len(places), len(mode.free))))
-        jobs += placed_jobs(target, points, places)
+        (target, mode, _, _), is_own = at_modes[i], chosen == i
+        white = rng.standard_normal((is_own.sum(), len(mode.free)))
+        points[is_own] = mode.displaced(white)
+        if corrected:
+            target, error = _serving(target, points[is_own], progress)
+            table_error = max(table_error, error)
+        if is_judged:
+            log_proposal = mode.log_density - mode.log_evidence - (white**2).sum(1) / 2
+            log_ratios[is_own] = log_densities(target.density, points[is_own]) - log_proposal
+            log_ratios[is_own] -= np.log(is_own.mean())
+    importance = Importance.of(log_ratios) if is_judged else None
+    if importance and corrected:
+        taken = importance.resample(rng)
+        points, chosen = points[taken], chosen[taken]
+    jobs = [
+        job
+        for i in np.unique(chosen)
+        for job in placed_jobs(at_modes[i].target, points[chosen == i], np.flatnonzero(chosen == i))
+    ]
     target, mode, _, _ = at_modes[weights.values.argmax()]
-    return Approximation(
+    found = Approximation(
         target.estimate(target.centre(mode.point)),
         jobs,
         scipy.special.logsumexp(log_evidences),
         problems,
-        max(one.table_error for one in important),
+        table_error,
         tuple(weights.notes),
     )
+    return found, importance
+
+
+def _serving(target: Target, points: np.ndarray, progress: Progress) -> tuple[Target, float]:
+    """The target with a table that is right at these points, and the error that is left."""
+    for _ in range(_MAX_TABLES):
+        error, better, _ = target.review(points, progress)
+        if better is None or error < TABLE_TOLERANCE:
+            break
+        target = better
+    return target, error

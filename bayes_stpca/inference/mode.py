@@ -7,7 +7,7 @@ import scipy.linalg
 
 from bayes_stpca._runtime import parallel_map
 from bayes_stpca.models.optimisation import evaluate, optimise
-from bayes_stpca.models.target import Density, Target
+from bayes_stpca.models.target import Density, Draws, Target
 
 
 class Mode(NamedTuple):
@@ -47,6 +47,17 @@ def find_mode(target: Target, previous: Mode | None = None) -> Mode:
             break
     slope = np.linalg.norm(evaluate(density, point)[1][free] @ root)
     return Mode(point, value, free, root, bool(is_peak and slope < 0.1 and np.isfinite(value)))
+
+
+def centre_of(target: Target, mode: np.ndarray) -> Draws:
+    """What draws are aligned to: the conditional means at the mode, all components anchored."""
+    if not target.weak:
+        return target.centre(mode)
+    anchored = target.anchored()
+    free = np.flatnonzero(~anchored.is_fixed)
+    return anchored.centre(
+        optimise(anchored.surrogate, anchored.start, free, anchored.scale[free])[0]
+    )
 
 
 def _covariance_root(

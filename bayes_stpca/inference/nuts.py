@@ -5,17 +5,15 @@ import time
 from dataclasses import asdict
 from typing import Any
 
-import numpy as np
-
 from bayes_stpca._runtime import Progress, generator, numerics
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.inference.memory import fits_in_memory, require_memory, require_warmup_memory
 from bayes_stpca.inference.mixture import Mixture
+from bayes_stpca.inference.mode import centre_of
 from bayes_stpca.inference.posterior import Posterior
 from bayes_stpca.inference.sampler import DRAWS, WARMUP, Settings
 from bayes_stpca.models.base import Model
-from bayes_stpca.models.optimisation import optimise
-from bayes_stpca.models.target import TABLE_TOLERANCE, Draws, Target
+from bayes_stpca.models.target import TABLE_TOLERANCE
 from bayes_stpca.results import layout
 from bayes_stpca.results.fit import Fit, add_log_likelihood
 
@@ -82,7 +80,7 @@ def sample(
             weights, evidence = mixture.weigh(names)
             runs, jobs, statistics = mixture.draw(weights)
             target, mode, _, _ = modes[weights.values.argmax()]
-            centre = _centre(target, mode.point)
+            centre = centre_of(target, mode.point)
             estimate = target.estimate(centre) if with_estimate else centre
             problems = dict.fromkeys(problem for run in runs for problem in run.problems)
             fit = posterior.fit(
@@ -107,13 +105,3 @@ def require_feasible(model: Model, observations: Observations, settings: Setting
     """Refuse at once what could not be finished."""
     require_memory(model, observations, settings.chains * (settings.draws or DRAWS))
     require_warmup_memory(model, observations, settings.chains, settings.warmup or WARMUP)
-
-
-def _centre(target: Target, mode: np.ndarray) -> Draws:
-    if not target.weak:
-        return target.centre(mode)
-    anchored = target.anchored()
-    free = np.flatnonzero(~anchored.is_fixed)
-    return anchored.centre(
-        optimise(anchored.surrogate, anchored.start, free, anchored.scale[free])[0]
-    )

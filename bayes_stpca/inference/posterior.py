@@ -1,5 +1,6 @@
 """A model given its data: what NUTS, Laplace and the evidence all work on."""
 
+import time
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -14,12 +15,13 @@ from bayes_stpca._runtime import Progress
 from bayes_stpca.data.anomalies import anomalies
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.inference.geometry import Preconditioned, precondition
+from bayes_stpca.inference.mode import centre_of
 from bayes_stpca.models.base import Model, require_model
 from bayes_stpca.models.target import Draws, Job, Targets
 from bayes_stpca.results import layout
 from bayes_stpca.results.alignment import canonical
 from bayes_stpca.results.collection import Collection
-from bayes_stpca.results.fit import Fit, assemble
+from bayes_stpca.results.fit import Fit, add_log_likelihood, assemble
 
 # Kept beside the fits and not in them, so that a fit pickles and saves without its tables.
 _OF_FITS: WeakKeyDictionary[Fit, "Posterior"] = WeakKeyDictionary()
@@ -76,6 +78,35 @@ class Posterior:
         point = Collection.of_point(model, observations, reference, estimate)
         draws = Collection(model, observations, reference, shape).run(jobs, rng, progress)
         return layout.groups(model, observations, draws, point)
+
+    def complete(
+        self,
+        jobs: list[Job],
+        shape: tuple[int, int],
+        rng: np.random.Generator,
+        progress: Progress,
+        *,
+        began: float | None,
+        problems: list[str],
+        **attrs: object,
+    ) -> Fit:
+        """A fit from another method's (chain, draw) points, aligned as those of `nuts` are."""
+        target, mode, _, _ = self.modes(progress)[0]
+        centre, (_, names, unfound) = centre_of(target, mode.point), self.targets(progress)
+        note = (
+            f"The posterior has {len(names)} modes, and the draws may come from any of them: "
+            f"{'; '.join(names)}. A mean blends them, so look at the draws."
+        )
+        fit = self.fit(
+            self.collect(centre, target.estimate(centre), jobs, shape, rng, progress),
+            problems=[*unfound, *problems],
+            notes=[note] if len(names) > 1 else [],
+            **attrs,
+        )
+        add_log_likelihood(fit)
+        if began is not None:
+            fit.idata.attrs["seconds"] = time.perf_counter() - began
+        return fit
 
     def fit(self, groups: Mapping[str, xr.Dataset], **attrs: object) -> Fit:
         """A fit that keeps this posterior."""

@@ -54,7 +54,7 @@ def write_report(
     Parameters
     ----------
     approximations
-        Laplace fits by name, to measure against `fit`, which must then be by `nuts`.
+        Fits by name, to measure against `fit`, which must then be by `nuts`.
     comparison, calibration
         From `compare_models` and `calibrate`.
     checks, evidence
@@ -103,6 +103,7 @@ def write_report(
         shown=count,
         checks=checks,
         approximation=table,
+        fits=fits,
         evidence=evidence,
         comparison=comparison,
         calibration=calibration,

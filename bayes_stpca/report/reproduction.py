@@ -44,7 +44,10 @@ def _call(fit: Fit, model: str) -> str:
         f", {name}={value!r}" if name.isidentifier() else f", **{ {name: value}!r}"
         for name, value in settings.items()
     )
-    return f"bs.{'nuts' if fit.method.startswith('nuts') else 'laplace'}({model}, data{options})"
+    function = fit.idata.attrs.get("function", "nuts" if fit.is_exact else "laplace")
+    if function not in ("nuts", "laplace", "variational"):  # Only its author can repeat it.
+        return f"bs.load({fit.method + '.nc'!r})"
+    return f"bs.{function}({model}, data{options})"
 
 
 def _named(description: object) -> object:

@@ -144,7 +144,7 @@ def _units(fit: Fit, name: str) -> str:
 
 def _require_chains(fit: Fit, least: int) -> None:
     if not require_fit(fit).is_exact:
-        raise InputError("A Laplace fit has no chains: this needs a fit by nuts.")
+        raise InputError("An approximation has no chains of ours: this needs a fit by nuts.")
     energies = fit.idata["sample_stats"].to_dataset()["energy"].values
     if len(energies) < least or energies.shape[1] < 2 * statistics.MIN_DRAWS:
         raise InputError(

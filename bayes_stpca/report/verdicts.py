@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from bayes_stpca.published.variants import variants
 from bayes_stpca.results.fit import Fit
 
 
@@ -30,10 +31,12 @@ def verdicts(
 ) -> Verdicts:
     """Judge a fit, given the tables from `check_model` and `check_approximation`, or None."""
     problems = tuple(fit.problems)
+    names = () if approximation is None else approximation.index.unique("approximation")
+    subject = "Is Laplace" if set(names) <= set(variants(fit.model)) else "Are the approximations"
     return Verdicts(
         Answer("Did the sampler work?", *_sampler(fit, problems)),
         Answer("Does the model fit?", *_model(checks, not problems)),
-        Answer("Is Laplace good enough?", *_approximation(fit, approximation, not problems)),
+        Answer(f"{subject} good enough?", *_approximation(fit, approximation, not problems)),
     )
 
 
@@ -42,9 +45,10 @@ _Finding = tuple[bool | None, str, tuple[str, ...]]
 
 def _sampler(fit: Fit, problems: tuple[str, ...]) -> _Finding:
     if not fit.is_exact:
+        opening = f"No sampler ran here: this fit is by {fit.method.replace('laplace', 'Laplace')}"
         if problems:
-            return False, "No sampler ran, and this Laplace fit failed its own checks.", problems
-        return None, "No sampler ran: this is a Laplace fit, and it passed its own checks.", ()
+            return False, f"{opening}, and it failed its own checks.", problems
+        return None, f"{opening}, and it passed its own checks.", ()
     if problems:
         return False, "No. Do not rely on these results yet.", problems
     figures = fit.diagnostics
@@ -94,7 +98,7 @@ def _approximation(fit: Fit, table: pd.DataFrame | None, is_reliable: bool) -> _
     if good:
         sentence = f"In part. The exact posterior is matched by {_listed(good)}, not by "
         return False, f"{sentence}{_listed(bad)}.", tuple(details)
-    return False, "No. Use the exact fit for the quantities that Laplace misses.", tuple(details)
+    return False, "No. Use the exact fit for the quantities that are missed.", tuple(details)
 
 
 def _listed(items: Iterable[object]) -> str:

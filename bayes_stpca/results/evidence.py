@@ -10,23 +10,22 @@ class Evidence:
     Attributes
     ----------
     log_evidence, error
-        In nats. `error` is the Monte Carlo standard error. A Laplace approximation has none (0),
-        which says nothing about its bias.
+        In nats. `error` is the Monte Carlo standard error. An approximation's own has none
+        (0), which says nothing about its bias.
     method
-        "bridge", "smc", "annealing", "quadrature", or "laplace (variant)".
+        "bridge", "smc", "annealing", "quadrature", "importance sampling", or the method of the
+        approximation whose own evidence this is.
     problems
         Why the estimate cannot be trusted, with the remedy.
+    approximate
+        Whether this is Laplace's estimate or a variational bound, whose bias is unknown.
     """
 
     log_evidence: float
     error: float
     method: str
     problems: tuple[str, ...] = ()
-
-    @property
-    def approximate(self) -> bool:
-        """Whether this is a Laplace approximation, whose bias is unknown."""
-        return self.method.startswith("laplace")
+    approximate: bool = False
 
     @property
     def reliable(self) -> bool:

@@ -48,7 +48,7 @@ class Fit:
 
     @property
     def method(self) -> str:
-        """ "nuts", or "laplace (variant)"."""
+        """Such as "nuts", "laplace (block)", or the name given to draws from outside."""
         return str(self.idata.attrs["method"])
 
     @property
@@ -66,6 +66,11 @@ class Fit:
         """The worst value of each figure that the verdict is based on."""
         figures = self.verdict().figures | {"table_error": self.idata.attrs["table_error"]}
         return {name: np.asarray(value).item() for name, value in figures.items()}
+
+    @property
+    def pareto_k(self) -> float | None:
+        """The importance ratios' k-hat, which is good up to 0.7; None without a density."""
+        return float(self.idata.attrs["pareto_k"]) if "pareto_k" in self.idata.attrs else None
 
     @property
     def mode(self) -> xr.Dataset:
@@ -170,6 +175,9 @@ class Fit:
             )
         else:
             lines.append("An approximation: check_approximation measures it against NUTS.")
+        if self.pareto_k is not None:
+            size = self.idata.attrs["importance_ess"]
+            lines.append(f"Pareto k-hat {self.pareto_k:.2f}, importance ESS {size:.0f}")
         lines += [f"Problem: {problem}" for problem in problems]
         lines += [f"Note: {note}" for note in self.notes(verdict)]
         lines += ["Data:", *(f"  {line}" for line in describe(self.observations.data))]

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import arviz_stats
 import numpy as np
 import pandas as pd
+import scipy.special
 import xarray as xr
 from arviz_stats.base import array_stats
 
@@ -51,14 +52,20 @@ def bfmi(energy: np.ndarray) -> np.ndarray:
 
 def pareto_k(log_weights: np.ndarray) -> float:
     """The tail index of importance weights; above `MAX_PARETO_K` their mean cannot be trusted."""
-    if np.ptp(log_weights) < 1e-9:
-        return -np.inf
-    try:
-        with np.errstate(all="ignore"):
-            k = array_stats.psislw(-log_weights.ravel())[1]  # It wants the sign reversed.
-    except (IndexError, ValueError):  # Too few distinct weights to fit a tail.
-        return np.inf
-    return float(k) if np.isfinite(k) else np.inf
+    return smoothed_weights(log_weights.ravel())[1]
+
+
+def smoothed_weights(log_ratios: np.ndarray) -> tuple[np.ndarray, float]:
+    """Pareto-smoothed importance weights with a sum of one, and the ratios' tail index."""
+    with np.errstate(all="ignore"):
+        plain = scipy.special.softmax(log_ratios)
+        if np.ptp(log_ratios) < 1e-9:
+            return plain, -np.inf
+        try:
+            log_weights, k = array_stats.psislw(-log_ratios)  # It wants the sign reversed.
+        except (IndexError, ValueError):  # Too few distinct weights to fit a tail.
+            return plain, np.inf
+    return (np.exp(log_weights), float(k)) if np.isfinite(k) else (plain, np.inf)
 
 
 def summary(draws: xr.Dataset, *, with_diagnostics: bool) -> pd.DataFrame:

@@ -59,10 +59,10 @@ def test_the_block_variant_fails():
 def test_failed_replicates_are_counted(monkeypatch):
     approximate = calibration.laplace.approximate
 
-    def fragile(model, observations, *rest):
-        if observations.values[0, 0] > 0:
+    def fragile(posterior, *rest):
+        if posterior.observations.values[0, 0] > 0:
             raise ArithmeticError("It broke.")
-        return approximate(model, observations, *rest)
+        return approximate(posterior, *rest)
 
     monkeypatch.setattr(calibration.laplace, "approximate", fragile)
     found = bs.calibrate(
@@ -119,3 +119,42 @@ def test_model_probabilities_are_calibrated():
     table = found.frequencies
     errors = np.sqrt(table["stated"] * (1 - table["stated"]) / table["count"])
     assert (abs(table["observed"] - table["stated"]) <= 3 * errors + 1 / table["count"]).all()
+
+
+def test_a_function_gets_the_resolved_model_and_data_on_the_truths_scale():
+    def mine(model, data, seed):
+        assert model.scale is None and model.noise_variance is not None
+        return bs.laplace(model, data, draws=99, seed=seed, progress=False)
+
+    model = bs.StPCA(0, scale="feature")
+    options = {"like": 50 * traces(), "replicates": 4, "progress": False}
+    found = bs.calibrate(model, method=mine, **options)
+    assert found.method == "mine"
+    pd.testing.assert_frame_equal(
+        found.ranks, bs.calibrate(model, method="laplace", **options).ranks
+    )
+
+
+def test_a_function_must_return_a_fit_of_its_data(exact):
+    for result, words in ((exact.idata, "must return a Fit"), (exact, "other data")):
+        with pytest.raises(bs.InputError, match=f"^method.*{words}"):
+            bs.calibrate(bs.StPCA(2), like=traces(), method=lambda *_, r=result: r, progress=False)
+
+
+@pytest.mark.slow
+def test_a_function_that_wraps_nuts_passes_and_one_that_halves_its_spread_fails():
+    fits = {}
+
+    def wrapped(model, data, seed):
+        fits[seed] = bs.nuts(model, data, chains=2, draws=250, seed=seed, progress=False)
+        return fits[seed]
+
+    def halved(model, data, seed):
+        tree = fits[seed].idata.copy()
+        draws = tree["posterior"].to_dataset()
+        tree["posterior"] = (draws + draws.mean(("chain", "draw"))) / 2
+        return bs.Fit(tree, model)
+
+    options = {"like": traces(), "replicates": 50, "progress": False}
+    assert bs.calibrate(bs.GsPPCA(2), method=wrapped, **options).passed
+    assert not bs.calibrate(bs.GsPPCA(2), method=halved, **options).passed
