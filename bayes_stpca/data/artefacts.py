@@ -33,7 +33,7 @@ def artefacts(data: xr.DataArray, *, has_kernel: bool = True) -> list[str]:
         notes += _stuck_stretches(data.where(~is_saturated))
     for dim in numeric_dims(data):
         notes += _clipped_shifts(data, dim, record) if dim in record.align else _shift(data, dim)
-    return notes + _categories_only(data) * has_kernel
+    return notes + _dependence(data, record) + _categories_only(data) * has_kernel
 
 
 def _sentinel_cells(values: np.ndarray) -> np.ndarray:
@@ -169,6 +169,18 @@ def _clipped_shifts(data: xr.DataArray, dim: str, record: Record) -> list[str]:
         f"The shift along {dim} has reached its limit for sample "
         f"{listing(data['sample'].values[is_clipped], 3)}: if their peaks still lie apart, give "
         f"{option('align')} a larger one."
+    ]
+
+
+def _dependence(data: xr.DataArray, record: Record) -> list[str]:
+    """With fewer features than samples, the direction that normalising empties is noticed."""
+    features = int(np.isfinite(data.values).any(axis=0).sum())
+    if record.normalise not in ("area", "snv") or features >= len(data):
+        return []
+    return [
+        f"Normalising has made the {features} features linearly dependent, and with more samples "
+        "than features the evidence then leans to too many components: keep k well below "
+        f"{features}."
     ]
 
 

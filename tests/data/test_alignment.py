@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import bayes_stpca as bs
+from bayes_stpca.data.interpolation import interpolate
 from bayes_stpca.data.preparation import apply_preparation
 from tests.data.helpers import WIDTH, assert_refused, spectra, write
 
@@ -80,6 +81,14 @@ def test_alignment_restores_the_number_of_components(method, width, noise):
     aligned = bs.prepare(raw, align={"x": 3 * width})
     assert bs.compare_models(models, aligned, method=method, progress=False).best == 2
     assert bs.compare_models(models, raw, method="laplace", progress=False).best == 4
+
+
+def test_interpolation_smooths_the_noise_as_little_as_the_manual_says():
+    x = np.arange(20_000.0)
+    noise = np.random.default_rng(0).normal(size=len(x))
+    halfway = interpolate(noise, x, x + 0.5)
+    assert halfway.var() / noise.var() == pytest.approx(0.75, abs=0.02)
+    assert np.corrcoef(halfway[1:], halfway[:-1])[0, 1] == pytest.approx(0.27, abs=0.02)
 
 
 def wave(time):

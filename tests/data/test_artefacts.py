@@ -37,6 +37,7 @@ CASES = {
     "duplicate": (changed(9, clean()[2].values), "9 repeats 2"),
     "shifted": (spectra()[0], "shifted along x", "--align"),
     "shifted too far": (bs.prepare(spectra()[0], align={"x": WIDTH}), "reached its limit"),
+    "normalised": (bs.prepare(clean()[:, 30:45], normalise="area"), "linearly dependent"),
     "text headers": (clean().assign_coords(x=NAMES), "kernel has nothing to do"),
 }
 

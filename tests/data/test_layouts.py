@@ -76,6 +76,11 @@ def test_names_of_sensors_stay_features_and_categories(table, headers):
         assert_array_equal(data, values)
 
 
+def test_numbered_columns_stay_categories_when_some_are_chosen(table):
+    path = table([[f"X{number}" for number in range(1, 13)], *VALUES])
+    assert_array_equal(read(path, columns="3-5")["feature"], ["X3", "X4", "X5"])
+
+
 @pytest.mark.parametrize("name", ["No", "NO", "No.", "Date", "run order", "Timestamp"])
 def test_serial_numbers_and_dates_are_no_features(table, name):
     rows = [[name, "CO", "O3"], *([i + 1, *row[:2]] for i, row in enumerate(VALUES))]
@@ -119,6 +124,8 @@ def test_samples_in_columns_are_not_read_sideways(table, corner):
 def test_samples_sorted_by_a_feature_or_measured_in_turn_stay_in_rows(table):
     values = VALUES.T[np.argsort(VALUES[0])]
     assert_array_equal(read(table([IDS, *values])), values)
+    series = np.arange(1, 13)[:, None] * VALUES[:, 0] + VALUES.T / 100
+    assert_array_equal(read(table([IDS, *series])), series)
     rows = [["time", *NM], *([10 * i, *row] for i, row in enumerate(VALUES))]
     assert_array_equal(read(table(rows)), VALUES)
 

@@ -212,3 +212,13 @@ def test_a_saved_fit_prepares_raw_samples(tmp_path):
     for new in (raw[:1], raw.values[0], data.values[0]):
         assert_allclose(loaded.transform(new), fit.transform(data)[:1], atol=1e-9)
     assert "aligned by at most 9; normalised by probabilistic quotient" in str(loaded)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("method", "components"), [(None, 3), ("area", 2), ("pqn", 2)])
+def test_normalising_removes_the_component_of_dilution(method, components):
+    dilution = np.random.default_rng(1).lognormal(0, 0.3, (30, 1))
+    data = prepare((spectra(reach=0)[0] + 0.5) * dilution, normalise=method)
+    models = {k: bs.StPCA(k) for k in range(1, 5)}
+    assert bs.compare_models(models, data, method="laplace", progress=False).best == components
+    assert bs.nuts(models[components], data, progress=False).reliable

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayes_stpca.data.formats.options import key
-from bayes_stpca.data.formats.patterns import counts_rows, is_evenly_spaced
+from bayes_stpca.data.formats.patterns import is_evenly_spaced, is_whole
 from bayes_stpca.data.formats.text import to_number
 
 # Each is matched to the whole of a name, once `key` has put it in lower case with _ for spaces.
@@ -99,18 +99,18 @@ def find_locations(names: Sequence[str], columns: Sequence[int]) -> Locations:
     if len(long) != 1 or len(found := series[long[0]]) <= max(len(plain), 1):
         return Locations(plain)
     before, after = long[0]
-    if not _is_axis(before, after, np.array([*found.values()])):
+    if not _is_axis(before, after, np.array([*found.values()]), len(names)):
         return Locations(plain)
     return Locations(found, units[before, after] if AXIS_UNIT.fullmatch(after) else "")
 
 
-def _is_axis(before: str, after: str, numbers: np.ndarray) -> bool:
+def _is_axis(before: str, after: str, numbers: np.ndarray, width: int) -> bool:
     """Whether numbers amid these words are locations. Those of MQ2, S1 or V1 only name columns."""
     if len(np.unique(numbers)) < len(numbers):
         return False
     if AXIS_UNIT.fullmatch(after) or SPECTRAL_NAME.fullmatch(before) or before in ("ppm", "time"):
         return True
-    if counts_rows(numbers):
+    if is_whole(numbers) and 0 <= numbers.min() <= numbers.max() <= width:
         return False
     if before == "x" and not after:
         return True

@@ -108,8 +108,10 @@ def require_samples_in_rows(table: Table, roles: dict[str, int], *, is_located: 
     elif is_axis_name(header):
         is_axis = len(numbers) > 4 or bool(SPECTRAL_NAME.fullmatch(name))
     else:
-        # Ids go up in ones, if not always.
-        is_axis = len(numbers) >= 10 and is_regular(numbers) and 1 not in np.diff(numbers)
+        # Ids mostly go up in ones, and in a dilution series every feature runs one way.
+        is_series = all(map(is_ordered, table.numbers[:, column + 1 : column + 4].T))
+        is_axis = len(numbers) >= 10 and is_regular(numbers)
+        is_axis = is_axis and 1 not in np.diff(numbers) and not is_series
     if is_axis:
         raise InputError(
             f"{table.source}, {table.column_place(column)}: these numbers look like an axis; give "
