@@ -283,7 +283,10 @@ def test_a_named_axis_may_come_last(table):
     path = table([["y", "Elapsed time"], *(point[::-1] for point in POINTS)])
     assert_array_equal(read([path])["elapsed_time"], SHIFTS)
     path = table([[*IDS, "wavelength"], *np.c_[VALUES.T, SHIFTS]])
-    assert_refused(path, "column 7", "axis")
+    assert_refused(path, "column 7", "transpose=True")
+    data = read(path, transpose=True)
+    assert_array_equal(data, VALUES)
+    assert_array_equal(data["wavelength"], SHIFTS)
 
 
 def test_a_sensor_with_units_in_its_cells_is_not_left_out(table):

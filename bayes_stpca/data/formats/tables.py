@@ -42,7 +42,7 @@ def read_samples(path: Path, options: Options) -> xr.DataArray:
         return read_long(table, options)
     options.allow_only((*TABLE_SYNTAX, *ROLES, "columns", "transpose"), path.name, "a wide table")
     if options.transpose:
-        table = _without_row_numbers(table.transposed())
+        table = _axis_first(_without_row_numbers(table.transposed()))
         table = _without_units(table)
         if _first_column_names_samples(table, options):
             return _below_axis_name(table.with_header(), options)
@@ -118,6 +118,15 @@ def _wide(table: Table, options: Options) -> xr.DataArray:
     data = by_rows(table, roles, features, others)
     strays.require_no_summary(table, data.values)
     return data
+
+
+def _axis_first(table: Table) -> Table:
+    """A transposed table whose first row is its axis, if a name shows that another row is."""
+    names = [name_and_units(str(cell))[0] for cell in table.cells[:, 0]]
+    if is_axis_name(str(table.cells[0, 0])) or is_regular(table.numbers[0, 1:]):
+        return table
+    axis = next((row for row, name in enumerate(names) if SPECTRAL_NAME.fullmatch(name)), 0)
+    return table.take([axis, *(row for row in range(len(names)) if row != axis)])
 
 
 def _without_units(table: Table) -> Table:
