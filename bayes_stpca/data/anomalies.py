@@ -28,7 +28,8 @@ def constant_features(observations: Observations) -> list[str]:
 
 def _extreme_cells(observations: Observations) -> list[str]:
     """Cells far outside their features' range that also hold most of the data's variation."""
-    values = observations.features.flatten(observations.data.values)
+    given = observations.features.flatten(observations.data.values)
+    values = observations.transformation.forward(given)
     distances = np.abs(values - np.median(values, axis=0))
     if not distances.any():
         return []
@@ -43,7 +44,7 @@ def _extreme_cells(observations: Observations) -> list[str]:
     count = int(is_extreme.sum())
     which = "it holds" if count == 1 else f"the {count:,} cells like it hold"
     return [
-        f"The value {values[sample, feature]:g} of sample "
+        f"The value {given[sample, feature]:g} of sample "
         f"{observations.data['sample'].values[sample]} at {observations.features.name(feature)} "
         f"is so far from the others that {which} most of the data's variation: correct it or "
         "drop the sample if it marks a missing or overflowed reading."

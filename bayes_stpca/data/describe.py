@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+import numpy as np
 import xarray as xr
 
 from bayes_stpca.data.formats.options import listing
@@ -48,7 +49,10 @@ def _dimension(data: xr.DataArray, dim: str) -> str:
 def _label(coordinate: xr.DataArray) -> str:
     if coordinate.dtype.kind == "f":
         return f"{coordinate.name} (not a feature): numbers {_range(coordinate)}"
-    counts = Counter(coordinate.values.tolist())
+    values = coordinate.values
+    if values.dtype.kind == "M":
+        values = np.datetime_as_string(values, unit="auto")
+    counts = Counter(values.astype(str).tolist())
     levels = listing((f"{level or 'blank'} × {count}" for level, count in counts.items()), 5)
     return f"{coordinate.name} (not a feature): {levels}"
 

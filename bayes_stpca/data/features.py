@@ -139,7 +139,12 @@ class Features:
             f"{dim} {at:g}" if isinstance(at, float) else f"{dim} {at}" for dim, at in places
         )
 
+    def is_masked(self, dim: str) -> np.ndarray:
+        """Whether all the features at each place along a dimension are masked."""
+        return ~self.active.any([other for other in self.dims if other != dim]).values
+
     def by_feature(self, coordinate: xr.DataArray) -> np.ndarray:
+        """(d,) values, from ones along some of the dimensions."""
         return self.flatten(coordinate.variable.set_dims(dict(self.active.sizes)).values)
 
 

@@ -132,7 +132,7 @@ def _quantities(fit: Fit, reference: np.ndarray) -> dict[str, np.ndarray]:
     if k:
         loadings = layout.flat_loadings(kept, features).reshape(-1, k, d)
         scores = kept["scores"].values.reshape(-1, count, k)
-        turns = alignments(loadings, reference, fit.model.rotates)
+        turns = alignments(loadings, reference, fit.model.loading_prior.rotates)
         some = rng.permutation(d)[: _ENTRIES // k]
         found["loadings"] = (turns @ loadings[..., some]).reshape(len(turns), -1)
         found["scores"] = (scores[:, : _ENTRIES // k] @ turns.mT).reshape(len(turns), -1)

@@ -150,10 +150,18 @@ def named_models(models: object) -> dict[Hashable, Model]:
         raise InputError("models must be a mapping such as {k: StPCA(k) for k in range(5)}.")
     items = models.items() if isinstance(models, Mapping) else enumerate(models)
     named = {key: require_model(model) for key, model in items}
-    if len({(model.center, model.scale) for model in named.values()}) > 1:
+    if (
+        len(
+            {
+                (m.center, m.scale, m.transformation, m.knee, frozenset(m.adjust))
+                for m in named.values()
+            }
+        )
+        > 1
+    ):
         raise InputError(
-            "The models differ in center or scale, so their evidences are densities of different "
-            "data and cannot be compared: give them the same."
+            "The models differ in center, scale, transformation or adjust, so their evidences "
+            "are densities of different data and cannot be compared: give them the same."
         )
     return named
 

@@ -13,7 +13,6 @@ from bayes_stpca.inference.evidence import evidence
 from bayes_stpca.inference.laplace import approximate
 from bayes_stpca.inference.posterior import Posterior
 from bayes_stpca.models.base import Model
-from bayes_stpca.models.stpca.model import KernelModel, StPCA
 from bayes_stpca.results.evidence import Evidence
 
 CAP = 6
@@ -28,9 +27,10 @@ def scan_components(
     The keys are the numbers of components, and the notes say how the best was chosen.
     """
     notes, fits, estimates = [], {}, dict[Hashable, Evidence]()
-    if isinstance(model, KernelModel) and not isinstance(model, StPCA):
-        notes.append(f"StPCA's scan stood in for {type(model).__name__}'s, which is much slower.")
-        model = StPCA(0, model.kernel, center=model.center, scale=model.scale)
+    if (stand_in := model.quick_stand_in()) is not model:
+        quick, slow = type(stand_in).__name__, type(model).__name__
+        notes.append(f"{quick}'s scan stood in for {slow}'s, which is much slower.")
+        model = stand_in
     best, ending = 0, f"it reached its cap of {cap}"
     for k in range(cap + 1):
         candidate = model._replace(n_components=k)

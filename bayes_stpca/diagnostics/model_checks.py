@@ -8,7 +8,6 @@ import scipy.stats
 
 from bayes_stpca._runtime import checkpoint, generator, numerics, parallel_map
 from bayes_stpca.diagnostics.residuals import Residuals, Statistic
-from bayes_stpca.models.stpca.model import StPCA
 from bayes_stpca.results.fit import Fit, require_fit
 from bayes_stpca.results.spread import score_spread
 
@@ -33,26 +32,35 @@ def check_model(fit: Fit, *, seed: int = 0) -> pd.DataFrame:
     observations, k = require_fit(fit).observations, fit.model.n_components
     rng, samples = generator(seed, "check_model"), observations.values - observations.offset
     replicates = int(np.clip(_CELLS / samples.size, *_REPLICATES))
-    residuals = Residuals(observations.features, observations.center)
+    residuals = Residuals(observations.features)
 
     def at_draw(job: tuple[int, np.random.Generator]) -> tuple[list[Statistic], np.ndarray]:
         draw, stream = job
-        noise = predictor.noise(draw)
-        observed, replicated = residuals.measure(samples[None], scores[draw, None], noise), []
+        noise, sds = predictor.noise(draw), np.sqrt(flat.noise_scales[draw])[:, None]
+
+        def measure(rows: np.ndarray, scores: np.ndarray) -> list[Statistic]:
+            free = np.broadcast_to(
+                observations.design.columns, (len(rows), *observations.design.columns.shape)
+            )
+            return residuals.measure(rows, free / sds, scores / sds, noise)
+
+        observed, replicated = measure(samples[None] / sds, flat.scores[draw, None]), []
+        covariance = fit.model.score_prior.effects.covariance(observations.data)
+        root = None if covariance is None else covariance.root(flat.values_at(draw))
         count, step = math.ceil(replicates / len(draws)), max(_BATCH_CELLS // samples.size, 1)
         for start in range(0, count, step):
             checkpoint()
             shape = (min(step, count - start), len(samples))
             rows = noise.draw(stream, (math.prod(shape), samples.shape[1])).reshape(*shape, -1)
-            found = residuals.measure(rows, stream.standard_normal((*shape, k)), noise)
+            white = stream.standard_normal((*shape, k))
+            found = measure(rows, white if root is None else root @ white)
             replicated.append([s.link.forward(s.values) for s in found])
         return observed, np.hstack(replicated)
 
     with numerics():
         predictor = fit.predictor(most=100)
-        shape = (predictor.count, len(samples), k)
-        scores = predictor.draws["scores"].values.reshape(shape) if k else np.zeros(shape)
-        draws = rng.permutation(predictor.count)[: np.clip(replicates // 8, *_DRAWS)]
+        flat = predictor.draws
+        draws = rng.permutation(len(flat))[: np.clip(replicates // 8, *_DRAWS)]
         results = list(parallel_map(at_draw, zip(draws, rng.spawn(len(draws)), strict=True)))
 
     observed = [*map(_averaged, zip(*(found for found, _ in results), strict=True))]
@@ -71,7 +79,7 @@ def check_model(fit: Fit, *, seed: int = 0) -> pd.DataFrame:
         for s in observed
     ]
     table = table.assign(passed=passed, advice=advice)
-    if spread := score_spread(fit.idata["posterior"].to_dataset(), observations.center):
+    if spread := score_spread(fit.model, fit.idata["posterior"].to_dataset()):
         row = spread.ratio, 1.0, spread.limit, not spread.advice, spread.advice
         table.loc["spread of the scores"] = row
     return table
@@ -107,8 +115,8 @@ def _advice(statistic: Statistic, is_high: bool, failed: set[str], fit: Fit) -> 
     observations = fit.observations
     name = observations.features.name
     if kind == "correlation along":
-        if fit.model.has_white_noise and is_high:
-            model = "" if isinstance(fit.model, StPCA) else "StPCA with "
+        if fit.model.noise.is_white and is_high:
+            model = "" if hasattr(fit.model, "smooth_noise") else "StPCA with "
             remedy = f"try {model}smooth_noise=True (--smooth-noise), or bin the features"
         else:
             remedy = "try another kernel, or bin the features"

@@ -8,8 +8,9 @@ import scipy.stats
 import xarray as xr
 
 from bayes_stpca.models.base import Model
-from bayes_stpca.models.noise import Noise
+from bayes_stpca.models.scales import NOISE_SCALE
 from bayes_stpca.results import layout
+from bayes_stpca.results.draws import FlatDraws
 from bayes_stpca.results.fit import Fit
 
 DRAWS = 99  # Thinned to so few, a reliable fit's draws are as good as independent.
@@ -43,13 +44,9 @@ def positions(
 def _quantities(fit: Fit, model: Model, group: xr.Dataset) -> dict[str, np.ndarray]:
     """Functions of one draw and the data. Aligned loadings are not: they depend on all draws."""
     observations, k = fit.observations, model.n_components
-    values, loadings = (
-        layout.hyperparameter_values(model, group),
-        layout.flat_loadings(group, observations.features),
-    )
-    means = observations.features.flatten(group["mean"].values)
-    count, (n, d) = len(means), observations.values.shape
-    scores = group["scores"].values if k else np.zeros((count, n, 0))
+    draws = FlatDraws(model, observations, group)
+    values, loadings, means, scores = draws.values, draws.loadings, draws.means, draws.scores
+    n, d = observations.values.shape
     found = (layout.invariants(model, group) if model is fit.model else values) | {
         f"component_variance[{i}]": group["component_variance"].values[:, i] for i in range(k)
     }
@@ -59,14 +56,14 @@ def _quantities(fit: Fit, model: Model, group: xr.Dataset) -> dict[str, np.ndarr
     if k or observations.center:
         for a, b in ((0, d // 2), (n - 1, d // 4)):
             found[f"signal[{a}, {b}]"] = means[:, b] + (scores[:, a] * loadings[:, :, b]).sum(1)
-    found["log_likelihood"] = np.empty(count)
-    for i in range(count):
-        own = {name: float(value[i]) for name, value in values.items()}
-        residuals = observations.values - means[i] - scores[i] @ loadings[i]
-        solved, logdet = Noise.of(own, model.noise_solver(own, observations.sites)).precision(
-            residuals
-        )
-        found["log_likelihood"][i] = -0.5 * (n * logdet + np.vdot(solved, residuals))
+    if NOISE_SCALE.name in draws.variables:
+        found[f"{NOISE_SCALE.name}[0]"] = draws.noise_scales[:, 0]
+    found["log_likelihood"] = np.empty(len(draws))
+    for i, scales in enumerate(draws.noise_scales):
+        residuals = (observations.values - draws.signal(i)) / np.sqrt(scales)[:, None]
+        solved, logdet = draws.noise_at(i).precision(residuals)
+        terms = n * logdet + d * np.log(scales).sum() + np.vdot(solved, residuals)
+        found["log_likelihood"][i] = -0.5 * terms
     return found
 
 

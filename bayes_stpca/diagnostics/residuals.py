@@ -10,7 +10,7 @@ import scipy.spatial
 import xarray as xr
 
 from bayes_stpca.data.features import Features, Sites
-from bayes_stpca.models.noise import Noise
+from bayes_stpca.models.noise import Covariance
 
 _TINY = 1e-12
 _GAP = 1.5  # A step of more than this many median steps parts two features.
@@ -54,18 +54,25 @@ class Residuals:
     """
 
     features: Features
-    center: bool
 
-    def measure(self, samples: np.ndarray, scores: np.ndarray, noise: Noise) -> list[Statistic]:
-        """Of (B, N, d) samples with (B, N, k) scores. No statistic depends on the units."""
-        ones = np.ones((*scores.shape[:2], int(self.center)))
-        basis = np.linalg.qr(np.concatenate([ones, scores], axis=-1))[0]
+    def measure(
+        self, samples: np.ndarray, free: np.ndarray, scores: np.ndarray, noise: Covariance
+    ) -> list[Statistic]:
+        """Of (B, N, d) samples at equal noise scales, with their design's columns and their scores.
+
+        No statistic depends on the units.
+        """
+        basis = np.linalg.qr(np.concatenate([free, scores], axis=-1))[0]
         leverage = (basis**2).sum(-1)
         room = (1 - leverage).clip(_TINY)  # The share of a sample's noise that is left.
         rows = samples - basis @ (basis.mT @ samples)
         solved = rows
-        if noise.solver is not None:
+        is_by_level = len(noise.blocks) > 1
+        if is_by_level or noise.blocks[0].solvers:
             solved = noise.precision(rows.reshape(-1, rows.shape[-1]))[0].reshape(rows.shape)
+        if is_by_level:
+            sds = np.sqrt(noise.variances(rows.shape[-1]))
+            rows, solved = rows / sds, solved * sds
 
         squares = rows**2
         totals = squares.sum(1)

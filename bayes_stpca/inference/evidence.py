@@ -16,7 +16,6 @@ from bayes_stpca.inference.posterior import Posterior
 from bayes_stpca.inference.sampler import Settings
 from bayes_stpca.models import priors
 from bayes_stpca.models.target import TABLE_TOLERANCE, Draws, Target
-from bayes_stpca.results import layout
 from bayes_stpca.results.evidence import Evidence
 from bayes_stpca.results.fit import Fit, require_fit
 from bayes_stpca.results.verdict import table_problems
@@ -107,20 +106,11 @@ def _from_draws(
 
 def _locate(fit: Fit, target: Target, rng: np.random.Generator) -> np.ndarray:
     """The fit's draws as (chain, draw, D) points, so that a loaded fit serves as a fresh one."""
-    observations, k = fit.observations, fit.model.n_components
-    group = (
-        layout.with_loadings(fit.idata)
-        if target.needs_loadings
-        else fit.idata["posterior"].to_dataset()
+    flat = fit.flat_draws(MAX_DRAWS, with_loadings=target.needs_loadings)
+    empty = np.zeros((len(flat), fit.model.n_components, 0))
+    rows = fit.observations.design.to_rows(flat.scores)
+    draws = Draws(
+        flat.values, rows, flat.loadings if target.needs_loadings else empty, flat.variables
     )
-    chains = group.sizes["chain"]
-    group = group.isel(draw=slice(None, None, math.ceil(chains * group.sizes["draw"] / MAX_DRAWS)))
-    count = chains * group.sizes["draw"]
-    values = {name: v.ravel() for name, v in layout.hyperparameter_values(fit.model, group).items()}
-    shape = (count, len(observations.data), k)
-    scores = group["scores"].values.reshape(shape) if k else np.zeros(shape)
-    loadings = np.zeros((count, k, 0))
-    if target.needs_loadings:
-        loadings = layout.flat_loadings(group, observations.features).reshape(count, k, -1)
-    points = target.locate(Draws(values, observations.to_rows(scores), loadings), rng)
-    return points.reshape(chains, -1, points.shape[-1])
+    points = target.locate(fit.model.score_prior.sampled(draws), rng)
+    return points.reshape(*flat.shape, -1)

@@ -96,7 +96,8 @@ def resolve_variant(model: Model, variant: str | None) -> str:
     if variant not in names:
         raise InputError(
             f"variant must be {' or '.join(map(repr, names))} for this model, not "
-            f"{variant!r}; 'block' is for StPCA with white noise and at least one component."
+            f"{variant!r}; 'block' is the published method, for StPCA with a component and none "
+            "of the options that the thesis lacks, such as smooth_noise or robust."
         )
     return variant
 

@@ -74,7 +74,8 @@ class Posterior:
     ) -> dict[str, xr.Dataset]:
         """The groups of a fit, with its (chain, draw) draws aligned to the centre's loadings."""
         model, observations = self.model, self.observations
-        reference = canonical(centre.loadings[0], model.rotates)
+        whole = model.score_prior.completion(observations).unmix(centre, None)
+        reference = canonical(whole.loadings[0], model.loading_prior.rotates)
         point = Collection.of_point(model, observations, reference, estimate)
         draws = Collection(model, observations, reference, shape).run(jobs, rng, progress)
         return layout.groups(model, observations, draws, point)

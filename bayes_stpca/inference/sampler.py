@@ -80,7 +80,12 @@ class Run:
     def mixing(self) -> Verdict:
         """By what is known before the loadings are drawn, which is dear."""
         own = np.moveaxis(self.points[..., : len(self.chains.target.parameters)], -1, 0)
-        return judge_mixing(dict(enumerate([*own, self.statistics()["lp"]])))
+        return judge_mixing(
+            {
+                **dict(zip(self.chains.target.parameters.names, own, strict=True)),
+                "lp": self.statistics()["lp"],
+            }
+        )
 
     def statistics(self) -> dict[str, np.ndarray]:
         found = dict(zip(STATISTICS, np.moveaxis(self._statistics, -1, 0), strict=True))

@@ -1,19 +1,20 @@
 """Data drawn from a model's priors, or from a fit's posterior."""
 
 import math
-from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from bayes_stpca._arrays import Data
 from bayes_stpca._errors import InputError, require_count
 from bayes_stpca._runtime import generator, numerics
 from bayes_stpca.data.features import Features, labelled
 from bayes_stpca.data.observations import Observations
+from bayes_stpca.data.transformation import Transformation
 from bayes_stpca.inference.memory import MAX_BYTES
 from bayes_stpca.models import priors
 from bayes_stpca.models.base import Model, require_model
-from bayes_stpca.models.noise import Noise
+from bayes_stpca.models.scales import NOISE_SCALE
 from bayes_stpca.results import layout
 from bayes_stpca.results.fit import Fit
 
@@ -23,8 +24,8 @@ _COPIES = 2  # The data and their signal are both returned.
 def simulate(
     model_or_fit: Model | Fit,
     *,
-    like: Any = None,
-    locations: Any = None,
+    like: Data = None,
+    locations: Data = None,
     n_samples: int | None = None,
     seed: int = 0,
 ) -> xr.Dataset:
@@ -57,7 +58,7 @@ def simulate(
         return from_prior(model, observations, _sample_count(observations.data, n_samples), rng)
 
 
-def template(model: Model, like: Any, locations: Any) -> tuple[Model, Observations]:
+def template(model: Model, like: Data, locations: Data) -> tuple[Model, Observations]:
     """The model resolved on `like`. Blank data only give a shape, and count as of unit variance."""
     data = labelled(like, locations)
     features = Features.of(data)
@@ -65,8 +66,13 @@ def template(model: Model, like: Any, locations: Any) -> tuple[Model, Observatio
     if not values.size or not np.isfinite(values).all() or np.ptp(values, axis=0).any():
         observations = model.observe(data)
     else:
-        observations = Observations(data, features, np.ones(values.shape[1]), model.center)
-        vars(observations)["variance"] = 1.0
+        ones, knee = (
+            np.ones(values.shape[1]),
+            model.knee or (model.transformation == "asinh" or None),
+        )
+        function = Transformation(model.transformation, knee and float(knee))
+        observations = Observations(data, features, ones, model.center, model.adjust, function)
+        vars(observations).update(variance=1.0, values=0 * values)
     return model.resolve(observations), observations
 
 
@@ -75,9 +81,12 @@ def from_prior(
 ) -> xr.Dataset:
     """`simulate` for a resolved model."""
     values = priors.draw(model.hyperparameters(), rng)
-    loadings, truths = model.draw_loadings(values, observations.sites, rng)
-    mean = np.zeros(loadings.shape[1])
-    return _dataset(model, observations, values, loadings, truths | {"mean": mean}, count, rng)
+    loadings = model.loading_prior.draw(values, observations.features, rng)
+    # Around zero, a transformation's inverse would give data unlike any that it is meant for.
+    mean = observations.offset * bool(model.transformation)
+    return _dataset(
+        model, observations, values, model.score_prior.mix(loadings, rng), mean, count, rng
+    )
 
 
 def _sample_count(like: xr.DataArray, n_samples: int | None) -> int:
@@ -91,14 +100,10 @@ def _sample_count(like: xr.DataArray, n_samples: int | None) -> int:
 
 
 def _from_fit(fit: Fit, count: int, rng: np.random.Generator) -> xr.Dataset:
-    predictor = fit.predictor()
-    draw = rng.integers(predictor.count)
-    values = {name: float(value[draw]) for name, value in predictor.values.items()}
-    truths = {"mean": predictor.means[draw].copy()}
-    loadings = predictor.loadings[draw].copy()
-    if "inclusion_probability" in fit.model.by_feature:
-        truths["included"] = loadings.any(0)
-    return _dataset(fit.model, fit.observations, values, loadings, truths, count, rng)
+    draws = fit.flat_draws()
+    i = int(rng.integers(len(draws)))
+    loadings, mean = draws.loadings[i].copy(), draws.means[i].copy()
+    return _dataset(fit.model, fit.observations, draws.values_at(i), loadings, mean, count, rng)
 
 
 def _dataset(
@@ -106,24 +111,37 @@ def _dataset(
     observations: Observations,
     values: dict[str, float],
     loadings: np.ndarray,
-    by_feature: dict[str, np.ndarray],
+    mean: np.ndarray,
     count: int,
     rng: np.random.Generator,
 ) -> xr.Dataset:
     features, k = observations.features, len(loadings)
-    scores = rng.standard_normal((count, k))
-    signal = by_feature["mean"] + scores @ loadings
-    noise = Noise.of(values, model.noise_solver(values, observations.sites)).draw(rng, signal.shape)
+    # The samples take their design from the given ones in turn, and every effect is drawn afresh.
+    like = observations.data.coords.to_dataset().isel(
+        sample=np.arange(count) % len(observations.data)
+    )["sample"]
+    names = [name for name in (*model.effects, model.drift, *model.adjust) if name]
+    scores = model.score_prior.draw(values, like, rng)
+    signal = mean + scores @ loadings
+    scales = model.noise.scales.draw(values, count, rng)
+    noise = np.sqrt(scales)[:, None] * model.noise.covariance(values, features).draw(
+        rng, signal.shape
+    )
+    by_feature = model.loading_prior.truths(loadings) | {"mean": mean}
+    flat = {name: np.array(value) for name, value in values.items()}
     variables = {
-        "X": features.expand((signal + noise) * observations.scale, "sample"),
-        "signal": features.expand(signal * observations.scale, "sample"),
+        "X": features.expand(observations.to_data_units(signal + noise), "sample"),
+        "signal": features.expand(observations.to_data_units(signal), "sample"),
         "scores": (("sample", "component"), scores),
         "loadings": layout.by_component(features, loadings),
         "component_variance": ("rank", np.linalg.eigvalsh(loadings @ loadings.T)[::-1].clip(0)),
         **{name: features.expand(truth) for name, truth in by_feature.items()},
-        **layout.stacked({name: np.array(value) for name, value in values.items()}, ()),
+        **layout.hyperparameters(model.variables(), flat, (), features),
     }
-    return xr.Dataset(variables, {"sample": np.arange(count), "rank": np.arange(k)})
+    if NOISE_SCALE in model.variables():
+        variables[NOISE_SCALE.name] = ("sample", scales)
+    coords = {name: like[name].variable for name in names}
+    return xr.Dataset(variables, coords | {"sample": np.arange(count), "rank": np.arange(k)})
 
 
 def _require_same_features(like: xr.DataArray, observations: Observations) -> None:

@@ -1,25 +1,30 @@
-"""What the three models share: X = 1μᵀ + VWᵀ + noise, with standard normal scores V."""
+"""What the three models share: X = 1μᵀ + VWᵀ + noise, composed of three parts."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import KW_ONLY, dataclass
-from functools import partial
-from typing import Any, ClassVar
+from typing import ClassVar, Self
 
-import jax.numpy as jnp
 import numpy as np
 import numpyro
-import numpyro.distributions as dist
 
+from bayes_stpca._arrays import Array, Data
 from bayes_stpca._errors import InputError, require_choice, require_count
 from bayes_stpca._runtime import Progress, numerics
+from bayes_stpca.data import transformation
 from bayes_stpca.data.anomalies import anomalies
-from bayes_stpca.data.features import Sites, labelled
+from bayes_stpca.data.features import labelled
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.models import priors
-from bayes_stpca.models.specification import Specification
+from bayes_stpca.models.effects import Effects
+from bayes_stpca.models.levels import Levels
+from bayes_stpca.models.noise import Noise
+from bayes_stpca.models.parts import LoadingPrior, Part, Variable
+from bayes_stpca.models.priors import Prior
+from bayes_stpca.models.scales import LogNormalScales, Scales
+from bayes_stpca.models.scores import ScorePrior
+from bayes_stpca.models.specification import Specification, optional
 from bayes_stpca.models.target import Targets
-from bayes_stpca.solvers.base import Solver
 
 MAX_SAMPLES = 20_000
 MAX_SMALLER_SIDE = 1500
@@ -27,24 +32,78 @@ MAX_SMALLER_SIDE = 1500
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Model(Specification, ABC):
-    """A prior on the loadings. A subclass gives its generative form and its `Target`."""
+    """The base of `StPCA`, `SpStPCA` and `GsPPCA`, for type hints. `StPCA` lists the arguments.
+
+    A model's arguments make three parts: `loading_prior`, `noise` and `score_prior`. A subclass
+    gives the first, and the `targets` that put the three together in fast coordinates.
+    """
 
     n_components: int
     _: KW_ONLY
-    noise_variance: priors.Hyperparameter | str = None
+    noise_variance: Prior | Mapping[str, Prior] = None
     center: bool = True
     scale: str | None = None
+    transformation: str | None = None
+    knee: float | None = None
+    unequal_components: bool = optional(False)
+    by: str | None = None
+    robust: bool = optional(False)
+    noise_spread: Prior = None
+    effects: tuple[str, ...] = optional(())
+    effect_variance: Prior | Mapping[str, Prior] = None
+    drift: str | None = None
+    drift_length: Prior = None
+    adjust: tuple[str, ...] = optional(())
 
-    # Whether the prior is invariant to all rotations of the components, or only to signs and order.
-    rotates: ClassVar[bool] = True
+    _lacks: ClassVar[tuple[str, ...]] = ()  # The options that this model refuses.
 
     def __post_init__(self) -> None:
         self._set("n_components", require_count("n_components", self.n_components, minimum=0))
-        require_choice("center", self.center, (True, False))
+        for name in ("center", "unequal_components", "robust"):
+            require_choice(name, getattr(self, name), (True, False))
+        require_choice("transformation", self.transformation, (None, *transformation.NAMES))
+        for name in self._lacks:
+            if getattr(self, name):
+                raise InputError(f"{type(self).__name__} has no option {name}: use StPCA for it.")
+        for name in ("by", "drift"):
+            if not isinstance(getattr(self, name), str | None):
+                raise InputError(f"{name} must be one name, not {getattr(self, name)!r}.")
+        self._check_design()
         if not (isinstance(self.noise_variance, str) and self.noise_variance == priors.JEFFREYS):
-            self._set("noise_variance", priors.checked("noise_variance", self.noise_variance))
+            self._check_prior("noise_variance", labels=bool(self.by))
+        self._check_prior("noise_spread", needs="robust")
+        self._check_prior("drift_length", needs="drift")
+        self._check_prior("knee")
+        if self.knee is not None and (self.transformation != "asinh" or priors.is_free(self.knee)):
+            raise InputError(
+                "knee is a number, and has an effect only with transformation='asinh'."
+            )
 
-    def numpyro_model(self, data: Any, *, locations: Any = None) -> Callable[..., None]:
+    @property
+    @abstractmethod
+    def loading_prior(self) -> LoadingPrior:
+        """The prior on the loadings."""
+
+    @property
+    def noise(self) -> Noise:
+        """The noise."""
+        scales = LogNormalScales(self.noise_spread) if self.robust else Scales()
+        labels = tuple(self.noise_variance) if isinstance(self.noise_variance, Mapping) else ()
+        return Noise(self.noise_variance, scales, Levels(self.by, labels))
+
+    @property
+    def score_prior(self) -> ScorePrior:
+        """The prior on the scores."""
+        if not self.n_components:
+            return ScorePrior(0, Effects())
+        effects = Effects(self.effects, self.effect_variance, self.drift, self.drift_length)
+        return ScorePrior(self.n_components, effects, self.unequal_components)
+
+    @abstractmethod
+    def targets(self, observations: Observations, progress: Progress) -> Targets:
+        """The posterior in fast coordinates."""
+
+    def numpyro_model(self, data: Data, *, locations: Data = None) -> Callable[..., None]:
         """The plain generative NumPyro function, for `Predictive`, `MCMC` or an extension.
 
         The function has zero mean, and generates the n rows whose density is the evidence: the
@@ -58,34 +117,68 @@ class Model(Specification, ABC):
             hyperparameters = model.hyperparameters()
             for name, prior in hyperparameters.items():
                 priors.require_proper(name, prior, "The model is not generative")
-            sample_loadings = model.loading_sampler(observations.sites)
-        n, k = len(observations.rows), self.n_components
+            sample_loadings = model.loading_prior.statements(observations.features)
+            sample_scores = model.score_prior.statements(observations)
+            likelihood = model.noise.statements(observations)
 
-        def generative(X: Any = observations.rows) -> None:
+        def generative(X: Array = observations.rows) -> None:
             values = {
                 name: numpyro.sample(name, prior) if priors.is_free(prior) else prior
                 for name, prior in hyperparameters.items()
             }
-            loadings = numpyro.deterministic("loadings", sample_loadings(values))
-            scores = numpyro.sample("scores", dist.Normal().expand([n, k]).to_event(2))
-            likelihood = model.likelihood(scores @ loadings.T, values, observations.sites)
-            numpyro.sample("X", likelihood, obs=X)
+            loadings, (scores, mixing) = sample_loadings(values), sample_scores(values)
+            loadings = loadings if mixing is None else loadings @ mixing.T
+            signal = scores @ numpyro.deterministic("loadings", loadings).T
+            numpyro.sample("X", likelihood(signal, values), obs=X)
 
         return generative
 
+    def variables(self) -> list[Variable]:
+        """What the parts add to the posterior."""
+        return [variable for part in self._parts for variable in part.variables()]
+
+    def hyperparameters(self) -> dict[str, Prior]:
+        """Those that the density depends on, by their flat names."""
+        return {name: p for variable in self.variables() for name, p in variable.priors.items()}
+
+    def resolve(self, observations: Observations) -> Self:
+        """This model with every default prior filled in."""
+        defaults = {k: v for part in self._parts for k, v in part.defaults(observations).items()}
+        model = self._replace(knee=observations.transformation.knee, **defaults)
+        taken = {name for v in model.variables() for name in (v.name, *v.dims)} - {
+            self.by,
+            "sample",
+        }
+        if clashes := taken & set(observations.data.coords):
+            raise InputError(f"The fit needs the name {min(clashes)!r}: rename that coordinate.")
+        return model
+
+    def with_values(self, values: Mapping[str, Prior]) -> Self:
+        """This model with some flat hyper-parameters replaced by numbers or priors."""
+        return self._replace(**{k: v for p in self._parts for k, v in p.arguments(values).items()})
+
     def prepare(
-        self, data: Any, locations: Any = None, *, fitting: bool = True
-    ) -> tuple["Model", Observations]:
+        self, data: Data, locations: Data = None, *, fitting: bool = True
+    ) -> tuple[Self, Observations]:
         """Check the data against this model, and resolve its default priors."""
         observations = self.observe(data, locations)
         if fitting:
             self.check_fits(observations)
         return self.resolve(observations), observations
 
-    def observe(self, data: Any, locations: Any = None) -> Observations:
-        return Observations.of(labelled(data, locations), center=self.center, scale=self.scale)
+    def observe(self, data: Data, locations: Data = None) -> Observations:
+        """The data as this model sees them."""
+        array = labelled(data, locations)
+        if len(array) > MAX_SMALLER_SIDE and (self.adjust or not self.is_exchangeable):
+            raise InputError(
+                f"With robust, effects, drift or adjust the limit is {MAX_SMALLER_SIDE:,} samples, "
+                f"and there are {len(array):,}: fit a subset, or leave those options out."
+            )
+        names = ("center", "scale", "adjust", "transformation", "knee")
+        return Observations.of(array, **{name: getattr(self, name) for name in names})
 
     def check_size(self, observations: Observations) -> None:
+        """Refuse data that are too few for the components, or too many for the machine."""
         (n, d), k = observations.rows.shape, self.n_components
         if k >= min(n, d):
             raise InputError(
@@ -100,6 +193,7 @@ class Model(Specification, ABC):
             )
 
     def check_fits(self, observations: Observations) -> None:
+        """Refuse also data that leave no noise."""
         self.check_size(observations)
         spectrum, k = observations.spectrum, self.n_components
         if priors.is_free(self.noise_variance) and spectrum[k:].sum() < 1e-13 * spectrum.sum():
@@ -111,58 +205,43 @@ class Model(Specification, ABC):
             )
 
     def refuse_jeffreys(self) -> None:
-        if isinstance(self.noise_variance, str):
+        """Where an exact evidence is needed."""
+        if any(isinstance(prior, str) for prior in self.hyperparameters().values()):
             raise InputError(
                 "noise_variance='jeffreys' is improper, so there is no exact evidence, and it "
                 "serves only the thesis's own approximations (variant='block'): give it a number "
                 "or a proper prior, or leave it to the default."
             )
 
-    def _set(self, name: str, value: Any) -> None:
-        object.__setattr__(self, name, value)
+    @property
+    def is_exchangeable(self) -> bool:
+        """Whether every rotation of the rows has the same density."""
+        return self.score_prior.is_exchangeable and type(self.noise.scales) is Scales
 
-    def resolve(self, observations: Observations) -> "Model":
-        """This model with every default prior filled in."""
-        noise = priors.or_log_normal(self.noise_variance, observations.variance / 5, 2.0)
-        return self._replace(noise_variance=noise)
-
-    def hyperparameters(self) -> dict[str, Any]:
-        """Those that the density depends on, by their flat names."""
-        return {"noise_variance": self.noise_variance}
+    @property
+    def is_published(self) -> bool:
+        """Whether it has none of the options that the thesis and the slides lack."""
+        prepares = self.transformation or self.adjust or self.scale == "noise"
+        return self.noise.is_plain and not (self.score_prior.variables() or prepares)
 
     def describe(self) -> list[str]:
-        """A line on each hyper-parameter."""
-        return [f"{name} {priors.describe(p)}" for name, p in self.hyperparameters().items()]
-
-    def with_values(self, values: Mapping[str, Any]) -> "Model":
-        """This model with some flat hyper-parameters replaced by numbers or priors."""
-        return self._replace(**{k: v for k, v in values.items() if k in self.__dataclass_fields__})
-
-    def loading_sampler(self, sites: Sites) -> Callable[[Mapping[str, Any]], Any]:
-        """`_loadings` for these sites. It is called outside any trace, so it may tabulate."""
-        return partial(self._loadings, sites=sites)
-
-    def likelihood(self, signal: Any, values: Mapping[str, Any], sites: Sites) -> Any:
-        return dist.Normal(signal, jnp.sqrt(values["noise_variance"])).to_event(2)
-
-    def noise_solver(self, values: Mapping[str, float], sites: Sites) -> Solver | None:
-        """The correlation of the noise's smooth part, if it has one."""
-        return None
-
-    @property
-    def by_feature(self) -> tuple[str, ...]:
-        """The probabilities by feature that come with each draw."""
-        return ()
-
-    @property
-    def has_white_noise(self) -> bool:
-        return True
+        """A line on each hyper-parameter, and on what is estimated before the fit."""
+        lines = [f"{name} {priors.describe(p)}" for name, p in self.hyperparameters().items()]
+        if self.knee:
+            lines.append(f"knee = {self.knee:.4g}, fixed before the fit")
+        if self.scale == "noise":
+            lines.append("each feature's noise sd is a pilot's estimate, fixed before the fit")
+        return lines
 
     def comparable(
-        self, models: Mapping[Any, "Model"], observations: Observations
-    ) -> tuple[dict[Any, "Model"], str]:
+        self, models: Mapping[Hashable, "Model"], observations: Observations
+    ) -> tuple[dict[Hashable, "Model"], str]:
         """Those unresolved `models` that must change to be compared fairly with this, and how."""
         return {}, ""
+
+    def quick_stand_in(self) -> "Model":
+        """A model that is much quicker to fit and likes as many components; or this one."""
+        return self
 
     def cautions(self) -> list[str]:
         """Sentences on settings that are allowed, but unwise."""
@@ -170,24 +249,53 @@ class Model(Specification, ABC):
 
     def sampled_size(self, n: int, d: int) -> int:
         """About how many numbers the sampler draws at a time."""
-        return min(n, d + self.n_components) * self.n_components
+        k = self.n_components
+        return min(n, d + k) * k if self.is_exchangeable else n * (k + 1)
 
-    @abstractmethod
-    def _loadings(self, values: Mapping[str, Any], sites: Sites) -> Any:
-        """The NumPyro statements that generate (d, k) loadings."""
+    @property
+    def _parts(self) -> tuple[Part, ...]:
+        return self.noise, self.loading_prior, self.score_prior
 
-    @abstractmethod
-    def draw_loadings(
-        self, values: Mapping[str, float], sites: Sites, rng: np.random.Generator
-    ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        """(k, d) loadings from the same prior at any size, and further truths by feature."""
+    def _set(self, name: str, value: object) -> None:
+        object.__setattr__(self, name, value)
 
-    @abstractmethod
-    def targets(self, observations: Observations, progress: Progress) -> Targets:
-        """The posterior in fast coordinates."""
+    def _check_prior(self, name: str, *, needs: str = "", labels: bool = False) -> None:
+        """With `labels`, it may be a mapping with a prior for each."""
+        value = getattr(self, name)
+        if labels and isinstance(value, Mapping):
+            self._set(name, {str(k): priors.checked(f"{name}[{k}]", v) for k, v in value.items()})
+        else:
+            self._set(name, priors.checked(name, value))
+        if needs and value is not None and not getattr(self, needs):
+            option = needs + "=True" * isinstance(getattr(self, needs), bool)
+            raise InputError(f"{name} has no effect without {option}.")
+
+    def _check_design(self) -> None:
+        for option in ("effects", "adjust"):
+            given = getattr(self, option)
+            names = [given] if isinstance(given, str) else [] if given is None else given
+            if not (np.iterable(names) and all(isinstance(name, str) for name in names)):
+                raise InputError(f"{option} must be a list of names, not {given!r}.")
+            self._set(option, tuple(map(str, names)))
+        effects = Effects(self.effects, drift=self.drift).names
+        for names in ((*self.effects, *self.adjust), effects):
+            if twice := [name for name in names if names.count(name) > 1]:
+                raise InputError(
+                    f"{twice[0]} is named twice in effects, drift and adjust: keep one."
+                )
+        if self.adjust and not self.center:
+            raise InputError("adjust frees the mean of each level, so it needs center=True.")
+        self._check_prior(
+            "effect_variance", needs="drift" if self.drift else "effects", labels=True
+        )
+        given = self.effect_variance if isinstance(self.effect_variance, Mapping) else {}
+        if unknown := [name for name in given if name not in effects]:
+            raise InputError(
+                f"effect_variance names {unknown[0]!r}, but the effects are {', '.join(effects)}."
+            )
 
 
-def require_model(model: Any) -> Model:
+def require_model(model: object) -> Model:
     """Refuse what is not a model, as happens when the arguments are swapped."""
     if not isinstance(model, Model):
         raise InputError(f"A model such as StPCA(3) is needed here, not {type(model).__name__}.")

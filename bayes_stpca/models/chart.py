@@ -12,11 +12,15 @@ triangular root.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy.optimize
 import scipy.special
+
+from bayes_stpca._arrays import Array, Namespace
+from bayes_stpca.models.expansion import Expansion
+from bayes_stpca.models.scales import Whitening
 
 _ANCHOR_GAP = 25.0  # Twice the log density that swapping a component for the next must cost.
 _CHANCE_SDS = 3.0
@@ -28,12 +32,28 @@ class Frame(NamedTuple):
     basis: np.ndarray  # (n, r) Q; r is d if that leaves k rows over, and else n.
     norms: np.ndarray  # (k,) eigenvalues of VᵀV.
     strengths: np.ndarray  # (k, r): twice the log density that component i gains along column j.
+    whitening: Whitening | None = None  # Of the rows that the basis is orthonormal in.
+
+    @property
+    def to_rows(self) -> np.ndarray:
+        """The (n, r) contrasts of the scores along each of the basis's columns."""
+        return self.whitening.root @ self.basis if self.whitening else self.basis
+
+    @property
+    def span(self) -> np.ndarray:
+        """An (n, k) orthonormal basis of the components' contrasts, the strongest first."""
+        return orthonormal(self.to_rows[:, : len(self.norms)])
+
+    def project(self, rows: np.ndarray) -> np.ndarray:
+        """(n, d) data in the basis."""
+        return self.basis.T @ (self.whitening.whiten(rows) if self.whitening else rows)
 
     @property
     def anchors(self) -> int:
         """The most leading components whose span stands well clear of the next direction."""
-        anchors = 0
-        for i, row in enumerate(self.strengths):
+        # With few features the noise scales are uncertain, and other ones can explain a component.
+        anchors, doubt = 0, math.exp(-_CHANCE_SDS * self.whitening.sd) if self.whitening else 1.0
+        for i, row in enumerate(doubt * self.strengths):
             rival = row[i + 1 :].max(initial=0)
             # The pilot's best direction flatters a component that may be mere noise.
             if row[i] - rival > _ANCHOR_GAP + _CHANCE_SDS * math.sqrt(rival + len(self.basis)):
@@ -66,45 +86,60 @@ def frame_from(basis: np.ndarray, norms: np.ndarray, gains: np.ndarray) -> Frame
 class Chart(NamedTuple):
     """The map from Z to V, as masks over Z."""
 
-    is_log: Any  # (m, k)
-    is_used: Any
-    is_anchor: Any  # The rows of L.
-    power: Any  # The log Jacobian is constant + Σ power·Z.
-    constant: Any
+    is_log: Array  # (m, k)
+    is_used: Array
+    is_anchor: Array  # The rows of L.
+    power: Array  # The log Jacobian is constant + Σ power·Z.
+    constant: Array
+    expansion: Expansion | None = None  # Its coordinates come before Z.
 
     @classmethod
-    def of(cls, n: int, r: int, k: int, c: int) -> "Chart":
-        """For n rows, r of them in the basis, and c of k components anchored."""
+    def of(cls, n: int, r: int, k: int, c: int, freedom: int | None = None) -> "Chart":
+        """For n rows, r of them in the basis, and c of k components anchored.
+
+        `freedom` is that of an `Expansion`, if the weak components need one.
+        """
         row, column = np.indices((r if r == n else r + k, k))
         is_anchor, in_l, in_root = row < c, (row == column) & (row < c), row - r == column
         is_used = ~(is_anchor & (column > row)) & (row - r <= column)
         power = in_l * (n + k - 2 * column - 1.0) + in_root * (n - r - column)
         constant = log_frames(k, c) + (log_frames(n - r, k) if r < n else 0.0)
-        constant -= 0.5 * math.log(2 * math.pi) * (n * k + (~is_used).sum() + (k == 0))
-        return cls(in_l | in_root, is_used, is_anchor, power, np.float64(constant))
+        constant -= 0.5 * math.log(2 * math.pi) * ((~is_used).sum() + (k == 0))
+        expansion = Expansion.of(n, k, c, freedom) if freedom else None
+        return cls(in_l | in_root, is_used, is_anchor, power, np.float64(constant), expansion)
 
     @property
     def size(self) -> int:
         """The number of coordinates. With no components one dummy remains, to keep it positive."""
-        return max(self.power.size, 1)
+        return self.first + max(self.power.size, 1)
 
-    def scores(self, x: Any, xp: Any = np) -> Any:
+    @property
+    def first(self) -> int:
+        """Where Z begins."""
+        return self.expansion.size if self.expansion else 0
+
+    def scores(self, x: Array, xp: Namespace = np) -> Array:
         """(..., m, k) scores in the basis, from (..., size) coordinates."""
         m, k = self.power.shape
-        z = x[..., : m * k].reshape(*x.shape[:-1], m, k)
+        z = x[..., self.first : self.first + m * k].reshape(*x.shape[:-1], m, k)
         entries = xp.where(self.is_log, xp.exp(z * self.is_log), z) * self.is_used
         in_l = self.is_anchor[:k]
         diagonal = xp.where(
             in_l[:, :1].T, (entries[..., :k, :] * np.eye(k)).sum(-2, keepdims=True), 1
         )
         unit = np.eye(k) + entries[..., :k, :] * (in_l * np.tri(k, k, -1))
-        return xp.where(self.is_anchor, np.eye(m, k), entries) @ (unit * diagonal)
+        lower = unit * diagonal
+        if self.expansion:
+            lower = lower @ xp.linalg.inv(self.expansion.triangle(x[..., : self.first], xp))
+        return xp.where(self.is_anchor, np.eye(m, k), entries) @ lower
 
-    def log_prior(self, x: Any, scores: Any) -> Any:
-        """The density of one point's coordinates when V is standard normal."""
+    def log_jacobian(self, x: Array, scores: Array) -> Array:
+        """At one point's coordinates, with the density of the dummies."""
+        own, x = x[: self.first], x[self.first :]
         z = x[: self.power.size].reshape(self.power.shape)
-        terms = self.power * z - 0.5 * (scores**2 + ~self.is_used * z**2)
-        return self.constant + terms.sum() - 0.5 * (x[self.power.size :] ** 2).sum()
+        terms = self.power * z - 0.5 * ~self.is_used * z**2
+        total = self.constant + terms.sum() - 0.5 * (x[self.power.size :] ** 2).sum()
+        return total + self.expansion.log_density(own, scores) if self.expansion else total
 
 
 def log_frames(n: int, k: int) -> float:

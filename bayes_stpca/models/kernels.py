@@ -9,32 +9,33 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from functools import lru_cache, reduce
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import scipy.spatial
 
+from bayes_stpca._arrays import Array, Namespace
 from bayes_stpca._errors import InputError, require_choice
 from bayes_stpca._fork import require_jax
 from bayes_stpca.data.features import Sites
-from bayes_stpca.models.priors import Hyperparameter, checked, is_free, or_log_normal
+from bayes_stpca.models.parts import Values, Variable, flat_name
+from bayes_stpca.models.priors import Prior, checked, is_free, or_log_normal
 from bayes_stpca.models.specification import Specification, Unsaved
 from bayes_stpca.solvers.base import Correlation
-
-Values = Mapping[str, Any]
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Kernel(Specification):
     """The base of all kernels. A subclass says what its shape is, and how that gives R."""
 
-    signal_variance: Hyperparameter = None
+    signal_variance: Prior = None
 
     def __post_init__(self) -> None:
         self._check("signal_variance")
 
-    def _check(self, name: str, **limits: Any) -> None:
+    def _check(self, name: str, **limits: Prior) -> None:
         value = getattr(self, name)
         if isinstance(value, Mapping) and name in ("length", "taper"):
             value = {key: checked(f"{name}[{key}]", item) for key, item in value.items()}
@@ -46,19 +47,35 @@ class Kernel(Specification):
         """This kernel with every default prior filled in."""
         return self._replace(signal_variance=or_log_normal(self.signal_variance, variance / 3, 1.5))
 
-    def hyperparameters(self) -> dict[str, Any]:
+    def hyperparameters(self) -> dict[str, Prior]:
         """Flat, so that a length by dimension is `length[dimension]`."""
         return {"signal_variance": self.signal_variance} | self.shape_parameters()
 
-    def shape_parameters(self) -> dict[str, Any]:
+    def shape_parameters(self) -> dict[str, Prior]:
         """The hyper-parameters that R depends on."""
         return {}
+
+    def variables(self) -> list[Variable]:
+        """The hyper-parameters, as the posterior holds them."""
+        shape = self.shape_parameters()
+        others = (item for item in self.hyperparameters().items() if item[0] not in shape)
+        return [Variable.scalar(*item) for item in others] + self.shape_variables()
+
+    def shape_variables(self) -> list[Variable]:
+        """Those that R depends on."""
+        return [Variable.scalar(*item) for item in self.shape_parameters().items()]
+
+    def matrix(self, values: Values, sites: Sites, smooth: Array, white: Array) -> Array:
+        """smooth·R + white·I, dense and in JAX."""
+        correlation, identity = self.correlation(values, sites.names, jnp), jnp.eye(len(sites))
+        return smooth * (correlation.matrix(sites) if correlation else identity) + white * identity
 
     def length_names(self) -> list[str]:
         """The shape parameters that act as lengths, and that a pilot scans together."""
         return []
 
-    def nugget_at(self, values: Values) -> Any:
+    def nugget_at(self, values: Values) -> Array:
+        """The nugget, given the hyper-parameters."""
         return 0.0
 
     @property
@@ -66,7 +83,7 @@ class Kernel(Specification):
         """The nugget over the signal variance, where that ratio is fixed."""
         return 0.0
 
-    def scaled_to(self, signal_variance: Hyperparameter) -> "Kernel":
+    def scaled_to(self, signal_variance: Prior) -> "Kernel":
         """This kernel with another signal variance, and the nugget in the same ratio to it."""
         return self._replace(signal_variance=signal_variance)
 
@@ -75,7 +92,7 @@ class Kernel(Specification):
         return self._replace(**{k: v for k, v in values.items() if k in self.hyperparameters()})
 
     def correlation(
-        self, values: Values, names: tuple[str, ...], xp: Any = np
+        self, values: Values, names: tuple[str, ...], xp: Namespace = np
     ) -> Correlation | None:
         """R at the shape in `values`, for locations with these coordinates; None is I."""
         return None
@@ -87,7 +104,7 @@ class Independent(Kernel):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class _Correlated(Kernel):
-    nugget: Hyperparameter = None
+    nugget: Prior = None
     # SpStPCA needs K = signal_variance · K₀, and so has a ratio in place of the nugget.
     _nugget_ratio: float | None = None
 
@@ -104,7 +121,7 @@ class _Correlated(Kernel):
             return self.nugget / self.signal_variance  # type: ignore[operator]
         return self._nugget_ratio
 
-    def scaled_to(self, signal_variance: Hyperparameter) -> Kernel:
+    def scaled_to(self, signal_variance: Prior) -> Kernel:
         return self._replace(
             signal_variance=signal_variance, nugget=None, _nugget_ratio=self.nugget_ratio
         )
@@ -116,11 +133,11 @@ class _Correlated(Kernel):
         # Wide, because it collapses to almost nothing on smooth traces.
         return kernel._replace(nugget=or_log_normal(self.nugget, variance * 5e-5, 4.0))
 
-    def hyperparameters(self) -> dict[str, Any]:
+    def hyperparameters(self) -> dict[str, Prior]:
         nugget = {"nugget": self.nugget} if self._nugget_ratio is None else {}
         return {"signal_variance": self.signal_variance} | nugget | self.shape_parameters()
 
-    def nugget_at(self, values: Values) -> Any:
+    def nugget_at(self, values: Values) -> Array:
         if self._nugget_ratio is None:
             return values["nugget"]
         return self._nugget_ratio * values["signal_variance"]
@@ -128,7 +145,7 @@ class _Correlated(Kernel):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class _Stationary(_Correlated):
-    length: Hyperparameter | Mapping[str, Hyperparameter] = None
+    length: Prior | Mapping[str, Prior] = None
     taper: float | Mapping[str, float] | None = None
 
     _always_product: ClassVar[bool] = False
@@ -141,7 +158,7 @@ class _Stationary(_Correlated):
         if self.taper is not None and any(map(is_free, tapers)):
             raise InputError("taper is a fixed distance, or one for each dimension, not a prior.")
 
-    def _profile(self, distance: Any, values: Values, xp: Any) -> Any:
+    def _profile(self, distance: Array, values: Values, xp: Namespace) -> Array:
         """The correlation at a distance measured in lengths."""
         raise NotImplementedError
 
@@ -158,18 +175,24 @@ class _Stationary(_Correlated):
             length = {}
         if isinstance(length, Mapping):
             length = {
-                name: _or_default_length(length.get(name), column[:, None])
+                name: or_default_length(length.get(name), column[:, None])
                 for name, column in zip(sites.names, sites.points.T, strict=True)
             }
         else:
-            length = _or_default_length(length, sites.points)
+            length = or_default_length(length, sites.points)
         kernel = super().resolve(sites, variance)
         return kernel._replace(length=length, taper=_by_name("taper", self.taper, sites))
 
-    def shape_parameters(self) -> dict[str, Any]:
+    def shape_parameters(self) -> dict[str, Prior]:
         if isinstance(self.length, Mapping):
-            return {f"length[{name}]": value for name, value in self.length.items()}
+            return {flat_name("length", name): value for name, value in self.length.items()}
         return {"length": self.length}
+
+    def shape_variables(self) -> list[Variable]:
+        if not isinstance(self.length, Mapping):
+            return super().shape_variables()
+        lengths = {name: Variable.scalar("length", p) for name, p in self.length.items()}
+        return [Variable.along("dimension", lengths), *super().shape_variables()[len(lengths) :]]
 
     def length_names(self) -> list[str]:
         return list(_Stationary.shape_parameters(self))
@@ -177,28 +200,30 @@ class _Stationary(_Correlated):
     def with_values(self, values: Values) -> Kernel:
         if not isinstance(self.length, Mapping):
             return super().with_values(values)
-        length = {name: values.get(f"length[{name}]", old) for name, old in self.length.items()}
-        rest = {name: value for name, value in values.items() if not name.startswith("length[")}
+        length = {
+            name: values.get(flat_name("length", name), old) for name, old in self.length.items()
+        }
+        rest = {name: value for name, value in values.items() if name not in self.length_names()}
         return super().with_values(rest)._replace(length=length)
 
     def correlation(
-        self, values: Values, names: tuple[str, ...], xp: Any = np
+        self, values: Values, names: tuple[str, ...], xp: Namespace = np
     ) -> Correlation | None:
         if not names:
             return None
         by_axis = isinstance(self.length, Mapping)
-        lengths = [values[f"length[{name}]" if by_axis else "length"] for name in names]
+        lengths = [values[flat_name("length", name) if by_axis else "length"] for name in names]
         taper = self.taper if isinstance(self.taper, Mapping) else dict.fromkeys(names, self.taper)
         supports = [taper.get(name) for name in names]
         separable = by_axis or self._always_product or len(lengths) == 1
 
-        def tapering(axis: int, offsets: Any) -> Any:
+        def tapering(axis: int, offsets: Array) -> Array:
             return 1.0 if supports[axis] is None else _compact(offsets / supports[axis], xp)
 
-        def along(axis: int, offsets: Any) -> Any:
+        def along(axis: int, offsets: Array) -> Array:
             return self._profile(offsets / lengths[axis], values, xp) * tapering(axis, offsets)
 
-        def between(a: Any, b: Any) -> Any:
+        def between(a: Array, b: Array) -> Array:
             offsets = [xp.abs(a[:, None, i] - b[None, :, i]) for i in range(len(lengths))]
             if separable:
                 return reduce(xp.multiply, [along(*item) for item in enumerate(offsets)])
@@ -222,7 +247,7 @@ class SquaredExponential(_Stationary):
 
     _always_product = True
 
-    def _profile(self, distance: Any, values: Values, xp: Any) -> Any:
+    def _profile(self, distance: Array, values: Values, xp: Namespace) -> Array:
         return xp.exp(-0.5 * distance**2)
 
 
@@ -239,7 +264,7 @@ class Matern(_Stationary):
         super().__post_init__()
         require_choice("nu", self.nu, (0.5, 1.5, 2.5))
 
-    def _profile(self, distance: Any, values: Values, xp: Any) -> Any:
+    def _profile(self, distance: Array, values: Values, xp: Namespace) -> Array:
         z = math.sqrt(2 * self.nu) * distance
         if self.nu == 0.5:
             return xp.exp(-z)
@@ -257,7 +282,7 @@ class MelkumyanRamos(_Stationary):
 
     _always_product = True
 
-    def _profile(self, distance: Any, values: Values, xp: Any) -> Any:
+    def _profile(self, distance: Array, values: Values, xp: Namespace) -> Array:
         return _compact(distance, xp)
 
 
@@ -265,7 +290,7 @@ class MelkumyanRamos(_Stationary):
 class RationalQuadratic(_Stationary):
     """(1 + r²/2αℓ²)^−α. `length` and `taper` are as for `SquaredExponential`."""
 
-    alpha: Hyperparameter = None
+    alpha: Prior = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -277,10 +302,10 @@ class RationalQuadratic(_Stationary):
             return kernel
         return kernel._replace(alpha=or_log_normal(self.alpha, 2.0, 1.2))
 
-    def shape_parameters(self) -> dict[str, Any]:
+    def shape_parameters(self) -> dict[str, Prior]:
         return super().shape_parameters() | {"alpha": self.alpha}
 
-    def _profile(self, distance: Any, values: Values, xp: Any) -> Any:
+    def _profile(self, distance: Array, values: Values, xp: Namespace) -> Array:
         return xp.exp(-values["alpha"] * xp.log1p(distance**2 / (2 * values["alpha"])))
 
 
@@ -293,16 +318,16 @@ class Custom(_Correlated):
     """
 
     _: KW_ONLY
-    function: Callable[..., Any]
-    parameters: Mapping[str, Hyperparameter]
+    function: Callable[..., Array]
+    parameters: Mapping[str, Prior]
 
     def __init__(
         self,
-        function: Callable[..., Any],
+        function: Callable[..., Array],
         *,
-        signal_variance: Hyperparameter = None,
-        nugget: Hyperparameter = None,
-        **parameters: Any,
+        signal_variance: Prior = None,
+        nugget: Prior = None,
+        **parameters: Prior,
     ) -> None:
         super().__init__(
             signal_variance=signal_variance,
@@ -317,42 +342,44 @@ class Custom(_Correlated):
         object.__setattr__(self, "function", function)
         object.__setattr__(self, "parameters", parameters)
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> Array:
         if name in vars(self).get("parameters", ()):
             return self.parameters[name]
         raise AttributeError(name)
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> dict[str, Prior]:
         settings = super().settings()
         return {"function": settings.pop("function"), **settings.pop("parameters"), **settings}
 
     def resolve(self, sites: Sites, variance: float) -> Kernel:
         if not sites.names:
             raise InputError("A Custom kernel needs numeric locations, and these data have none.")
-        defaults = {k: _or_default_length(v, sites.points) for k, v in self.parameters.items()}
+        defaults = {k: or_default_length(v, sites.points) for k, v in self.parameters.items()}
         return super().resolve(sites, variance)._replace(**defaults)
 
-    def shape_parameters(self) -> dict[str, Any]:
+    def shape_parameters(self) -> dict[str, Prior]:
         return dict(self.parameters)
 
     def length_names(self) -> list[str]:
         return list(self.parameters)
 
-    def correlation(self, values: Values, names: tuple[str, ...], xp: Any = np) -> Correlation:
+    def correlation(
+        self, values: Values, names: tuple[str, ...], xp: Namespace = np
+    ) -> Correlation:
         require_jax()
         shape = {name: xp.asarray(values[name], dtype=float) for name in self.parameters}
         return Correlation(lambda a, b: xp.asarray(_pairwise(self.function)(a, b, shape)))
 
 
 @lru_cache(maxsize=16)
-def _pairwise(function: Callable[..., Any]) -> Callable[..., Any]:
-    def pair(a: Any, b: Any, shape: Values) -> Any:
-        return jax.numpy.reshape(function(a, b, **shape), ())
+def _pairwise(function: Callable[..., Array]) -> Callable[..., Array]:
+    def pair(a: Array, b: Array, shape: Values) -> Array:
+        return jnp.reshape(function(a, b, **shape), ())
 
     return jax.jit(jax.vmap(jax.vmap(pair, (None, 0, None)), (0, None, None)))
 
 
-def _required(function: Callable[..., Any], given: Values) -> list[str]:
+def _required(function: Callable[..., Array], given: Values) -> list[str]:
     signature = inspect.signature(function)
     try:
         signature.bind_partial(None, None, **given)
@@ -365,12 +392,12 @@ def _required(function: Callable[..., Any], given: Values) -> list[str]:
     ]
 
 
-def _compact(z: Any, xp: Any) -> Any:
+def _compact(z: Array, xp: Namespace) -> Array:
     angle = 2 * math.pi * xp.minimum(z, 1)
     return xp.where(z < 1, (2 + xp.cos(angle)) * (1 - z) / 3 + xp.sin(angle) / (2 * math.pi), 0.0)
 
 
-def _by_name(option: str, value: Any, sites: Sites) -> Any:
+def _by_name(option: str, value: Prior, sites: Sites) -> Array:
     """A mapping keyed by the sites' names; the columns of `locations` may go by their number."""
     if not isinstance(value, Mapping):
         return value
@@ -386,7 +413,7 @@ def _by_name(option: str, value: Any, sites: Sites) -> Any:
     return {names[key]: item for key, item in value.items()}
 
 
-def _or_default_length(value: Any, points: np.ndarray) -> Any:
+def or_default_length(value: Prior, points: np.ndarray) -> Array:
     """A prior that puts the spacing and the extent of the points within two of its sds."""
     if value is not None:
         return value

@@ -92,7 +92,7 @@ class Share(NamedTuple):
     @classmethod
     def of(cls, pilots: Sequence[Pilot], index: int) -> "Share":
         """For the mode at `index`."""
-        count, basis = len(pilots), pilots[index].frame.basis
+        count, basis = len(pilots), pilots[index].frame.to_rows
         centres, sds = _landmarks(pilots)
         # Between a narrow mode and a wide one, the border must stay clear of both.
         scales = np.sqrt(sds * np.exp(np.log(sds).mean(0)))
@@ -109,25 +109,26 @@ class Share(NamedTuple):
             np.float64(_MARGIN / max(margins.min(initial=np.inf), 1.0)),
         )
 
-    def log_share(self, scalars: jax.Array, scores: jax.Array) -> jax.Array:
-        """At the hyper-parameters' coordinates and the (m, k) scores in the basis."""
+    def log_share(self, scalars: jax.Array, scores: jax.Array, gram: jax.Array) -> jax.Array:
+        """At the hyper-parameters' coordinates, the (m, k) scores in the basis, and VᵀV."""
 
         @jax.value_and_grad
-        def among_several(point: tuple[jax.Array, jax.Array]) -> jax.Array:
-            scalars, scores = point
+        def among_several(point: tuple[jax.Array, ...]) -> jax.Array:
+            scalars, scores, gram = point
             along = self.anchors.mT @ scores[: self.anchors.shape[1]]
-            overlaps = (along @ jnp.linalg.inv(scores.T @ scores) * along).sum((1, 2))
+            overlaps = (along @ jnp.linalg.inv(gram) * along).sum((1, 2))
             place = jnp.concatenate([scalars, overlaps])
             logits = -self.steepness * _distances(place, self.centres, self.scales)
             logits = jnp.where(self.is_used, logits, -1e30)
             return logits @ self.own - jax.nn.logsumexp(logits)
 
         # The slope is taken inside the branch, so that a single mode pays for none of its terms.
-        at = jax.lax.stop_gradient((scalars, scores))
+        point = scalars, scores, gram
+        at = jax.lax.stop_gradient(point)
         value, slopes = jax.lax.cond(
             self.is_used[1], among_several, lambda at: (0.0, jax.tree.map(jnp.zeros_like, at)), at
         )
-        return value + slopes[0] @ (scalars - at[0]) + jnp.vdot(slopes[1], scores - at[1])
+        return value + sum(jnp.vdot(g, x - x0) for g, x, x0 in zip(slopes, point, at, strict=True))
 
 
 def _distances(place: Array, centres: Array, scales: Array) -> Array:
@@ -136,13 +137,12 @@ def _distances(place: Array, centres: Array, scales: Array) -> Array:
 
 
 def _anchored(frame: Frame) -> np.ndarray:
-    k = len(frame.norms)
-    return frame.basis[:, :k] * (np.arange(k) < frame.anchors)
+    return frame.span * (np.arange(len(frame.norms)) < frame.anchors)
 
 
 def _landmarks(pilots: Sequence[Pilot]) -> tuple[np.ndarray, np.ndarray]:
     """Each mode's place, as `Share` measures it, and its sds."""
-    spans = [pilot.frame.basis[:, : len(pilot.frame.norms)] for pilot in pilots]
+    spans = [pilot.frame.span for pilot in pilots]
     anchors = [_anchored(pilot.frame) for pilot in pilots]
     overlaps = np.array([[np.sum((span.T @ a) ** 2) for a in anchors] for span in spans])
     return (

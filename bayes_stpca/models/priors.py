@@ -1,28 +1,30 @@
 """Hyper-parameters: fixed or given a prior, and their unconstrained coordinates."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from numbers import Real
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
+from bayes_stpca._arrays import Array, Namespace
 from bayes_stpca._errors import InputError
 from bayes_stpca._fork import require_jax
 from bayes_stpca._runtime import random_key
 from bayes_stpca.models.specification import Unsaved, decode, encode, source
 
 JEFFREYS = "jeffreys"
-Hyperparameter = float | dist.Distribution | None
+# A number (fixed), a NumPyro distribution, None (the default prior), or `JEFFREYS`.
+Prior: TypeAlias = Any
 
 
 def checked(
-    name: str, value: Any, *, low: float = 0.0, high: float = math.inf, closed: bool = False
-) -> Any:
+    name: str, value: Prior, *, low: float = 0.0, high: float = math.inf, closed: bool = False
+) -> Prior:
     """A number as a float or a prior in float64; refuses whatever leaves (low, high)."""
     if value is None or isinstance(value, Unsaved):
         return value
@@ -47,22 +49,22 @@ def checked(
     return float(number)
 
 
-def or_log_normal(value: Any, median: float, spread: float) -> Any:
+def or_log_normal(value: Prior, median: float, spread: float) -> Prior:
     """`value`, or the default prior if none was given."""
     return dist.LogNormal(math.log(median), spread, validate_args=False) if value is None else value
 
 
-def is_free(value: Any) -> bool:
+def is_free(value: Prior) -> bool:
     """Whether a hyper-parameter has a prior."""
     return not isinstance(value, float)
 
 
-def is_improper(value: Any) -> bool:
+def is_improper(value: Prior) -> bool:
     """Whether a hyper-parameter's prior cannot be normalised."""
     return isinstance(value, str | dist.ImproperUniform)
 
 
-def log_moments(value: Any) -> tuple[float, float]:
+def log_moments(value: Prior) -> tuple[float, float]:
     """About the median and the sd of the log of a positive hyper-parameter."""
     if not is_free(value):
         return math.log(value), 0.0
@@ -72,7 +74,7 @@ def log_moments(value: Any) -> tuple[float, float]:
     return float(centre), float(high - low) / 2
 
 
-def describe(value: Any) -> str:
+def describe(value: Prior) -> str:
     """A fixed value or a prior, to follow the hyper-parameter's name."""
     if not is_free(value):
         return f"= {value:.4g}"
@@ -82,7 +84,7 @@ def describe(value: Any) -> str:
     return f"~ LogNormal({value.loc:.3g}, {value.scale:.3g}), 90% between {low:.3g} and {high:.3g}"
 
 
-def draw(hyperparameters: Mapping[str, Any], rng: np.random.Generator) -> dict[str, float]:
+def draw(hyperparameters: Mapping[str, Prior], rng: np.random.Generator) -> dict[str, float]:
     """One draw of every hyper-parameter from its prior."""
     values = {}
     for name, prior in hyperparameters.items():
@@ -94,7 +96,7 @@ def draw(hyperparameters: Mapping[str, Any], rng: np.random.Generator) -> dict[s
     return values
 
 
-def require_proper(name: str, prior: Any, consequence: str) -> None:
+def require_proper(name: str, prior: Prior, consequence: str) -> None:
     """Refuse an improper prior, saying what it rules out."""
     if isinstance(prior, Unsaved):
         prior()
@@ -115,14 +117,14 @@ class Parameters:
 
     names: tuple[str, ...] = field(metadata={"static": True})  # Of the free ones.
     bounded: tuple[tuple[bool, bool], ...] = field(metadata={"static": True})  # Below, above.
-    bounds: Any  # (h, 2)
-    centre: Any  # (h,) and the spread: each prior as a Gaussian, which a log-normal one is.
-    spread: Any
-    others: dict[str, Any]  # The priors that are not log-normal; None is flat.
-    fixed: dict[str, Any]
+    bounds: Array  # (h, 2)
+    centre: Array  # (h,) and the spread: each prior as a Gaussian, which a log-normal one is.
+    spread: Array
+    others: dict[str, Prior]  # The priors that are not log-normal; None is flat.
+    fixed: dict[str, Array]
 
     @classmethod
-    def of(cls, hyperparameters: Mapping[str, Any]) -> "Parameters":
+    def of(cls, hyperparameters: Mapping[str, Prior]) -> "Parameters":
         """Split resolved hyper-parameters into the free and the fixed."""
         free = {name: prior for name, prior in hyperparameters.items() if is_free(prior)}
         for prior in free.values():
@@ -148,17 +150,19 @@ class Parameters:
     def __len__(self) -> int:
         return len(self.names)
 
-    def values(self, x: Any, xp: Any = np) -> dict[str, Any]:
-        """Every hyper-parameter by name, from (..., h) coordinates."""
-        free = {name: self._constrain(i, x[..., i], xp) for i, name in enumerate(self.names)}
-        return self.fixed | free
+    def values(
+        self, x: Array, xp: Namespace = np, names: Iterable[str] | None = None
+    ) -> dict[str, Array]:
+        """The hyper-parameters by name, from (..., h) coordinates: all, or at least `names`."""
+        wanted = range(len(self)) if names is None else self.index(set(names))
+        return self.fixed | {self.names[i]: self._constrain(i, x[..., i], xp) for i in wanted}
 
-    def coordinates(self, values: Mapping[str, Any]) -> np.ndarray:
+    def coordinates(self, values: Mapping[str, Array]) -> np.ndarray:
         """(..., h) coordinates, from values by name."""
         columns = [self.coordinate(name, values[name]) for name in self.names]
         return np.stack(columns, -1) if columns else np.zeros(0)
 
-    def coordinate(self, name: str, value: Any) -> Any:
+    def coordinate(self, name: str, value: Array) -> Array:
         """One free hyper-parameter's coordinate. A value out of bounds goes to the nearest edge."""
         i = self.names.index(name)
         (below, above), (low, high) = self.bounded[i], self.bounds[i]
@@ -167,7 +171,7 @@ class Parameters:
         lower = np.log(np.maximum(value - low, 1e-300)) if below else 0.0
         return lower - (np.log(np.maximum(high - value, 1e-300)) if above else 0.0)
 
-    def index(self, names: Any) -> np.ndarray:
+    def index(self, names: Container[str]) -> np.ndarray:
         """The positions of those of `names` that are free."""
         return np.array([i for i, name in enumerate(self.names) if name in names], dtype=int)
 
@@ -208,7 +212,7 @@ class Parameters:
             x[i] = self.coordinate(self.names[i], guesses[self.names[i]])
         return np.clip(x, self.centre - 4 * self.spread, self.centre + 4 * self.spread)
 
-    def _constrain(self, i: int, x: Any, xp: Any) -> Any:
+    def _constrain(self, i: int, x: Array, xp: Namespace) -> Array:
         (below, above), (low, high) = self.bounded[i], self.bounds[i]
         if below and above:
             return low + (high - low) * xp.exp(-xp.logaddexp(0, -x))
@@ -216,7 +220,7 @@ class Parameters:
             return low + xp.exp(x) if below else high - xp.exp(-x)
         return x
 
-    def _moments(self, name: str, prior: Any) -> tuple[float, float]:
+    def _moments(self, name: str, prior: Prior) -> tuple[float, float]:
         if type(prior) is dist.LogNormal:
             return float(prior.loc), float(prior.scale)
         if is_improper(prior):
@@ -227,7 +231,7 @@ class Parameters:
         return centre, (high - low) / 3.29
 
 
-def _bounds(prior: Any) -> tuple[float, float]:
+def _bounds(prior: Prior) -> tuple[float, float]:
     if isinstance(prior, str):
         return 0.0, math.inf
     support = getattr(prior.support, "base_constraint", prior.support)

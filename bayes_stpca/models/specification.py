@@ -6,7 +6,7 @@ import operator
 from collections.abc import Mapping
 from importlib import import_module
 from numbers import Real
-from typing import Any, ClassVar
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -18,22 +18,32 @@ from bayes_stpca._fork import require_jax
 
 # Constructor arguments that NumPyro stores under another name.
 _STORED_AS = {"base_distribution": "base_dist"}
+_OPTIONAL = "optional"
+_CLASSES: dict[str, type] = {}
+
+
+def optional(default: object) -> Any:
+    """A field that descriptions leave out while it has its default."""
+    return dataclasses.field(default=default, metadata={_OPTIONAL: True})
 
 
 class Specification:
     """An immutable dataclass that is fully described by its fields."""
 
-    _classes: ClassVar[dict[str, type]] = {}
-
     def __init_subclass__(cls) -> None:
-        Specification._classes.setdefault(cls.__name__, cls)
+        _CLASSES.setdefault(cls.__name__, cls)
 
     def settings(self) -> dict[str, Any]:
+        """The arguments that make it."""
         fields: Any = dataclasses.fields(self)  # type: ignore[arg-type]
-        settings = {field.name: getattr(self, field.name) for field in fields}
-        return {name: value for name, value in settings.items() if value is not None}
+        given = ((field, getattr(self, field.name)) for field in fields)
+        return {
+            field.name: value
+            for field, value in given
+            if value is not None and not (field.metadata.get(_OPTIONAL) and value == field.default)
+        }
 
-    def _replace(self, **changes: Any) -> Any:
+    def _replace(self, **changes: object) -> Self:
         return type(self)(**(self.settings() | changes))
 
     def __repr__(self) -> str:
@@ -63,7 +73,7 @@ class Unsaved:
         )
 
 
-def encode(value: Any) -> Any:
+def encode(value: object) -> Any:
     """A JSON-ready description."""
     if isinstance(value, Specification):
         return {"class": type(value).__name__, "arguments": _encode_all(value.settings())}
@@ -107,7 +117,7 @@ def decode(description: Any, custom: Mapping[str, Any] | None = None) -> Any:
     if "mapping" in description:
         return arguments
     if "class" in description:
-        return Specification._classes[description["class"]](**arguments)
+        return _CLASSES[description["class"]](**arguments)
     arguments = {name: np.array(v) if _is_array(v) else v for name, v in arguments.items()}
     if description["numpyro"] != "LogNormal":  # Others may compute as they are built.
         require_jax()

@@ -1,12 +1,13 @@
 """The seam between models and inference."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple, Protocol
 
 import jax
 import numpy as np
 
+from bayes_stpca._arrays import Array
 from bayes_stpca._runtime import Progress
 from bayes_stpca.models.priors import Parameters
 from bayes_stpca.solvers.base import Solver
@@ -25,11 +26,11 @@ class Density(Protocol):
 class Draws(NamedTuple):
     """B complete draws, before alignment."""
 
-    values: Mapping[str, Any]  # Every hyper-parameter: (B,), or a scalar where it is fixed.
+    values: Mapping[str, Array]  # Every hyper-parameter: (B,), or a scalar where it is fixed.
     scores: np.ndarray  # (B, n, k), of the rows.
     loadings: np.ndarray  # (B, k, d)
-    by_feature: Mapping[str, np.ndarray] = {}  # Further (B, d) variables.
-    noise_solver: Solver | None = None  # R at the draws' shape, if their noise is smooth.
+    variables: Mapping[str, np.ndarray] = {}  # (B, ...) the others that the model declares.
+    solvers: Sequence[Sequence[Solver]] = ()  # R by level and draw, where that is at hand.
 
 
 class Job(NamedTuple):

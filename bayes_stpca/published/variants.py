@@ -19,6 +19,6 @@ def variants(model: Model) -> dict[str, Approximator | None]:
     """By name, with the default first. None stands for the Gaussian at the exact target's mode."""
     if isinstance(model, SpStPCA) and model.n_components:
         return {"nonsmooth": partial(nonsmooth_laplace, model)}
-    if isinstance(model, StPCA) and model.n_components and model.has_white_noise:
+    if isinstance(model, StPCA) and model.n_components and model.is_published:
         return {"collapsed": None, "block": partial(block_laplace, model)}
     return {"collapsed": None}

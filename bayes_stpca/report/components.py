@@ -1,7 +1,5 @@
 """Figures of the loadings."""
 
-import math
-
 import numpy as np
 import scipy.special
 from matplotlib.figure import Figure
@@ -96,15 +94,8 @@ def interval(draws: np.ndarray) -> np.ndarray:
 
 def kept_draws(fit: Fit) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Enough (B, d) means, (B, N, k) scores and (B, k, d) loadings for a figure."""
-    kept, observations = layout.with_loadings(fit.idata), fit.observations
-    stride = math.ceil(kept.sizes["chain"] * kept.sizes["draw"] / _MOST_DRAWS)
-    kept, k = kept.isel(draw=slice(None, None, stride)), fit.model.n_components
-    count, (n, d) = kept.sizes["chain"] * kept.sizes["draw"], observations.values.shape
-    return (
-        observations.features.flatten(kept["mean"].values).reshape(count, d),
-        kept["scores"].values.reshape(count, n, k) if k else np.zeros((count, n, 0)),
-        layout.flat_loadings(kept, observations.features).reshape(count, k, d),
-    )
+    draws = fit.flat_draws(_MOST_DRAWS)
+    return draws.means, draws.scores, draws.loadings
 
 
 def _summary(fit: Fit, name: str) -> np.ndarray:

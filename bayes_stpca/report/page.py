@@ -138,7 +138,7 @@ def _figures(fit: Fit, fits: comparisons.Fits, shown: range) -> dict[str, Callab
         colourings: Sequence[str | None] = labellings(fit.observations.data)[:_MAX_COLOURINGS]
         for i, by in enumerate(colourings or [None]):
             figures[f"scores {i}"] = lambda by=by: samples.scores(fit, by=by, components=some)
-        if not fit.model.rotates:
+        if not fit.model.loading_prior.rotates:
             figures["sparsity"] = lambda: components.sparsity(fit, components=shown)
     if "inclusion_probability" in fit.idata["feature_summary"]:
         figures["inclusion"] = lambda: components.inclusion(fit)

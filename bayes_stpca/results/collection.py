@@ -2,14 +2,15 @@
 
 import math
 from collections import defaultdict
-from typing import Any
 
 import numpy as np
 
+from bayes_stpca._arrays import Array
 from bayes_stpca._runtime import Progress, checkpoint, parallel_map
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.models.base import Model
-from bayes_stpca.models.noise import Noise
+from bayes_stpca.models.parts import COMPONENT_PAIRS, FEATURES
+from bayes_stpca.models.scales import NOISE_SCALE
 from bayes_stpca.models.target import Draws, Job
 from bayes_stpca.results.alignment import alignments
 
@@ -31,7 +32,11 @@ class Collection:
         self._model, self._data, self._reference = model, observations, reference
         self.shape = chains, draws = shape
         k, count = model.n_components, len(observations.data)
-        bytes_each = 8 * observations.features.active.size * (k + 1 + len(model.by_feature))
+        declared = {v.name: v.dims for v in model.variables() if not v.priors}
+        by_feature = ["mean", *(name for name, dims in declared.items() if FEATURES in dims)]
+        self._dims = {name: dims for name, dims in declared.items() if name not in by_feature}
+        self._completion = model.score_prior.completion(observations)
+        bytes_each = 8 * observations.features.active.size * (k + len(by_feature))
         room = max(FEATURE_BUDGET // bytes_each, _LEAST_KEPT, chains) // chains
         self.stride = -(-draws // room)
         kept, d = (chains, -(-draws // self.stride)), reference.shape[1]
@@ -41,15 +46,21 @@ class Collection:
         self.component_variance = np.empty((*shape, k))
         self.explained_variance = np.empty((*shape, k))
         self.loadings = np.empty((*kept, k, d))
-        self.by_feature = {name: np.empty((*kept, d)) for name in ("mean", *model.by_feature)}
-        self._sums: dict[Any, Any] = defaultdict(float)
+        self.by_feature = {name: np.empty((*kept, d)) for name in by_feature}
+        sizes = {"sample": count} | dict.fromkeys(COMPONENT_PAIRS, k)
+        sizes |= {dim: len(labels) for v in model.variables() for dim, labels in v.labels.items()}
+        self.variables = {
+            name: np.empty((*shape, *(sizes[dim] for dim in dims)))
+            for name, dims in self._dims.items()
+        }
+        self._sums: dict[object, Array] = defaultdict(float)
 
     def run(self, jobs: list[Job], rng: np.random.Generator, progress: Progress) -> "Collection":
         """Fill the collection. Each job has its own random stream, so threads change no result."""
 
-        def run_job(item: tuple[Job, np.random.Generator]) -> dict[Any, Any]:
+        def run_job(item: tuple[Job, np.random.Generator]) -> dict[object, Array]:
             (job, stream), done = item, 0
-            sums: dict[Any, Any] = defaultdict(float)
+            sums: dict[object, Array] = defaultdict(float)
             for draws in job.run(stream):
                 checkpoint()
                 self._add(draws, job.indices[done : done + len(draws.scores)], stream, sums)
@@ -90,44 +101,74 @@ class Collection:
     def _block(self, indices: np.ndarray) -> np.ndarray:
         return indices * min(_BLOCKS, self.shape[1]) // self.shape[1]
 
-    def _add(self, draws: Draws, indices: np.ndarray, rng: Any, sums: dict[Any, Any]) -> None:
-        observations, where = self._data, np.divmod(indices, self.shape[1])
-        turns = alignments(draws.loadings, self._reference, self._model.rotates)
-        loadings, scores = turns @ draws.loadings, draws.scores @ turns.mT
-        gram, noise = loadings @ loadings.mT, Noise.of(draws.values, draws.noise_solver)
+    def _add(
+        self,
+        draws: Draws,
+        indices: np.ndarray,
+        rng: np.random.Generator | None,
+        sums: dict[object, Array],
+    ) -> None:
+        model, observations, where = self._model, self._data, np.divmod(indices, self.shape[1])
+        draws = self._completion.unmix(draws, rng)
+        turns = alignments(draws.loadings, self._reference, model.loading_prior.rotates)
+        loadings, rows = turns @ draws.loadings, draws.scores @ turns.mT
         for name, store in self.values.items():
             store[where] = draws.values[name]
+        for name, dims in self._dims.items():
+            value = draws.variables[name]
+            self.variables[name][where] = (
+                turns @ value @ turns.mT if dims == COMPONENT_PAIRS else value
+            )
+        gram = loadings @ loadings.mT
         self.component_variance[where] = np.linalg.eigvalsh(gram)[:, ::-1].clip(0)
-        noise_total = (noise.white + noise.smooth) * observations.rows.size
-        self.explained_variance[where] = _shares(scores, gram, noise_total)
+        scales = draws.variables.get(NOISE_SCALE.name, np.ones((len(rows), len(observations.data))))
+        noise = model.noise.total_variance(draws.values, observations.features) * scales.mean(1)
+        self.explained_variance[where] = _shares(rows, gram, noise[:, None] * rows.shape[1])
 
-        # The mean and the scores' own mean are drawn jointly, as they offset each other.
-        spread = (observations.center and rng is not None) / math.sqrt(len(observations.data))
-        shift = np.zeros((len(indices), 1, scores.shape[-1]))
-        shift += spread * rng.standard_normal(shift.shape) if spread else 0.0
-        self.scores[where] = observations.to_samples(scores) + shift
-        is_kept = where[1] % self.stride == 0
-        if is_kept.any():
-            kept = where[0][is_kept], where[1][is_kept] // self.stride
-            self.loadings[kept] = chosen = loadings if is_kept.all() else loadings[is_kept]
-            mean = observations.offset - (shift[is_kept] @ chosen)[:, 0]
-            if spread:
-                values = {name: store[where][is_kept] for name, store in self.values.items()}
-                mean += spread * Noise.of(values, draws.noise_solver).draw(rng, mean.shape)
-            self.by_feature["mean"][kept] = mean
-            for name, variable in draws.by_feature.items():
-                self.by_feature[name][kept] = variable[is_kept]
+        self.scores[where] = scores = self._completion.by_sample(rows, draws.values, rng)
+        if (at := np.flatnonzero(where[1] % self.stride == 0)).size:
+            kept = where[0][at], where[1][at] // self.stride
+            self.loadings[kept] = chosen = loadings if len(at) == len(indices) else loadings[at]
+            self.by_feature["mean"][kept] = self._means(
+                draws, at, scales[at], scores[at], chosen, rng
+            )
+            for name in self.by_feature.keys() - {"mean"}:
+                self.by_feature[name][kept] = draws.variables[name][at]
 
         squares = np.einsum("bkd,bkd->kd", loadings, loadings)
         positive = (np.sign(loadings).sum(0) + len(loadings)) / 2  # A zero counts for both signs.
         sums["loadings"] += np.array([loadings.sum(0), squares, positive])
         blocks = self._block(indices)
-        for name, variable in draws.by_feature.items():
+        for name in self.by_feature.keys() - {"mean"}:
             for block in np.unique(blocks):
-                sums[name, block] += variable[blocks == block].sum(0)
+                sums[name, block] += draws.variables[name][blocks == block].sum(0)
+
+    def _means(
+        self,
+        draws: Draws,
+        at: np.ndarray,
+        scales: np.ndarray,
+        scores: np.ndarray,
+        loadings: np.ndarray,
+        rng: np.random.Generator | None,
+    ) -> np.ndarray:
+        """Of the draws `at`. They are drawn given the scores, whose own mean offsets them."""
+        observations = self._data
+        if not observations.center:
+            return np.zeros((len(at), loadings.shape[-1]))
+        weights, covariance = (array[:, :1] for array in observations.design.regression(scales))
+        is_even = NOISE_SCALE.name not in draws.variables
+        means = observations.offset if is_even else weights[:, 0] @ observations.values
+        means = means - (weights @ scores @ loadings)[:, 0]
+        if rng is None:
+            return means
+        values = {k: np.broadcast_to(v, len(draws.scores))[at] for k, v in draws.values.items()}
+        solvers = [[own[i] for i in at] for own in draws.solvers]
+        noise = self._model.noise.covariance(values, observations.features, solvers)
+        return means + np.sqrt(covariance[:, 0, :1]) * noise.draw(rng, means.shape)
 
 
-def _shares(scores: np.ndarray, gram: np.ndarray, noise_total: Any) -> np.ndarray:
+def _shares(scores: np.ndarray, gram: np.ndarray, noise_total: Array) -> np.ndarray:
     """The share of the variance that each component's scores explain beyond the earlier ones'.
 
     Scores may be correlated, so the components' own variances would count some of it twice.

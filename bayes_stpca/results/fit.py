@@ -4,7 +4,7 @@ import json
 import math
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,6 +13,7 @@ import pandas as pd
 import scipy.special
 import xarray as xr
 
+from bayes_stpca._arrays import Data
 from bayes_stpca._errors import InputError
 from bayes_stpca._runtime import generator, numerics
 from bayes_stpca.data.anomalies import anomalies, constant_features
@@ -23,6 +24,7 @@ from bayes_stpca.data.observations import Observations
 from bayes_stpca.models.base import Model
 from bayes_stpca.models.specification import decode, encode
 from bayes_stpca.results import layout, statistics
+from bayes_stpca.results.draws import FlatDraws
 from bayes_stpca.results.prediction import Predictor
 from bayes_stpca.results.spread import score_spread
 from bayes_stpca.results.storage import read_tree, stamp, write_tree
@@ -88,8 +90,13 @@ class Fit:
     def summary(self) -> pd.DataFrame:
         """Means, sds and 90% intervals of the hyper-parameters and the components' variances."""
         posterior = self.idata["posterior"].to_dataset()
-        allowed = {*layout.SAMPLE_DIMS, "dimension", "rank", "component"}
-        small = posterior[[name for name, v in posterior.items() if set(v.dims) <= allowed]]
+        names = [variable.name for variable in self.model.variables() if variable.is_small]
+        names += ["component_variance", "explained_variance"]
+        small = posterior[[name for name in names if name in posterior]]
+        if self.model.by and self.model.by in small.dims:  # A masked level has no values.
+            small = small.isel(
+                {self.model.by: ~self.observations.features.is_masked(self.model.by)}
+            )
         if not small.data_vars:
             return pd.DataFrame(columns=["mean", "sd"])
         return statistics.summary(small, with_diagnostics=self.is_exact)
@@ -114,44 +121,41 @@ class Fit:
         is_chosen[order] = np.cumsum(1 - flat[order]) <= fdr * np.arange(1, flat.size + 1)
         return probability.copy(data=(is_chosen & (flat > 0)).reshape(probability.shape))
 
-    def transform(self, new: Any, *, draws: bool = False, locations: Any = None) -> xr.DataArray:
+    def transform(self, new: Data, *, draws: bool = False, locations: Data = None) -> xr.DataArray:
         """The scores of one new sample or many: posterior means, or draws."""
         with numerics():
-            predictor, data, samples = self._predicting(new, locations)
-            scores = (
-                self._draw_scores(predictor, samples) if draws else predictor.mean_scores(samples)
-            )
+            predictor, data = self.predictor(), self.matched(new, locations)
+            scores = self._draw(predictor, data, False) if draws else predictor.mean_scores(data)
         array = xr.DataArray(scores, dims=("draws", "sample", "component")[not draws :])
         array = array.assign_coords(component=np.arange(self.model.n_components))
         return _labelled(array, predictor, data, "scores")
 
-    def denoise(self, new: Any, *, draws: bool = False, locations: Any = None) -> xr.DataArray:
+    def denoise(self, new: Data, *, draws: bool = False, locations: Data = None) -> xr.DataArray:
         """Samples without their noise, in the data's units: posterior means, or draws."""
         with numerics():
-            predictor, data, samples = self._predicting(new, locations)
+            predictor, data = self.predictor(), self.matched(new, locations)
             if not draws:
-                signal = predictor.mean_signal(samples)
-            elif 8 * predictor.count * data.size > _MAX_RETURNED_BYTES:
+                signal = predictor.mean_signal(data)
+            elif 8 * len(predictor.draws) * data.size > _MAX_RETURNED_BYTES:
                 raise InputError(
                     f"Draws of {len(data)} de-noised samples would take more than "
                     f"{_MAX_RETURNED_BYTES / 2**30:.0f} GB: pass fewer samples at a time."
                 )
             else:
-                signal = self._draw_scores(predictor, samples) @ predictor.loadings
-                signal += predictor.means[:, None]
-        signal *= self.observations.scale
+                signal = self._draw(predictor, data, True)
+        signal = self.observations.to_data_units(signal)
         array = self.observations.features.expand(signal, *("draws", "sample")[not draws :])
         return _labelled(array, predictor, data, "signal")
 
     def log_predictive(
-        self, new: Any, *, draws: bool = False, locations: Any = None
+        self, new: Data, *, draws: bool = False, locations: Data = None
     ) -> xr.DataArray:
         """The log posterior predictive density of each sample, or its log density by draw."""
         with numerics():
-            predictor, data, samples = self._predicting(new, locations)
-            density = predictor.log_density(samples, own_means=False)
+            predictor, data = self.predictor(), self.matched(new, locations)
+            density = predictor.log_density(data, own_means=False)
         if not draws:
-            density = scipy.special.logsumexp(density, axis=0) - math.log(predictor.count)
+            density = scipy.special.logsumexp(density, axis=0) - math.log(len(predictor.draws))
         array = xr.DataArray(density, dims=("draws", "sample")[not draws :])
         return _labelled(array, predictor, data, "log_predictive")
 
@@ -192,10 +196,14 @@ class Fit:
 
     @cached_property
     def observations(self) -> Observations:
+        """For the package's own use: the data as the model sees them."""
         data = self.idata["observed_data"].to_dataset()["X"]
         observations = self.model.observe(data)
         observations.data.attrs.update(data.attrs)  # With the order of a DataFrame's columns.
-        return observations
+        scale = observations.features.flatten(
+            self.idata["constant_data"].to_dataset()["scale"].values
+        )
+        return replace(observations, scale=scale)  # As it was estimated then.
 
     @cached_property
     def _artefacts(self) -> list[str]:
@@ -206,6 +214,7 @@ class Fit:
         return anomalies(self.observations)
 
     def verdict(self) -> Verdict:
+        """For the package's own use: the sampler's diagnostics."""
         return judge(self.model, self.idata) if self.is_exact else Verdict({}, [], [], [])
 
     def _problems(self, verdict: Verdict) -> list[str]:
@@ -215,11 +224,12 @@ class Fit:
         return self._anomalies + found if found else []  # The likeliest cause comes first.
 
     def notes(self, verdict: Verdict) -> list[str]:
+        """For the package's own use: what is worth knowing, but no reason for distrust."""
         notes = [] if self._problems(verdict) else list(self._anomalies)
         notes += json.loads(self.idata.attrs.get("notes", "[]"))
         notes += self._artefacts
         notes += constant_features(self.observations) + verdict.notes + self.model.cautions()
-        spread = score_spread(self.idata["posterior"].to_dataset(), self.model.center)
+        spread = score_spread(self.model, self.idata["posterior"].to_dataset())
         if spread and spread.advice:
             notes.append(spread.advice)
         terms = np.transpose(self.idata["log_likelihood"].to_dataset()["X"].values)
@@ -232,24 +242,28 @@ class Fit:
         return notes
 
     def predictor(self, most: float = math.inf) -> Predictor:
+        """For the package's own use: what applies about `most` draws to samples."""
         return Predictor(self.model, self.observations, self.idata, most)
 
-    def _predicting(self, new: Any, locations: Any) -> tuple[Predictor, xr.DataArray, np.ndarray]:
-        observations = self.observations
-        data = match(new, observations, locations)
-        return (
-            self.predictor(),
-            data,
-            observations.features.flatten(data.values) / observations.scale,
+    def flat_draws(self, most: float = math.inf, *, with_loadings: bool = True) -> FlatDraws:
+        """For the package's own use: the draws as flat arrays, thinned to about `most`."""
+        return FlatDraws.of(
+            self.model, self.observations, self.idata, most, with_loadings=with_loadings
         )
 
-    def _draw_scores(self, predictor: Predictor, samples: np.ndarray) -> np.ndarray:
+    def matched(self, new: Data, locations: Data = None) -> xr.DataArray:
+        """For the package's own use: new samples, checked and laid out as the training data are."""
+        data = match(new, self.observations, locations)
+        self.observations.transformation.check(data, self.observations.features)
+        return data
+
+    def _draw(self, predictor: Predictor, data: xr.DataArray, signal: bool) -> np.ndarray:
         seed = json.loads(self.idata.attrs["settings"])["seed"]
-        return predictor.draw_scores(samples, generator(seed, "prediction"))
+        return predictor.draw(data, generator(seed, "prediction"), signal=signal)
 
 
 def assemble(
-    model: Model, observations: Observations, groups: Mapping[str, xr.Dataset], **attrs: Any
+    model: Model, observations: Observations, groups: Mapping[str, xr.Dataset], **attrs: object
 ) -> Fit:
     """A fit from its groups. Attributes that netCDF cannot hold become JSON."""
     attrs = stamp() | {"model": encode(model)} | attrs
@@ -262,14 +276,14 @@ def assemble(
 def add_log_likelihood(fit: Fit) -> None:
     """Add the group that ArviZ's `loo` needs: each sample's density, its scores integrated out."""
     predictor, observations = fit.predictor(), fit.observations
-    density = predictor.log_density(observations.values, own_means=True)
+    density = predictor.log_density(observations.data, own_means=True)
     array = _labelled(
         xr.DataArray(density, dims=("draws", "sample")), predictor, observations.data, "X"
     )
     fit.idata["log_likelihood"] = xr.DataTree(array.transpose(..., "sample").to_dataset())
 
 
-def require_fit(fit: Any) -> Fit:
+def require_fit(fit: object) -> Fit:
     """Refuse what is not a fit."""
     if not isinstance(fit, Fit):
         raise InputError(f"A fit from nuts, laplace or load is needed, not {type(fit).__name__}.")
@@ -297,9 +311,9 @@ def _labelled(
     if "draws" in array.dims:
         coords: dict[Any, Any] = {
             **array.coords,
-            **{dim: predictor.draws[dim].values for dim in layout.SAMPLE_DIMS},
+            **{dim: predictor.draws.group[dim].values for dim in layout.SAMPLE_DIMS},
         }
-        values = array.values.reshape(*predictor.shape, *array.shape[1:])
+        values = array.values.reshape(*predictor.draws.shape, *array.shape[1:])
         array = xr.DataArray(values, coords, (*layout.SAMPLE_DIMS, *array.dims[1:]))
     return (
         array.assign_coords(layout.sample_coordinates(data)).transpose("sample", ...).rename(name)

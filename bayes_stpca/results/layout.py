@@ -1,14 +1,16 @@
 """The groups of a fit's DataTree: building them, and reading plain arrays back."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Hashable, Iterable, Mapping
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
+from bayes_stpca._arrays import Array
 from bayes_stpca.data.features import Features
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.models.base import Model
+from bayes_stpca.models.parts import FEATURES, Variable
 from bayes_stpca.models.priors import is_free
 from bayes_stpca.results.collection import Collection
 
@@ -45,22 +47,27 @@ def by_component(features: Features, rows: np.ndarray, *leading: str) -> xr.Data
     return array.assign_coords(component=np.arange(rows.shape[-2]))
 
 
-def stacked(values: Mapping[str, np.ndarray], dims: tuple[str, ...]) -> dict[str, xr.DataArray]:
-    """Flat hyper-parameters as variables, where a length by dimension is one of them."""
-    variables = {}
-    for base in dict.fromkeys(_split(name)[0] for name in values):
-        parts = {_split(name)[1]: v for name, v in values.items() if _split(name)[0] == base}
-        if "" in parts:
-            variables[base] = xr.DataArray(parts[""], dims=dims)
-        else:
-            coords = {"dimension": list(parts)}
-            variables[base] = xr.DataArray(
-                np.stack([*parts.values()], -1), coords, (*dims, "dimension")
-            )
-    return variables
+def hyperparameters(
+    variables: Iterable[Variable],
+    values: Mapping[str, np.ndarray],
+    dims: tuple[str, ...],
+    features: Features,
+) -> dict[str, xr.DataArray]:
+    """Flat values over `dims`, as the variables that they are entries of."""
+    arrays = {}
+    for variable in (variable for variable in variables if variable.priors):
+        flat = np.stack([values[name] for name in variable.priors], -1)
+        labels = {dim: list(variable.labels[dim]) for dim in variable.dims}
+        shaped = flat.reshape(flat.shape[:-1] + tuple(map(len, labels.values())))
+        array = xr.DataArray(shaped, labels, (*dims, *variable.dims))
+        for dim in set(variable.dims) & set(features.dims):  # As the data have it, masks and all.
+            own = features.active[dim]
+            array = array.reindex({dim: own.values.astype(str)}).assign_coords({dim: own.variable})
+        arrays[variable.name] = array
+    return arrays
 
 
-def sample_coordinates(data: xr.DataArray) -> dict[Any, xr.Variable]:
+def sample_coordinates(data: xr.DataArray) -> dict[Hashable, xr.Variable]:
     """The ids and labels that ride along with the samples."""
     return {name: c.variable for name, c in data.coords.items() if c.dims == ("sample",)}
 
@@ -78,15 +85,22 @@ def hyperparameter_values(model: Model, group: xr.Dataset) -> dict[str, np.ndarr
     """Every hyper-parameter by its flat name, over whichever of (chain, draw) the group has."""
     shape = [group.sizes[dim] for dim in SAMPLE_DIMS if dim in group.dims]
     values = {}
-    for name, prior in model.hyperparameters().items():
-        base, dimension = _split(name)
-        if is_free(prior):
-            values[name] = (
-                group[base].sel(dimension=dimension) if dimension else group[base]
-            ).values
-        else:
-            values[name] = np.full(shape, prior)
+    for variable in model.variables():
+        if _has_prior(variable):
+            array = group[variable.name]
+            for dim, labels in variable.labels.items():
+                array = array.isel(
+                    {dim: pd.Index(array[dim].values.astype(str)).get_indexer(labels)}
+                )
+            entries = np.moveaxis(array.values.reshape(*shape, -1), -1, 0)
+        for i, (name, prior) in enumerate(variable.priors.items()):
+            values[name] = np.asarray(entries[i]) if is_free(prior) else np.full(shape, prior)
     return values
+
+
+def by_feature(model: Model) -> list[str]:
+    """The probabilities by feature that come with each draw."""
+    return [variable.name for variable in model.variables() if FEATURES in variable.dims]
 
 
 def invariants(model: Model, group: xr.Dataset) -> dict[str, np.ndarray]:
@@ -112,11 +126,14 @@ def _variables(
     """Those without feature dimensions, and those with."""
     features, k = observations.features, model.n_components
     chains, length = draws.shape
-    coords: dict[str, Any] = {"chain": np.arange(chains), "draw": np.arange(length)}
-    free = {_split(name)[0] for name, prior in model.hyperparameters().items() if is_free(prior)}
-    small: dict[str, Any] = {
-        k: v for k, v in stacked(draws.values, SAMPLE_DIMS).items() if k in free
-    }
+    coords: dict[Hashable, Array] = {"chain": np.arange(chains), "draw": np.arange(length)}
+    free = filter(_has_prior, model.variables())
+    small: dict[str, object] = {**hyperparameters(free, draws.values, SAMPLE_DIMS, features)}
+    for variable in model.variables():
+        if variable.name in draws.variables:
+            small[variable.name] = ((*SAMPLE_DIMS, *variable.dims), draws.variables[variable.name])
+            coords |= {dim: list(labels) for dim, labels in variable.labels.items()}
+            coords |= sample_coordinates(observations.data) if "sample" in variable.dims else {}
     large = {name: features.expand(v, *SAMPLE_DIMS) for name, v in draws.by_feature.items()}
     if k:
         small["component_variance"] = ((*SAMPLE_DIMS, "rank"), draws.component_variance)
@@ -133,7 +150,7 @@ def _feature_summary(model: Model, features: Features, draws: Collection) -> xr.
     found = {}
     if model.n_components:
         found = {k: by_component(features, v) for k, v in draws.loading_summaries().items()}
-    for name in model.by_feature:
+    for name in by_feature(model):
         means, errors = draws.chain_means(name)
         found[name] = features.expand(means.mean(0))
         found[f"{name}_by_chain"] = features.expand(means, "chain")
@@ -141,7 +158,5 @@ def _feature_summary(model: Model, features: Features, draws: Collection) -> xr.
     return xr.Dataset(found)
 
 
-def _split(name: str) -> tuple[str, str]:
-    """`length[time]` as its variable and its dimension."""
-    base, _, rest = name.partition("[")
-    return base, rest[:-1]
+def _has_prior(variable: Variable) -> bool:
+    return any(map(is_free, variable.priors.values()))

@@ -12,6 +12,7 @@ import scipy.stats
 import xarray as xr
 
 from bayes_stpca._runtime import generator
+from bayes_stpca.models.base import Model
 
 _FALSE_ALARMS = 0.0005
 _DRAWS = 100  # Of the posterior.
@@ -37,9 +38,10 @@ class Spread(NamedTuple):
         )
 
 
-def score_spread(posterior: xr.Dataset, center: bool) -> Spread | None:
-    """None where there are fewer than two components to compare."""
-    if posterior.sizes.get("component", 0) < 2:
+def score_spread(model: Model, posterior: xr.Dataset) -> Spread | None:
+    """None without two components to compare, and where effects make the scores uneven."""
+    center = model.center
+    if model.n_components < 2 or not model.score_prior.is_exchangeable:
         return None
     scores = posterior["scores"].transpose(..., "sample", "component").values
     count, k = scores.shape[-2:]

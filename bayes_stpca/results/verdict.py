@@ -1,6 +1,7 @@
 """Whether a sampler's draws can be trusted, and if not, why and what to do."""
 
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -8,7 +9,7 @@ import xarray as xr
 from bayes_stpca.models.base import Model
 from bayes_stpca.models.target import TABLE_TOLERANCE
 from bayes_stpca.results import statistics
-from bayes_stpca.results.layout import invariants
+from bayes_stpca.results.layout import by_feature, invariants
 
 MAX_R_HAT = 1.01
 MIN_ESS_PER_CHAIN = 100
@@ -37,7 +38,7 @@ def judge(model: Model, tree: xr.DataTree) -> Verdict:
     quantities = invariants(model, posterior) | {"the log density": stats["lp"].values}
     verdict = judge_mixing(quantities)
     _judge_trajectories(verdict, stats)
-    for name in model.by_feature:
+    for name in by_feature(model):
         _judge_agreement(verdict, name, tree["feature_summary"].to_dataset())
     return verdict
 
@@ -53,7 +54,7 @@ def table_problems(error: float) -> list[str]:
     ]
 
 
-def judge_mixing(quantities: dict[Any, np.ndarray]) -> Verdict:
+def judge_mixing(quantities: Mapping[str, np.ndarray]) -> Verdict:
     """Judge (chain, draw) values by R-hat and ESS alone."""
     verdict = Verdict({}, [], [], [])
     names, chains = list(quantities), np.array([*quantities.values()])

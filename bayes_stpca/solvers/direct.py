@@ -19,13 +19,16 @@ from bayes_stpca.solvers.spectral import Basis
 def direct_forms(
     factors: Sequence[Array],
     rows: jax.Array,
+    samples: jax.Array,
     taus: jax.Array,
     directions: jax.Array,
+    weights: jax.Array,
     k: int,
 ) -> Forms:
     """`Forms` where R is the Kronecker product of `factors` within each category.
 
     `rows` are (n, categories, *sides), and `taus` has one entry more than k if the noise is smooth.
+    The trace is then that of the flat `samples`, each with its weight.
     """
     shape, flat = rows.shape[1:], rows.reshape(len(rows), -1)
     spectra = [jnp.linalg.eigh(jax.lax.stop_gradient(factor)) for factor in factors]
@@ -48,5 +51,7 @@ def direct_forms(
     own = quadratic(projected[:k], taus[:k, None]) if k else jnp.zeros(0)
     if len(taus) == k:
         return Forms(logdet, own)
-    as_noise = quadratic(jnp.vstack([flat, projected]), taus[k])
-    return Forms(logdet, own, as_noise[: len(flat)].sum() - as_noise[len(flat) :].sum())
+    as_noise = quadratic(jnp.vstack([samples, projected]), taus[k])
+    return Forms(
+        logdet, own, (weights * as_noise[: len(samples)]).sum() - as_noise[len(samples) :].sum()
+    )

@@ -10,9 +10,9 @@ the table does not slow the sampler, and a region where R is ill-conditioned spo
 """
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -81,7 +81,7 @@ class Window(NamedTuple):
         return fresh._replace(nodes=nodes, tolerance=self.tolerance)
 
 
-def tau_coordinate(tau: Any, d: Any, xp: Any = np) -> Any:
+def tau_coordinate(tau: Array, d: Array, xp: Namespace = np) -> Array:
     """Like log τ where τ matters, but with τ = 0 at its lower end, so that no edge lies there."""
     return xp.log1p(tau * d)
 
@@ -89,43 +89,62 @@ def tau_coordinate(tau: Any, d: Any, xp: Any = np) -> Any:
 class _Terms(NamedTuple):
     """Some of G's basis, in one precision. Reading a large table is most of a gradient's time."""
 
-    coefficients: Any  # (tiles, *nodes, 2 + ranks): of h, of tr G, and of G in the two bases.
-    edge: Any  # (rank, k, n): G's first rows, with what lies below the diagonal moved above it.
-    bulk: Any  # (rank, n − k, n − k)
+    # (tiles, *nodes, columns): of h, of tr G or its parts by sample, and of G in the two bases.
+    coefficients: Array
+    edge: Array  # (rank, k, n): G's first rows, with what lies below the diagonal moved above it.
+    bulk: Array  # (rank, n − k, n − k)
+
+    @property
+    def columns(self) -> np.ndarray:
+        """How many of the coefficients' columns are for h and the trace, the edge, and the bulk."""
+        ranks = len(self.edge), len(self.bulk)
+        return np.array([self.coefficients.shape[-1] - sum(ranks), *ranks])
 
     def at(self, tile: jax.Array, *arguments: jax.Array) -> jax.Array:
-        """(T, 2 + k) h, tr G and uᵀGu, from a tile, its nodes' weights and the directions."""
+        """By τ: h, the trace or its parts, and uᵀGu; from a tile's weights and the directions."""
         by_shape, by_tau, directions = (a.astype(self.edge.dtype) for a in arguments)
         coefficients = self.coefficients[tile if len(self.coefficients) > 1 else 0]
         at_shape = by_shape @ coefficients.reshape(len(by_shape), -1)
         values = by_tau @ at_shape.reshape(coefficients.shape[-2:])
         # The bulk is symmetric, so one product with it gives both the value and the gradient.
         first, rest = jnp.split(directions, [self.edge.shape[1]])
-        fixed = jax.lax.stop_gradient(rest)
+        fixed, scalars = jax.lax.stop_gradient(rest), self.columns[0]
         in_edge = (jnp.tensordot(self.edge, directions, 1) * first).sum(1)
         in_bulk = (jnp.tensordot(self.bulk, fixed, 1) * (2 * rest - fixed)).sum(1)
-        return jnp.hstack([values[:, :2], values[:, 2:] @ jnp.concatenate([in_edge, in_bulk])])
+        quadratic = values[:, scalars:] @ jnp.concatenate([in_edge, in_bulk])
+        return jnp.hstack([values[:, :scalars], quadratic])
+
+    def padded(self, nodes: np.ndarray, columns: np.ndarray) -> "_Terms":
+        """With zeros up to so many (tiles, *nodes) and `columns`."""
+        parts = np.split(self.coefficients, self.columns.cumsum()[:-1], axis=-1)
+        parts = [_pad(part, (*nodes, count)) for part, count in zip(parts, columns, strict=True)]
+        bases = (
+            _pad(b, (rank, *b.shape[1:])) for b, rank in zip(self[1:], columns[1:], strict=True)
+        )
+        return _Terms(np.concatenate(parts, -1), *bases)
 
 
 class Table(NamedTuple):
     """An interpolant of `Forms` over a window."""
 
-    low: Any
-    high: Any
-    d: Any
-    tiles: Any  # How many lie along each shape parameter.
-    strides: Any  # Of the same, in the flat list of tiles.
+    low: Array
+    high: Array
+    d: Array
+    tiles: Array  # How many lie along each shape parameter.
+    strides: Array  # Of the same, in the flat list of tiles.
     terms: tuple[_Terms, ...]
 
-    def forms(self, shape: jax.Array, taus: jax.Array, directions: jax.Array) -> Forms:
+    def forms(
+        self, shape: jax.Array, taus: jax.Array, directions: jax.Array, weights: jax.Array
+    ) -> Forms:
         """Interpolate. Outside the window nothing is extrapolated, and a penalty pushes back."""
         centre, radius = (self.high + self.low) / 2, (self.high - self.low) / 2
         shape_units = (shape - centre[:-1]) / radius[:-1]
         tau_units = (tau_coordinate(taus, self.d, jnp) - centre[-1]) / radius[-1]
         _, *shape_nodes, tau_nodes, _ = self.terms[0].coefficients.shape
         tile, within = _in_tile(shape_units, self.tiles, jnp)
-        weights = [_chebyshev(within[i], nodes) for i, nodes in enumerate(shape_nodes)]
-        by_shape = reduce(lambda a, b: jnp.outer(a, b).ravel(), weights, jnp.ones(1))
+        by_axis = [_chebyshev(within[i], nodes) for i, nodes in enumerate(shape_nodes)]
+        by_shape = reduce(lambda a, b: jnp.outer(a, b).ravel(), by_axis, jnp.ones(1))
         by_tau = _chebyshev(tau_units, tau_nodes)
         flat = (tile @ self.strides).astype(int)
         values = reduce(
@@ -134,8 +153,9 @@ class Table(NamedTuple):
 
         excess = jnp.maximum(jnp.abs(jnp.concatenate([shape_units, tau_units])) - 1, 0)
         outside = 0.5 * jnp.sum((excess / _WALL_WIDTH) ** 2)
-        rest = values[:, 1] - values[:, 2:].sum(1)
-        forms = Forms.of(values[:, 0], rest, values[:, 2:], self.terms[0].edge.shape[1])
+        logdet, traces, quadratic = jnp.split(values, [1, self.terms[0].columns[0]], axis=1)
+        rest = (traces * weights).sum(1) - quadratic.sum(1)
+        forms = Forms.of(logdet[:, 0], rest, quadratic, self.terms[0].edge.shape[1])
         return forms._replace(outside=outside)
 
 
@@ -147,18 +167,23 @@ def tabulate(
     noise_variance: float,
     progress: Progress,
     places: np.ndarray | None = None,
+    *,
+    k: int,
+    lift: np.ndarray | None = None,
 ) -> tuple[Table, np.ndarray]:
     """Build a table, and estimate its relative error along each axis of the window.
 
-    The (S, n, k) `directions` are typical ones: the basis need not be exact in entries that no
-    direction visits. Nor need it be far from `places`, if given: (S, T, axes) points of the window,
-    for each direction's own τ and then for any that all share.
+    The (S, n, k or more) `directions` are typical ones: the basis need not be exact in entries that
+    no direction visits. Nor need it be far from `places`, if given: (S, T, axes) points of the
+    window, for each direction's own τ and then for any that all share. With an (N, n) `lift`, the
+    trace is kept as the N diagonal entries of lift·G·liftᵀ, so samples can be weighted.
     """
-    (n, d), k, upper = rows.shape, directions.shape[-1], np.triu_indices(len(rows))
+    (n, d), upper = rows.shape, np.triu_indices(len(rows))
     reaches = np.clip(2 * np.sqrt(np.mean(directions**2, 0)), 1e-6, 1)
     reach = reaches.max(1, initial=1e-6)
     weight, cut = np.outer(reach, reach)[upper] / noise_variance, np.sum(upper[0] < k)
-    values = _at_nodes(solver_at, rows, window, weight, progress)
+    values = _at_nodes(solver_at, rows, window, weight, lift, progress)
+    scalars, values = np.split(values, [values.shape[1] - len(weight)], axis=1)
     least = _PADDED_RANK if n <= _PADDED_ROWS else 1
     # A sample of places needs a margin, which all the nodes do not.
     tolerance = window.tolerance if places is None else window.tolerance / 3
@@ -166,17 +191,17 @@ def tabulate(
     at_edge = at_bulk = None
     if places is not None:
         at_edge, shares = _interpolation(window, places), np.ones((places.shape[1], 1))
-        shares[:k, 0] = ((reaches / reach[:, None])[k:] ** 2).max(0)
+        shares[:k, 0] = ((reaches / reach[:, None])[k:, :k] ** 2).max(0)
         at_bulk = shares * at_edge
-    edge_loads, packed_edge = compress(values[:, 2 : 2 + cut], at_edge)
-    bulk_loads, packed_bulk = compress(values[:, 2 + cut :], at_bulk)
+    edge_loads, packed_edge = compress(values[:, :cut], at_edge)
+    bulk_loads, packed_bulk = compress(values[:, cut:], at_bulk)
     edge, bulk = np.zeros((len(packed_edge), k, n)), np.zeros((len(packed_bulk), n - k, n - k))
     row, column = upper[0][:cut], upper[1][:cut]
     edge[:, row, column] = packed_edge / weight[:cut] * np.where(row == column, 1, 2)
     row, column = np.triu_indices(n - k)
     bulk[:, row, column] = bulk[:, column, row] = packed_bulk / weight[cut:]
 
-    loads = np.column_stack([values[:, :2], edge_loads, bulk_loads])
+    loads = np.column_stack([scalars, edge_loads, bulk_loads])
     tiles, nodes, axes = window.tiles, window.tile_nodes, len(window.nodes)
     by_tile = loads.reshape(*np.column_stack([tiles, nodes]).ravel(), -1)
     by_tile = np.moveaxis(by_tile, range(0, 2 * axes, 2), range(axes))
@@ -185,11 +210,11 @@ def tabulate(
         coefficients = np.moveaxis(
             np.tensordot(_to_series(count), coefficients, (1, axis)), 0, axis
         )
-    last = np.delete(np.abs(coefficients), 1, axis=-1)
+    last = np.delete(np.abs(coefficients), range(1, scalars.shape[1]), axis=-1)
     tails = np.array([last.take([-2, -1], axis).max() for axis in range(1, axes + 1)])
 
     terms = _Terms(coefficients, edge, bulk)
-    is_small = np.abs(loads[:, 2:]).max(0) < _SINGLE_PRECISION * window.tolerance
+    is_small = np.abs(loads[:, scalars.shape[1] :]).max(0) < _SINGLE_PRECISION * window.tolerance
     parts = (
         (_padded(terms, window, d),)
         if n <= _PADDED_ROWS
@@ -199,6 +224,29 @@ def tabulate(
     return Table(
         window.low, window.high, np.float64(d), 1.0 * tiles[:-1], strides[:-1], parts
     ), tails
+
+
+def stacked(tables: Sequence[Table]) -> Table:
+    """Tables of the same rows along a new first axis, padded with zeros to one size."""
+    terms = []
+    for i in range(max(len(table.terms) for table in tables)):
+        own = [table.terms[i] if i < len(table.terms) else _no_terms(table) for table in tables]
+        nodes = np.max([part.coefficients.shape[:-1] for part in own], axis=0)
+        columns = np.max([part.columns for part in own], axis=0)
+        terms.append([part.padded(nodes, columns) for part in own])
+    alike = [t._replace(terms=own) for t, own in zip(tables, zip(*terms, strict=True), strict=True)]
+    return jax.tree.map(lambda *arrays: np.stack(arrays), *alike)
+
+
+def _no_terms(table: Table) -> _Terms:
+    """In single precision, for a table that keeps all of its own in double."""
+    coefficients, edge, bulk = first = table.terms[0]
+    empty = 0 * coefficients[..., : first.columns[0]], edge[:0], bulk[:0]
+    return _Terms(*(array.astype(np.float32) for array in empty))
+
+
+def _pad(array: np.ndarray, shape: Sequence[int]) -> np.ndarray:
+    return np.pad(array, [(0, new - old) for new, old in zip(shape, array.shape, strict=True)])
 
 
 def _in_tile(units: Array, tiles: Array, xp: Namespace = np) -> tuple[Array, Array]:
@@ -232,6 +280,7 @@ def _at_nodes(
     rows: np.ndarray,
     window: Window,
     weight: np.ndarray,
+    lift: np.ndarray | None,
     progress: Progress,
 ) -> np.ndarray:
     """By node: h, tr G, and G's weighted upper triangle."""
@@ -246,9 +295,11 @@ def _at_nodes(
     def at_shape(shape: tuple[float, ...]) -> np.ndarray:
         with np.errstate(invalid="ignore"):
             h, g = solver_at(np.array(shape)).forms(rows, np.expm1(tau_nodes) / rows.shape[1])
-        return np.column_stack([h, np.einsum("tii->t", g), g[:, *upper] * weight])
+        trace = np.einsum("tii->t", g) if lift is None else (lift @ g * lift).sum(-1)
+        return np.column_stack([h, trace, g[:, *upper] * weight])
 
-    values = np.empty((np.prod(window.tiles * window.tile_nodes), 2 + len(weight)))
+    columns = 1 + (1 if lift is None else len(lift)) + len(weight)
+    values = np.empty((np.prod(window.tiles * window.tile_nodes), columns))
     progress.stage("Tabulating the likelihood", len(values) // len(tau_nodes))
     for i, found in enumerate(parallel_map(at_shape, itertools.product(*shapes))):
         values[i * len(found) : (i + 1) * len(found)] = found
@@ -273,8 +324,8 @@ def _padded(terms: _Terms, window: Window, d: int) -> _Terms:
 
 def _by_precision(terms: _Terms, is_small: np.ndarray, noise_variance: float) -> tuple[_Terms, ...]:
     def chosen(mask: np.ndarray, has_scalars: bool) -> _Terms:
-        coefficients = terms.coefficients[..., np.append([True, True], mask)]
-        coefficients[..., :2] *= has_scalars
+        coefficients = terms.coefficients[..., np.append([True] * terms.columns[0], mask)]
+        coefficients[..., : terms.columns[0]] *= has_scalars
         in_edge, in_bulk = np.split(mask, [len(terms.edge)])
         return _Terms(coefficients, terms.edge[in_edge], terms.bulk[in_bulk])
 

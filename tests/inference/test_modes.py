@@ -18,7 +18,7 @@ from bayes_stpca._runtime import numerics
 from bayes_stpca.inference import mixture
 from bayes_stpca.models import modes
 from bayes_stpca.models.chart import Frame, rotations
-from bayes_stpca.models.stpca import scan, target
+from bayes_stpca.models.stpca import scan, tabulation
 
 
 def hard(name):
@@ -109,7 +109,14 @@ def test_the_shares_sum_to_one_everywhere(seed, count):
     scalars, scores = rng.normal(size=3), rng.normal(size=(5, 2))
     with numerics():
         logs = [
-            float(LOG_SHARE(modes.Share.of(pilots, i), scalars, pilot.frame.basis.T @ scores))
+            float(
+                LOG_SHARE(
+                    modes.Share.of(pilots, i),
+                    scalars,
+                    pilot.frame.basis.T @ scores,
+                    scores.T @ scores,
+                )
+            )
             for i, pilot in enumerate(pilots)
         ]
     assert scipy.special.logsumexp(logs) == pytest.approx(0, abs=1e-9)
@@ -119,7 +126,7 @@ def test_the_shares_sum_to_one_everywhere(seed, count):
     ("name", "k"), [("slow_image_k2", 2), pytest.param("slow_image_k1", 1, marks=pytest.mark.slow)]
 )
 def test_small_images_need_no_table(name, k, monkeypatch):
-    monkeypatch.delattr(target, "tabulate")
+    monkeypatch.delattr(tabulation, "tabulate")
     assert bs.nuts(bs.StPCA(k, kernels.SquaredExponential()), hard(name), progress=False).reliable
 
 

@@ -12,7 +12,7 @@ import xarray as xr
 import bayes_stpca as bs
 from bayes_stpca import kernels
 from bayes_stpca.inference import memory
-from bayes_stpca.models.stpca import target
+from bayes_stpca.models.stpca import tabulation, target
 from bayes_stpca.models.target import Target
 from bayes_stpca.results import collection
 from bayes_stpca.solvers.table import Window
@@ -55,7 +55,7 @@ def test_several_leapfrog_steps_to_a_leaf_give_the_same_posterior(exact, monkeyp
 
 def test_one_compilation_serves_all_data_of_a_shape(exact, monkeypatch):
     # Only a table that is refined past its padding needs another, so refinement is switched off.
-    monkeypatch.setattr(target, "TABLE_TOLERANCE", np.inf)
+    monkeypatch.setattr(tabulation, "TABLE_TOLERANCE", np.inf)
     with compilations() as compiled:
         for seed in (1, 2):
             bs.nuts(bs.StPCA(2), traces(seed, noise=0.2 * seed), **SHORT)
@@ -112,23 +112,23 @@ def test_draws_past_the_budget_are_thinned_but_all_summarised(monkeypatch):
 def test_a_coarse_table_is_refined_or_else_flagged(monkeypatch):
     monkeypatch.setattr(Window, "over", lambda low, high, d: Window(low.clip(-50), high, (3, 5)))
     assert bs.nuts(bs.StPCA(2), traces(), **SHORT).diagnostics["table_error"] < 0.01
-    monkeypatch.setattr(target, "_MAX_SHAPE_NODES", 0)
+    monkeypatch.setattr(tabulation, "_MAX_SHAPE_NODES", 0)
     assert bs.nuts(bs.StPCA(2), traces(), **SHORT).diagnostics["table_error"] == 0  # No table.
-    monkeypatch.setattr(target, "_AFFORDABLE_SIDE", 0)
+    monkeypatch.setattr(tabulation, "_AFFORDABLE_SIDE", 0)
     assert any("table" in problem for problem in bs.nuts(bs.StPCA(2), traces(), **SHORT).problems)
 
 
 def test_a_table_made_for_the_wrong_places_is_rebuilt(monkeypatch):
-    places, asked = target.CollapsedTarget._places, []
+    places, asked = tabulation.Tabulation._places, []
 
     def wrong_at_first(self, window, points):
         asked.append(places(self, window, points))
         return asked[-1] if len(asked) > 1 else np.broadcast_to(window.high, asked[0].shape)
 
-    monkeypatch.setattr(target, "_FOCUSED_ROWS", 0)
-    monkeypatch.setattr(target, "_AFFORDABLE_SIDE", 0)
-    monkeypatch.setattr(target, "_MAX_SHAPE_NODES", 0)
-    monkeypatch.setattr(target.CollapsedTarget, "_places", wrong_at_first)
+    monkeypatch.setattr(tabulation, "_FOCUSED_ROWS", 0)
+    monkeypatch.setattr(tabulation, "_AFFORDABLE_SIDE", 0)
+    monkeypatch.setattr(tabulation, "_MAX_SHAPE_NODES", 0)
+    monkeypatch.setattr(tabulation.Tabulation, "_places", wrong_at_first)
     assert bs.nuts(bs.StPCA(2), traces(), **SHORT).diagnostics["table_error"] < 0.01
     assert len(asked) > 1
 

@@ -11,8 +11,8 @@ from bayes_stpca import kernels
 from bayes_stpca._runtime import numerics
 from bayes_stpca.data.features import labelled
 from bayes_stpca.data.observations import Observations
-from bayes_stpca.models.chart import Frame, rotations, row_basis
-from bayes_stpca.models.coordinates import ChartedScores
+from bayes_stpca.models.chart import Chart, Frame, rotations, row_basis
+from bayes_stpca.models.coordinates import ChartedScores, Coordinates
 from bayes_stpca.models.priors import Parameters
 from bayes_stpca.models.spstpca import rotation
 from bayes_stpca.models.spstpca.normaliser import Normaliser
@@ -27,7 +27,9 @@ seeds = st.integers(0, 2**32 - 1)
 def charted(rng, n, d, k, anchors):
     basis = row_basis(rng.normal(size=(n, d)), k)
     frame = Frame(basis, np.ones(k), np.ones((k, basis.shape[1])))
-    return ChartedScores(Parameters.of({}), np.zeros(0), frame, anchors, None)
+    chart = Chart.of(*basis.shape, k, anchors)
+    coordinates = Coordinates(Parameters.of({}), chart, None, None, None, 0.0)
+    return ChartedScores(coordinates, np.zeros(0), frame, anchors)
 
 
 @given(seeds, st.integers(5, 12), st.integers(4, 8), st.integers(1, 3), st.integers(0, 3))
@@ -35,7 +37,7 @@ def test_the_chart_loses_only_what_the_data_cannot_see(seed, n, d, k, anchors):
     rng = np.random.default_rng(seed)
     chart, scores = charted(rng, n, d, k, min(anchors, k)), rng.normal(size=(3, n, k))
     points, turns = chart.locate_scores(Draws({}, scores, None), rng)
-    again, turned = chart.to_rows(chart.scores(points), rng), scores @ turns
+    again, turned = chart.to_rows(chart.chart.scores(points), rng), scores @ turns
     np.testing.assert_allclose(again.mT @ again, turned.mT @ turned, atol=1e-7)
     np.testing.assert_allclose(chart.frame.basis.T @ again, chart.frame.basis.T @ turned, atol=1e-7)
 
@@ -49,7 +51,12 @@ def test_located_normal_scores_have_the_chart_s_density(n, d, anchors):
     chart = charted(rng, n, d, 2, anchors)
     points = chart.locate(Draws({}, rng.normal(size=(20_000, n, 2)), None), rng)
     with numerics():
-        slope = jax.grad(lambda z: chart.chart.log_prior(z, chart.chart.scores(z, jax.numpy)))
+        slope = jax.grad(
+            lambda z: (
+                chart.chart.log_jacobian(z, None)
+                - (chart.chart.scores(z, jax.numpy) ** 2).sum() / 2
+            )
+        )
         gradients = np.asarray(jax.jit(jax.vmap(slope))(points))
     # B has Cauchy tails, so the field is bounded: tanh z, whose derivative is 1 − tanh² z.
     for terms in (gradients, np.tanh(points) * gradients + 1 - np.tanh(points) ** 2):
@@ -125,7 +132,7 @@ def test_the_contrasts_are_orthonormal_and_ignore_the_mean(seed, n):
     values = np.random.default_rng(seed).normal(size=(n, 4)) + 100
     observations = Observations.of(labelled(values), center=True, scale=None)
     np.testing.assert_allclose(
-        observations.to_samples(observations.rows), values - values.mean(0), atol=1e-9
+        observations.design.to_samples(observations.rows), values - values.mean(0), atol=1e-9
     )
-    contrasts = observations.to_rows(np.eye(n))
+    contrasts = observations.design.to_rows(np.eye(n))
     np.testing.assert_allclose(contrasts @ contrasts.T, np.eye(n - 1), atol=1e-12)

@@ -71,11 +71,13 @@ def near_start(model, data):
 
 def fast_likelihood(target, point):
     """The density less the priors, and the scores and hyper-parameters that it is taken at."""
-    scalars, z = np.split(point, [len(target.parameters)])
-    scores = target.scores(point)
-    prior = target.chart.log_prior(z, scores) + target.parameters.log_prior(scalars)
-    rows = target.to_rows(scores[None], np.random.default_rng(2))[0]
-    return float(evaluate(target.density, point)[0] - prior), rows, target.values(point)
+    unpacked = target.coordinates.unpack(point)
+    prior = target.coordinates.log_prior(unpacked)
+    rows = target.to_rows(unpacked.scores[None], np.random.default_rng(2))[0]
+    values = dict(unpacked.values)
+    if unpacked.log_scales is not None:
+        values["noise_scale"] = np.exp(unpacked.log_scales)
+    return float(evaluate(target.density, point)[0] - prior), rows, values
 
 
 def generated(model, data, **sites):
@@ -93,8 +95,12 @@ def brute_likelihood(model, data, rows, scores, values):
 
     @jax.jit
     def parts(white):
-        noise = sites(white)["X"]["fn"].base_dist
+        noise = sites(white)["X"]["fn"]
         jacobian = jax.jacfwd(lambda w: sites(w)["X"]["fn"].mean)(white).reshape(n * d, d * k)
+        if isinstance(noise, dist.MatrixNormal):
+            root = jnp.kron(noise.scale_tril_row, noise.scale_tril_column)
+            return jacobian @ jacobian.T + root @ root.T
+        noise = noise.base_dist
         is_smooth = isinstance(noise, dist.MultivariateNormal)
         covariance = (
             noise.covariance_matrix.reshape(-1, d, d)[0]
@@ -144,11 +150,25 @@ def test_the_direct_formula_has_the_value_and_the_slope(name, smooth):
     model = bs.StPCA(2, kernels.Matern(length={"x": PRIOR, "y": PRIOR}), smooth_noise=smooth)
     assert_equals_brute_force(model, layout(name))
     _, target, point = near_start(model, layout(name))
-    assert target.table is None
+    assert target.tabulations[0].table is None
     steps = 1e-5 * np.eye(len(point))
     ups, downs = ([evaluate(target.density, point + s)[0] for s in way] for way in (steps, -steps))
     slope = evaluate(target.density, point)[1]
     np.testing.assert_allclose(slope, np.subtract(ups, downs) / 2e-5, rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("options", "name"),
+    [
+        ({"robust": True, "by": "sensor", "adjust": ["age"]}, "sensors"),
+        ({"robust": True, "smooth_noise": True, "effects": ["age"]}, "grid"),
+    ],
+    ids=["tables by level", "direct"],
+)
+def test_noise_by_sample_and_by_level(options, name):
+    data = layout(name).assign_coords(age=("sample", [30, 41, 25, 60, 52, 47, 33]))
+    length = PRIOR if name == "sensors" else {"x": PRIOR, "y": PRIOR}
+    assert_equals_brute_force(bs.StPCA(2, kernels.Matern(length=length), **options), data)
 
 
 SOLVERS = {
@@ -204,11 +224,8 @@ def test_spstpca_is_the_generative_density_with_its_jacobians():
     # The loadings are linear in z, so differences give their Jacobian exactly.
     steps = np.eye(len(point))[-draw.loadings.size :]
     slopes = [(target.centre(point + step).loadings - draw.loadings).ravel() for step in steps]
-    scores = target.scores.chart.scores(charted)
     jacobian = np.linalg.slogdet(slopes)[1] + scalars.sum()
-    jacobian += (
-        target.scores.chart.log_prior(charted, scores) - scipy.stats.norm.logpdf(draw.scores).sum()
-    )
+    jacobian += target.scores.chart.log_jacobian(charted, None)
     jacobian += rotation.log_weight(rotation.cayley(theta, 2))
     # The two normalisers are measured up to different t, so their curves differ slightly.
     assert evaluate(target.density, point)[0] == pytest.approx(float(plain + jacobian), abs=0.01)

@@ -58,9 +58,9 @@ def test_a_table_with_many_rows_keeps_its_small_terms_in_single_precision():
     assert window.low[1] < tau_coordinate(taus, 400).min()
     with numerics():
         table = tabulate(
-            lambda shape: solver(shape[0]), rows, window, directions, 1.0, Progress(False)
+            lambda shape: solver(shape[0]), rows, window, directions, 1.0, Progress(False), k=2
         )[0]
-        fast = jax.jit(Table.forms)(table, np.array([2.07]), taus, directions[0])
+        fast = jax.jit(Table.forms)(table, np.array([2.07]), taus, directions[0], 1.0)
     h, g = solver(2.07).forms(rows, taus)
     assert [part.edge.dtype for part in table.terms] == [np.float64, np.float32]
     np.testing.assert_allclose(fast.logdet, h, atol=3e-3)
@@ -95,7 +95,7 @@ def test_a_table_for_a_few_places_is_smaller_and_exact_only_there():
     places = centres + 0.1 * rng.normal(size=(64, 2, 2))
 
     def error(table, log_length, taus):
-        fast = jax.jit(Table.forms)(table, np.array([log_length]), taus, directions[0])
+        fast = jax.jit(Table.forms)(table, np.array([log_length]), taus, directions[0], 1.0)
         g = solver(log_length).forms(rows, taus)[1]
         plain = np.einsum("ni,inm,mi->i", directions[0], g, directions[0])
         return np.abs(fast.own - plain).max()
@@ -103,7 +103,14 @@ def test_a_table_for_a_few_places_is_smaller_and_exact_only_there():
     with numerics():
         whole, focused = (
             tabulate(
-                lambda shape: solver(shape[0]), rows, window, directions, 1.0, Progress(False), at
+                lambda shape: solver(shape[0]),
+                rows,
+                window,
+                directions,
+                1.0,
+                Progress(False),
+                at,
+                k=2,
             )[0]
             for at in (None, places)
         )

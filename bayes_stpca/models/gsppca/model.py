@@ -1,23 +1,67 @@
 """gsPPCA's definition."""
 
-from collections.abc import Mapping
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import ClassVar
 
 import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
 
-from bayes_stpca._fork import require_jax
+from bayes_stpca._arrays import Array
 from bayes_stpca._runtime import Progress
-from bayes_stpca.data.features import Sites
+from bayes_stpca.data.features import Features
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.models import priors
 from bayes_stpca.models.base import Model
-from bayes_stpca.models.gsppca.target import mixture_targets
-from bayes_stpca.models.stpca.model import StPCA
+from bayes_stpca.models.gsppca.target import INCLUSION, mixture_targets
+from bayes_stpca.models.kernels import Independent
+from bayes_stpca.models.parts import LoadingPrior, Values, Variable
+from bayes_stpca.models.stpca.likelihood import Problem
+from bayes_stpca.models.stpca.loadings import GaussianLoadings
+from bayes_stpca.models.stpca.target import collapsed_targets
 from bayes_stpca.models.target import Targets
+
+
+@dataclass(frozen=True)
+class SpikeAndSlab(LoadingPrior):
+    """A feature's loadings are all zero, or else independent normals."""
+
+    k: int
+    variance: priors.Prior
+    rate: priors.Prior
+
+    def variables(self) -> list[Variable]:
+        own = {"loading_variance": self.variance, "inclusion_rate": self.rate}
+        return [*(Variable.scalar(*item) for item in own.items()), INCLUSION] if self.k else []
+
+    def defaults(self, observations: Observations) -> dict[str, object]:
+        uniform = dist.Beta(1.0, 1.0, validate_args=False)
+        return {
+            "loading_variance": priors.or_log_normal(self.variance, observations.variance, 1.5),
+            "inclusion_rate": uniform if self.rate is None else self.rate,
+        }
+
+    def statements(self, features: Features) -> Callable[[Values], Array]:
+        def generate(values: Values) -> Array:
+            shape = (len(features.sites), self.k)
+            white = numpyro.sample("white_loadings", dist.Normal().expand(shape).to_event(2))
+            if not self.k:
+                return white
+            with numpyro.plate("features", shape[0]):
+                included = numpyro.sample("included", dist.Bernoulli(values["inclusion_rate"]))
+            return jnp.sqrt(values["loading_variance"]) * included[..., None] * white
+
+        return generate
+
+    def draw(self, values: Values, features: Features, rng: np.random.Generator) -> np.ndarray:
+        included = rng.random(len(features.sites)) < values.get("inclusion_rate", 0.0)
+        white = rng.standard_normal((self.k, len(included)))
+        return np.sqrt(values.get("loading_variance", 0.0)) * included * white
+
+    def truths(self, loadings: np.ndarray) -> dict[str, np.ndarray]:
+        return {"included": np.asarray(loadings.any(0))}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -26,45 +70,44 @@ class GsPPCA(Model):
 
     Parameters
     ----------
-    n_components, noise_variance, center, scale
+    n_components, noise_variance, center, scale, transformation, knee
         As for `StPCA`. Scaling by feature hides the variance that selection goes by.
+    unequal_components, robust, noise_spread, effects, effect_variance, drift, drift_length, adjust
+        As for `StPCA`.
+    by
+        It is refused, as selection compares all the features on one scale.
     loading_variance
-        Of each loading of an included feature.
+        The variance of each loading of an included feature.
     inclusion_rate
         The prior probability that a feature is included; uniform by default.
+
+    Raises
+    ------
+    InputError
+        If an argument is not valid, or has no effect without another.
+
+    Examples
+    --------
+    >>> from bayes_stpca import GsPPCA
+    >>> GsPPCA(2, inclusion_rate=0.1)
+    GsPPCA(n_components=2, center=True, inclusion_rate=0.1)
     """
 
     _: KW_ONLY
-    loading_variance: priors.Hyperparameter = None
-    inclusion_rate: priors.Hyperparameter = None
+    loading_variance: priors.Prior = None
+    inclusion_rate: priors.Prior = None
 
-    @property
-    def by_feature(self) -> tuple[str, ...]:
-        return ("inclusion_probability",) if self.n_components else ()
+    _lacks: ClassVar[tuple[str, ...]] = ("by",)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._set("loading_variance", priors.checked("loading_variance", self.loading_variance))
+        self._check_prior("loading_variance")
         rate = priors.checked("inclusion_rate", self.inclusion_rate, high=1.0, closed=True)
         self._set("inclusion_rate", rate)
 
-    def resolve(self, observations: Observations) -> Model:
-        require_jax()
-        uniform = dist.Beta(1.0, 1.0, validate_args=False)
-        return (
-            super()
-            .resolve(observations)
-            ._replace(
-                loading_variance=priors.or_log_normal(
-                    self.loading_variance, observations.variance, 1.5
-                ),
-                inclusion_rate=uniform if self.inclusion_rate is None else self.inclusion_rate,
-            )
-        )
-
-    def hyperparameters(self) -> dict[str, Any]:
-        own = {"loading_variance": self.loading_variance, "inclusion_rate": self.inclusion_rate}
-        return super().hyperparameters() | (own if self.n_components else {})
+    @property
+    def loading_prior(self) -> SpikeAndSlab:
+        return SpikeAndSlab(self.n_components, self.loading_variance, self.inclusion_rate)
 
     def cautions(self) -> list[str]:
         if self.scale != "feature":
@@ -74,27 +117,9 @@ class GsPPCA(Model):
             "selection: use scale='pareto' or none."
         ]
 
-    def _loadings(self, values: Mapping[str, Any], sites: Sites) -> Any:
-        shape = (len(sites), self.n_components)
-        white = numpyro.sample("white_loadings", dist.Normal().expand(shape).to_event(2))
-        if not self.n_components:
-            return white
-        with numpyro.plate("features", len(sites)):
-            included = numpyro.sample("included", dist.Bernoulli(values["inclusion_rate"]))
-        return jnp.sqrt(values["loading_variance"]) * included[..., None] * white
-
-    def draw_loadings(
-        self, values: Mapping[str, float], sites: Sites, rng: np.random.Generator
-    ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        included = rng.random(len(sites)) < values.get("inclusion_rate", 0.0)
-        white = rng.standard_normal((self.n_components, len(sites)))
-        return np.sqrt(values.get("loading_variance", 0.0)) * included * white, {
-            "included": included
-        }
-
     def targets(self, observations: Observations, progress: Progress) -> Targets:
         if not self.n_components:
-            return StPCA(0, noise_variance=self.noise_variance).targets(observations, progress)
+            none = GaussianLoadings(0, Independent(), self.noise.levels)
+            return collapsed_targets(Problem.of(self, none, observations), progress)
         progress.stage("Searching for modes")
-        parameters = priors.Parameters.of(self.hyperparameters())
-        return mixture_targets(observations.rows, self.n_components, parameters)
+        return mixture_targets(self, observations)

@@ -1,15 +1,19 @@
 """A search for gsPPCA's modes, of which there can be several: EM from many starts."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy.special
 
+from bayes_stpca._arrays import Array, Namespace
 from bayes_stpca._runtime import checkpoint
+from bayes_stpca.data.observations import Observations
+from bayes_stpca.models.base import Model
 from bayes_stpca.models.chart import frame_from, row_basis
 from bayes_stpca.models.modes import NEGLIGIBLE, Modes, Pilot
 from bayes_stpca.models.newton import maximise
 from bayes_stpca.models.priors import Parameters
+from bayes_stpca.models.scales import Whitening
 
 _STARTS = 10
 _MORE_STARTS = 40  # Where there are two modes, there may be many.
@@ -24,29 +28,20 @@ class _Peak(NamedTuple):
     rate: float
 
 
-def find_modes(rows: np.ndarray, k: int, parameters: Parameters) -> Modes:
-    """Climb from many starts, and let the priors have their say on the best peaks."""
-    basis = row_basis(rows, k)
-    search = _Search(basis.T @ rows, len(rows), parameters)
-
-    def pilot(peak: _Peak) -> Pilot:
-        x, norms, inclusion = search.with_priors(peak)
-        values = parameters.values(x)
-        noise, excess = values["noise_variance"], values["loading_variance"] * norms
-        scatter = (search.rows * inclusion) @ search.rows.T
-        gains = (1 / noise - 1 / (noise + excess))[:, None, None] * scatter
-        return Pilot(x, np.full(len(x), _SD), frame_from(basis, norms, gains), peak.value)
-
+def find_modes(model: Model, observations: Observations, parameters: Parameters) -> Modes:
+    """Optimise from many starts, and let the priors have their say on the best peaks."""
+    scales = model.noise.scales.starts(observations.design, observations.rows, model.n_components)
+    searches = [_Search(model, observations.rows, whitening, parameters) for whitening in scales]
     for count in (_STARTS, _MORE_STARTS):
-        peaks = list(map(search.optimise, search.starts(k, count)))
-        best = max(peak.value for peak in peaks)
-        modes = Modes.among([pilot(p) for p in peaks if p.value > best - NEGLIGIBLE], parameters)
+        peaks = [(s, s.optimise(start)) for s in searches for start in s.starts(count)]
+        least = max(peak.value for _, peak in peaks) - NEGLIGIBLE
+        modes = Modes.among([s.pilot(peak) for s, peak in peaks if peak.value > least], parameters)
         if len(modes.pilots) == 1:
             break
     return modes
 
 
-def mixture(log_ratios: Any, rate: Any, xp: Any = np) -> tuple[Any, Any]:
+def mixture(log_ratios: Array, rate: Array, xp: Namespace = np) -> tuple[Array, Array]:
     """By feature: the mixture's log density over the noise's, and the log odds of inclusion."""
     with np.errstate(divide="ignore"):
         included, excluded = log_ratios + xp.log(rate), xp.log1p(-rate)
@@ -54,17 +49,35 @@ def mixture(log_ratios: Any, rate: Any, xp: Any = np) -> tuple[Any, Any]:
 
 
 class _Search:
-    def __init__(self, rows: np.ndarray, n: int, parameters: Parameters) -> None:
-        self.rows, self.n, self.parameters = rows, n, parameters
-        self.squares = (rows**2).sum(0)
+    def __init__(
+        self, model: Model, rows: np.ndarray, whitening: Whitening | None, parameters: Parameters
+    ) -> None:
+        self.whitening, self.parameters, self.prior = whitening, parameters, model.score_prior
+        self.n, self.k, self.constant = len(rows), model.n_components, 0.0
+        if whitening:
+            rows = whitening.whiten(rows)
+            self.constant = whitening.log_prior - (rows.shape[1] - self.k) * whitening.logdet / 2
+        self.basis = row_basis(rows, self.k) if model.is_exchangeable else np.eye(self.n)
+        self.rows = self.basis.T @ rows
+        self.squares = (self.rows**2).sum(0)
 
-    def starts(self, k: int, count: int) -> list[np.ndarray]:
+    def pilot(self, peak: _Peak) -> Pilot:
+        """A peak with its hyper-parameters and its frame."""
+        x, norms, inclusion = self.with_priors(peak)
+        values = self.parameters.values(x)
+        noise, excess = values["noise_variance"], values["loading_variance"] * norms
+        scatter = (self.rows * inclusion) @ self.rows.T
+        gains = (1 / noise - 1 / (noise + excess))[:, None, None] * scatter
+        frame = frame_from(self.basis, norms, gains)._replace(whitening=self.whitening)
+        return Pilot(x, np.full(len(x), _SD), frame, peak.value)
+
+    def starts(self, count: int) -> list[np.ndarray]:
         """PCA, and sets of features picked one by one for the variance that they have left."""
-        starts = [np.linalg.eigh(self.rows @ self.rows.T)[1][:, ::-1][:, :k]]
+        starts = [np.linalg.eigh(self.rows @ self.rows.T)[1][:, ::-1][:, : self.k]]
         rng = np.random.default_rng(0)  # The pilot is the same for every seed.
         for _ in range(count):
             directions, left = np.zeros((len(self.rows), 0)), self.squares
-            for _ in range(k):
+            for _ in range(self.k):
                 weights = (left / left.max()) ** 4 + 1e-30
                 column = self.rows[:, rng.choice(len(left), p=weights / weights.sum())]
                 directions = np.linalg.qr(np.column_stack([directions, column]))[0]
@@ -95,7 +108,7 @@ class _Search:
         # A sharper direction takes up less of the prior.
         gains = spread * (1 / noise - 1 / (noise + excess))
         value -= (self.n - k) / 2 * np.log1p(gains / self.n).sum()
-        return _Peak(float(value), directions, excess, noise, rate)
+        return _Peak(float(value) + self.constant, directions, excess, noise, rate)
 
     def with_priors(self, peak: _Peak) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The hyper-parameters, the scores' falling squared norms, and the inclusion."""
@@ -111,10 +124,11 @@ class _Search:
             return self._fit(squares, variance * np.exp(points[:, :k]), noise, rate)
 
         def objective(points: np.ndarray) -> np.ndarray:
-            scores = (self.n * points[:, :k] - np.exp(points[:, :k])).sum(1) / 2
+            scores = self.prior.rough_log_prior(np.exp(points[:, :k]), self.n)
             return fit(points)[0] + scores + parameters.rough_log_prior(points[:, k:])
 
         guesses = {"noise_variance": peak.noise, "inclusion_rate": peak.rate}
+        guesses |= self.whitening.values if self.whitening else {}
         x = parameters.near(guesses | {"loading_variance": peak.excess.mean() / self.n})
         start = np.append(np.log(peak.excess / parameters.values(x)["loading_variance"]), x)
         point = maximise(objective, start, step=2e-3, tolerance=1e-3).x
@@ -123,8 +137,8 @@ class _Search:
         return point[k:], norms, fit(point[None])[1][0]
 
     def _fit(
-        self, squares: np.ndarray, excess: Any, noise: Any, rate: Any
-    ) -> tuple[Any, np.ndarray]:
+        self, squares: np.ndarray, excess: Array, noise: Array, rate: Array
+    ) -> tuple[Array, np.ndarray]:
         """The log likelihood and the inclusion probabilities, for one setting or a batch."""
         penalty = np.log1p(excess / noise).sum(-1, keepdims=True)
         terms, odds = mixture(((1 / noise - 1 / (noise + excess)) @ squares - penalty) / 2, rate)

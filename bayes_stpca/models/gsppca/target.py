@@ -1,23 +1,28 @@
 """gsPPCA's density with the loadings and the inclusion pattern summed out.
 
-Given the scores V, a column of X is ω·N(0, aVVᵀ + σ²I) + (1 − ω)·N(0, σ²I).
+Given the scores V, a column of X is ω·N(0, aVVᵀ + σ²D) + (1 − ω)·N(0, σ²D).
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.special
 
-from bayes_stpca.models.coordinates import ChartedScores, Coordinates
+from bayes_stpca._arrays import Array, Namespace
+from bayes_stpca.data.observations import Observations
+from bayes_stpca.models.base import Model
+from bayes_stpca.models.coordinates import ChartedScores, Coordinates, Point, chart_around
 from bayes_stpca.models.gsppca.pilot import find_modes, mixture
+from bayes_stpca.models.parts import FEATURES, Variable
 from bayes_stpca.models.priors import Parameters
 from bayes_stpca.models.target import Draws, Job, Target, Targets, batches, split
+
+INCLUSION = Variable("inclusion_probability", (FEATURES,))
 
 
 @jax.tree_util.register_dataclass
@@ -26,39 +31,44 @@ class MixtureDensity:
     """The joint density of the data, the scores and the hyper-parameters."""
 
     coordinates: Coordinates
-    rows: Any  # The data in the chart's basis.
-    total: Any  # ‖X‖²
-    size: Any  # nd
+    rows: Array  # The data in the chart's basis.
+    squares: Array  # Theirs, for each weight.
+    size: Array  # n
 
     def __call__(self, x: jax.Array) -> jax.Array:
-        parameters, chart, _ = self.coordinates
-        scalars, z = jnp.split(x, [len(parameters)])
-        scores, values = chart.scores(z, jnp), parameters.values(scalars, jnp)
-        log_ratios = _condition(scores, values, self.rows, jnp)[0]
-        noise = values["noise_variance"]
-        likelihood = mixture(log_ratios, values["inclusion_rate"], jnp)[0].sum()
-        likelihood -= 0.5 * (self.size * jnp.log(2 * math.pi * noise) + self.total / noise)
-        return likelihood + self.coordinates.log_prior(scalars, z, scores)
+        point, d = self.coordinates.unpack(x, jnp), self.rows.shape[1]
+        (_, weights, removed, logdet), noise = point.weighted, point.values["noise_variance"]
+        log_ratios = _condition(point, self.rows, jnp)[0]
+        likelihood = mixture(log_ratios, point.values["inclusion_rate"], jnp)[0].sum()
+        total = weights @ self.squares - jnp.sum((removed.T @ self.rows) ** 2)
+        likelihood -= 0.5 * (
+            d * (self.size * jnp.log(2 * math.pi * noise) + logdet) + total / noise
+        )
+        return likelihood + self.coordinates.log_prior(point)
 
 
-def _condition(scores: Any, values: Mapping[str, Any], rows: Any, xp: Any) -> tuple[Any, Any, Any]:
+def _condition(point: Point, rows: Array, xp: Namespace) -> tuple[Array, Array, Array]:
     """By feature: the log likelihood ratio of inclusion, and loadings as root·(mean + white)."""
     variance, noise = (
-        xp.asarray(values[k])[..., None, None] for k in ("loading_variance", "noise_variance")
+        xp.asarray(point.values[k])[..., None, None] for k in ("loading_variance", "noise_variance")
     )
-    lower = xp.linalg.cholesky(xp.eye(scores.shape[-1]) + variance / noise * (scores.mT @ scores))
+    lower = xp.linalg.cholesky(xp.eye(point.scores.shape[-1]) + variance / noise * point.gram)
     root = xp.sqrt(variance) * xp.linalg.inv(lower).mT
-    means = (scores[..., : len(rows), :] @ root / noise).mT @ rows
+    means = (point.weighted.scores[..., : len(rows), :] @ root / noise).mT @ rows
     logdet = xp.log(xp.diagonal(lower, axis1=-2, axis2=-1)).sum(-1, keepdims=True)
     return (means**2).sum(-2) / 2 - logdet, root, means
 
 
-def mixture_targets(rows: np.ndarray, k: int, parameters: Parameters) -> Targets:
+def mixture_targets(model: Model, observations: Observations) -> Targets:
     """Search for the modes, and chart the scores around each."""
-    modes = find_modes(rows, k, parameters)
+    parameters = Parameters.of(model.hyperparameters())
+    modes = find_modes(model, observations, parameters)
     targets: list[Target] = [
-        MixtureTarget(parameters, x, frame, frame.anchors, share, frame.basis.T @ rows)
-        for (x, _, frame, _), share in modes.shares()
+        MixtureTarget(
+            *chart_around(model, observations, parameters, pilot, share),
+            pilot.frame.project(observations.rows),
+        )
+        for pilot, share in modes.shares()
     ]
     return Targets(targets, modes.names, modes.problems)
 
@@ -71,16 +81,15 @@ class MixtureTarget(ChartedScores, Target):  # type: ignore[override]
 
     @cached_property
     def density(self) -> MixtureDensity:  # type: ignore[override]
-        size = np.float64(len(self.frame.basis) * self.rows.shape[1])
-        total = np.sum(self.rows**2)
-        return jax.device_put(MixtureDensity(self.coordinates, self.rows, total, size))
+        squares, n = self.squares(self.rows), np.float64(len(self.frame.basis))
+        return jax.device_put(MixtureDensity(self.coordinates, self.rows, squares, n))
 
     def centre(self, mode: np.ndarray) -> Draws:
         return next(self._complete(mode[None], None))
 
     def estimate(self, centre: Draws) -> Draws:
         """The features that are more likely in than out, with exact zeros for the others."""
-        probability = centre.by_feature["inclusion_probability"][:, None]
+        probability = centre.variables[INCLUSION.name][:, None]
         return centre._replace(
             loadings=centre.loadings * (probability > 0.5) / probability.clip(0.5)
         )
@@ -91,14 +100,12 @@ class MixtureTarget(ChartedScores, Target):  # type: ignore[override]
 
     def _complete(self, points: np.ndarray, rng: np.random.Generator | None) -> Iterator[Draws]:
         for part in batches(len(points), len(self.frame.norms) * self.rows.shape[1]):
-            scores, values = self.scores(points[part]), self.values(points[part])
-            log_ratios, root, means = _condition(scores, values, self.rows, np)
-            odds = mixture(log_ratios, np.asarray(values["inclusion_rate"])[..., None])[1]
+            point = self.coordinates.unpack(points[part].astype(float, copy=False))
+            log_ratios, root, means = _condition(point, self.rows, np)
+            odds = mixture(log_ratios, np.asarray(point.values["inclusion_rate"])[..., None])[1]
             included = probability = scipy.special.expit(odds)
             if rng is not None:
                 included = rng.random(probability.shape) < probability
                 means += rng.standard_normal(means.shape)
-            loadings = root @ means * included[:, None]
-            yield Draws(
-                values, self.to_rows(scores, rng), loadings, {"inclusion_probability": probability}
-            )
+            draws = self.draws(point, root @ means * included[:, None], rng)
+            yield draws._replace(variables={**draws.variables, INCLUSION.name: probability})

@@ -81,7 +81,9 @@ class SparseDensity:
         total -= (
             0.5 * (self.size * jnp.log(2 * math.pi * noise) + self.total / noise) + len(z) * log_z
         )
-        return total + self.coordinates.log_prior(scalars, charted, given.scores)
+        return total + self.coordinates.log_prior(
+            self.coordinates.unpack(jnp.append(scalars, charted), jnp)
+        )
 
     def split(self, x: Array) -> tuple[Array, Array, Array, Array]:
         """The hyper-parameters, θ, the chart's coordinates and the (..., k, d) z of (..., D) x."""

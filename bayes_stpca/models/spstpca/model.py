@@ -1,26 +1,21 @@
 """SpStPCA's definition."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from typing import Any, ClassVar
-
-import numpy as np
-import numpyro
+from typing import ClassVar
 
 from bayes_stpca._errors import InputError
-from bayes_stpca._runtime import Progress, random_key
-from bayes_stpca.data.features import Sites
+from bayes_stpca._runtime import Progress
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.models import priors
 from bayes_stpca.models.base import Model
-from bayes_stpca.models.coordinates import ChartedScores
+from bayes_stpca.models.coordinates import ChartedScores, chart_around
 from bayes_stpca.models.kernels import Kernel
 from bayes_stpca.models.modes import Pilot
 from bayes_stpca.models.spstpca import estimate, shape
-from bayes_stpca.models.spstpca.normaliser import Normaliser
-from bayes_stpca.models.spstpca.prior import SparseNormal, draw_columns
+from bayes_stpca.models.spstpca.loadings import SparseLoadings
 from bayes_stpca.models.spstpca.rotation import MAX_COMPONENTS
 from bayes_stpca.models.spstpca.target import sparse_target
 from bayes_stpca.models.stpca.model import KernelModel, StPCA
@@ -40,24 +35,39 @@ class SpStPCA(KernelModel):
 
     Parameters
     ----------
-    n_components, noise_variance, center, scale
+    n_components, noise_variance, center, scale, transformation, knee
         As for `StPCA`.
+    effects, effect_variance, drift, drift_length, adjust
+        As for `StPCA`.
+    unequal_components, by, robust, noise_spread
+        They are refused: only `StPCA` has them all.
     kernel
         Only its `signal_variance` can have a prior. A shape or nugget that is left out comes from
         StPCA's mode for the same data. The nugget keeps a fixed ratio to the signal variance: if
         that has a prior, a given nugget holds at the prior's median.
     l1_scale
         b. The smaller it is, the sparser the loadings.
+
+    Raises
+    ------
+    InputError
+        If an argument is not valid, or the kernel's shape has a prior.
+
+    Examples
+    --------
+    >>> from bayes_stpca import SpStPCA, kernels
+    >>> SpStPCA(2, kernels.Matern(length=3.0), l1_scale=0.5).l1_scale
+    0.5
     """
 
     _: KW_ONLY
-    l1_scale: priors.Hyperparameter = None
+    l1_scale: priors.Prior = None
 
-    rotates: ClassVar[bool] = False
+    _lacks: ClassVar[tuple[str, ...]] = ("unequal_components", "by", "robust")
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._set("l1_scale", priors.checked("l1_scale", self.l1_scale))
+        self._check_prior("l1_scale")
         if self.n_components > MAX_COMPONENTS:
             raise InputError(f"SpStPCA takes at most {MAX_COMPONENTS} components: use StPCA.")
         for name, value in self.kernel.hyperparameters().items():
@@ -67,12 +77,9 @@ class SpStPCA(KernelModel):
                     "it: give a number, or leave it out to take it from a StPCA fit."
                 )
 
-    def resolve(self, observations: Observations) -> Model:
-        noise = Model.resolve(self, observations)
-        if not self.n_components:
-            return noise
-        scale = priors.or_log_normal(self.l1_scale, math.sqrt(observations.variance / 3), 1.5)
-        return noise._replace(l1_scale=scale, kernel=shape.fixed(self.dense(), observations))
+    @property
+    def loading_prior(self) -> SparseLoadings:
+        return SparseLoadings(self.dense(), self.l1_scale)
 
     def dense(self, kernel: Kernel | None = None) -> StPCA:
         """The same model without the L1 term."""
@@ -80,60 +87,33 @@ class SpStPCA(KernelModel):
         settings["kernel"] = kernel or self.kernel
         return StPCA(**settings)
 
-    def hyperparameters(self) -> dict[str, Any]:
-        own = self.kernel.hyperparameters() | {"l1_scale": self.l1_scale}
-        return super().hyperparameters() | (own if self.n_components else {})
+    def quick_stand_in(self) -> Model:
+        return self.dense()._replace(noise_variance=None)
+
+    def describe(self) -> list[str]:
+        is_tied = self.n_components and "nugget" not in self.kernel.hyperparameters()
+        ratio = self.kernel.nugget_ratio if is_tied else 0
+        return super().describe() + [f"nugget = {ratio:.4g} × signal_variance"] * bool(ratio)
 
     def sampled_size(self, n: int, d: int) -> int:
         return super().sampled_size(n, d) + self.n_components * d // 2  # Kept in float32.
 
     def comparable(
-        self, models: Mapping[Any, Model], observations: Observations
-    ) -> tuple[dict[Any, Model], str]:
+        self, models: Mapping[Hashable, Model], observations: Observations
+    ) -> tuple[dict[Hashable, Model], str]:
         if not self.n_components:
             return {}, ""
         family = shape.shared(self.dense(), models, observations)
         has_dense = any(isinstance(model, StPCA) for model in family.values())
         return family, _SAME_SHAPE if has_dense else _OWN_SHAPE
 
-    def loading_sampler(self, sites: Sites) -> Callable[[Mapping[str, Any]], Any]:
-        if not self.n_components:
-            return self.dense().loading_sampler(sites)
-        normaliser = self.normaliser(sites).reaching(self._log_t_reach(4.5))
-        return partial(self._loadings, sites=sites, normaliser=normaliser)
-
-    def _loadings(self, values: Mapping[str, Any], sites: Sites, normaliser: Any = None) -> Any:
-        variances = values["signal_variance"], values["l1_scale"]
-        prior = SparseNormal(normaliser.column, normaliser.curve, *variances)
-        return numpyro.sample("columns", prior.expand([self.n_components]).to_event(1)).T
-
-    def draw_loadings(
-        self, values: Mapping[str, float], sites: Sites, rng: np.random.Generator
-    ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        if not self.n_components:
-            return np.zeros((0, len(sites))), {}
-        sd, column = np.sqrt(values["signal_variance"]), self.normaliser(sites).column
-        z = draw_columns(column, sd / values["l1_scale"], random_key(rng), self.n_components)
-        return sd * np.asarray(z), {}
-
     def targets(self, observations: Observations, progress: Progress) -> Targets:
         if not self.n_components:
             return self.dense().targets(observations, progress)
-        return self._sparse_targets(observations, progress)
-
-    def normaliser(self, sites: Sites) -> Normaliser:
-        return shape.normaliser(self.kernel, sites)
-
-    def _log_t_reach(self, sds: float) -> float:
-        """log t at this many prior sds above its centre."""
-        signal, scale = map(priors.log_moments, (self.kernel.signal_variance, self.l1_scale))
-        return signal[0] / 2 - scale[0] + sds * math.hypot(signal[1] / 2, scale[1])
-
-    def _sparse_targets(self, observations: Observations, progress: Progress) -> Targets:
-        normaliser = self.normaliser(observations.sites)
+        normaliser = shape.normaliser(self.kernel, observations.sites)
         # The pilot is a StPCA whose loadings are a priori as large as the L1 term leaves ours.
         signal, scale = map(priors.log_moments, (self.kernel.signal_variance, self.l1_scale))
-        t, column = math.exp(self._log_t_reach(0)), normaliser.column
+        t, column = math.exp(self.loading_prior.log_t(0)), normaliser.column
         shrinkage = column.variance(column.precision(t)) / column.variance(0.0)
         variance = math.exp(signal[0]) * shrinkage
         spread = math.hypot(signal[1], 2 * scale[1] * (1 - shrinkage))
@@ -154,7 +134,7 @@ class SpStPCA(KernelModel):
         modes = modes._replace(pilots=list(map(translated, modes.pilots)))
         sharpen = partial(estimate.sharpen, observations.rows, column, parameters)
         targets: list[Target] = []
-        for (x, _, frame, _), share in modes.shares():
-            scores = ChartedScores(parameters, x, frame, frame.anchors, share)
+        for pilot, share in modes.shares():
+            scores = ChartedScores(*chart_around(self, observations, parameters, pilot, share))
             targets.append(sparse_target(scores, observations.rows, normaliser, sharpen, progress))
         return Targets(targets, modes.names, modes.problems)

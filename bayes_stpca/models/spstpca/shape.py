@@ -1,9 +1,8 @@
 """Fixing K₀, the kernel's shape and nugget ratio, on which SpStPCA's normaliser depends."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 
@@ -23,7 +22,7 @@ from bayes_stpca.solvers.choice import require_spectral, spectral_for
 
 def dense_mode(dense: StPCA, observations: Observations) -> dict[str, float]:
     """StPCA's hyper-parameters at their mode."""
-    model: Any = dense.resolve(observations)
+    model = dense.resolve(observations)
     model.check_fits(observations)
     problem = model.problem(observations)
     heaviest = find_modes(problem, Progress(False)).pilots[0]
@@ -50,14 +49,14 @@ def fixed(dense: StPCA, observations: Observations) -> Kernel:
 
 
 def shared(
-    dense: StPCA, models: Mapping[Any, Model], observations: Observations
-) -> dict[Any, Model]:
+    dense: StPCA, models: Mapping[Hashable, Model], observations: Observations
+) -> dict[Hashable, Model]:
     """The models with the same kind of kernel, all at the shape that suits the largest of them."""
     kind = _kind(_resolved(dense, observations))
     family = {
         key: model
         for key, model in models.items()
-        if isinstance(model, KernelModel) and _can_fit(model, observations)
+        if isinstance(model, KernelModel) and not model.by and _can_fit(model, observations)
         if _kind(_resolved(model, observations)) == kind
     }
     most = max((model.n_components for model in family.values()), default=dense.n_components)

@@ -38,7 +38,7 @@ def sparse_target(
     linearisation = Linearisation(np.eye(k), np.zeros((k, d)), np.float64(1e-9))
     start = _join(scores, scores.start, 0.0, 0.0, d)
     target = SparseTarget(scores, spanning, normaliser, linearisation, start, sharpen)
-    _, w, sd = target._at(start)
+    _, w, sd = target.loadings_at(start)
     target = replace(
         target, linearisation=linearisation._replace(turn=rotation.sparsest(w, sd.mean()))
     )
@@ -46,13 +46,13 @@ def sparse_target(
     progress.stage("Measuring the prior's normaliser")
     is_free = {"signal_variance", "l1_scale"} & set(scores.parameters.names)
     margin = 0.0 if not is_free else 4.0 if d <= _MANY_FEATURES else 1.0
-    target = target._reaching(target._log_t(start) + margin)
+    target = target.reaching(target.log_t(start) + margin)
     progress.stage("Fitting a Gaussian to the loadings")
-    target = target._refined()
+    target = target.refined()
     if is_free and d > _MANY_FEATURES:
-        nodes = [float(target._log_t(target.start)) + offset for offset in (-0.2, -0.05, 0.05, 0.2)]
+        nodes = [float(target.log_t(target.start)) + offset for offset in (-0.2, -0.05, 0.05, 0.2)]
         closer = target.normaliser.reaching(nodes[-1] + 0.5).including(nodes)
-        target = replace(target, normaliser=closer)._refined()
+        target = replace(target, normaliser=closer).refined()
     return target
 
 
@@ -109,13 +109,13 @@ class SparseTarget(Target):
 
     @property
     def log_density_error(self) -> float:  # type: ignore[override]
-        return self._k * self.normaliser.error(self._log_t(self.start))
+        return self._k * self.normaliser.error(self.log_t(self.start))
 
     def review(self, points: np.ndarray, progress: Progress) -> Review:
-        log_t = np.broadcast_to(self._log_t(points), len(points))
+        log_t = np.broadcast_to(self.log_t(points), len(points))
         if not self.normaliser.covers(log_t.max()):
             progress.stage("Measuring the prior's normaliser")
-            return Review(np.inf, self._reaching(log_t.max() + min(2 * log_t.std(), 2)))
+            return Review(np.inf, self.reaching(log_t.max() + min(2 * log_t.std(), 2)))
         ends = log_t.mean() + log_t.std() * np.array([1, -1])
         bias = self._k * self.normaliser.error(*ends) / 2
         problem = (
@@ -172,14 +172,14 @@ class SparseTarget(Target):
             np.float64(len(self.scores.frame.basis) * self.rows.shape[1]),
         )
 
-    def _log_t(self, points: np.ndarray) -> Any:
+    def log_t(self, points: np.ndarray) -> Any:
         values = self.parameters.values(points[..., : len(self.parameters)].astype(float))
         return np.log(values["signal_variance"]) / 2 - np.log(values["l1_scale"])
 
-    def _reaching(self, log_t: float) -> "SparseTarget":
+    def reaching(self, log_t: float) -> "SparseTarget":
         return replace(self, normaliser=self.normaliser.reaching(log_t))
 
-    def _at(self, points: np.ndarray) -> tuple[Any, np.ndarray, np.ndarray]:
+    def loadings_at(self, points: np.ndarray) -> tuple[Any, np.ndarray, np.ndarray]:
         scalars, theta, charted, z = self._plain.split(points)
         given = self._plain.gaussian(scalars, charted)
         return given, *self._plain.loadings(given, rotation.cayley(theta, self._k), z)[1:]
@@ -189,16 +189,16 @@ class SparseTarget(Target):
 
     def _complete(self, points: np.ndarray, rng: np.random.Generator | None) -> Iterator[Draws]:
         for part in batches(len(points), 4 * points.shape[1]):
-            given, w, _ = self._at(points[part].astype(float))
+            given, w, _ = self.loadings_at(points[part].astype(float))
             scores = (
                 self.scores.to_rows(given.scores, rng) @ self._turn(points[part].astype(float)).mT
             )
             sd = np.sqrt(np.reshape(given.values["signal_variance"], (-1, 1, 1)))
             yield Draws(given.values, scores, sd * w)
 
-    def _refined(self) -> "SparseTarget":
+    def refined(self) -> "SparseTarget":
         """Climb the bound and linearise anew, until the loadings' offsets z have gone to zero."""
-        target = self._linearised(self.start, with_signs=self.linearisation.signs.any())
+        target = self.linearised(self.start, with_signs=self.linearisation.signs.any())
         free = np.flatnonzero(
             ~_join(self.scores, self.scores.is_fixed, 0, 0, self.rows.shape[1]).astype(bool)
         )
@@ -213,14 +213,14 @@ class SparseTarget(Target):
                 value,
                 optimise(target.surrogate, target.start, free, scale[free], 150),
             )
-            target = target._linearised(point, with_signs=True)
+            target = target.linearised(point, with_signs=True)
             if abs(value - before) < 0.2:
                 break
         return target
 
-    def _linearised(self, point: np.ndarray, *, with_signs: bool) -> "SparseTarget":
+    def linearised(self, point: np.ndarray, *, with_signs: bool) -> "SparseTarget":
         """The target whose z = 0 is the bound's Gaussian at `point`."""
-        (given, w, sd), turn = self._at(point), self._turn(point)
+        (given, w, sd), turn = self.loadings_at(point), self._turn(point)
         ratio = w / sd / math.sqrt(2)
         signs = self.normaliser.column.basis.rotate(turn.T @ scipy.special.erf(ratio))
         gamma = given.t * MEAN_ABSOLUTE * np.mean(np.exp(-(ratio**2)) / sd)

@@ -9,7 +9,7 @@ import numpy as np
 from bayes_stpca._arrays import Array
 from bayes_stpca.models.kernels import Kernel
 from bayes_stpca.models.priors import Parameters
-from bayes_stpca.models.stpca.likelihood import Problem
+from bayes_stpca.models.stpca.likelihood import Block
 from bayes_stpca.solvers.base import Forms
 from bayes_stpca.solvers.choice import is_kronecker
 from bayes_stpca.solvers.direct import direct_forms
@@ -20,17 +20,20 @@ QUICK_SIDE = 32  # Up to this side, that costs less than reading a table of two 
 _QUICK_CELLS = 20_000  # And up to this many numbers rotated.
 
 
-def side(problem: Problem) -> int:
-    """Of the largest matrix that the direct formula decomposes."""
-    sites = problem.observations.sites
-    return max(sites.grid.shape[1:]) if sites.grid and _on_grid(problem) else len(sites)
+def can_serve(block: Block, most: int) -> bool:
+    """Whether the formula applies, with no matrix to decompose that has a side over `most`."""
+    if block.level.dim or not len(block.shape):
+        return False
+    grid = block.sites.grid
+    return (max(grid.shape[1:]) if grid and _on_grid(block) else len(block.sites)) <= most
 
 
-def is_cheaper(problem: Problem) -> bool:
-    """Whether a table would cost more than it saves."""
-    (n, d), count = problem.observations.rows.shape, len(problem.shape)
-    is_small = side(problem) <= QUICK_SIDE and (problem.k + n * problem.smooth) * d <= _QUICK_CELLS
-    return count > MAX_TABULATED or (count > 1 and is_small)
+def is_cheaper(block: Block, n: int) -> bool:
+    """Whether a table of n rows would cost more than it saves."""
+    is_small = (block.k + n * block.smooth) * len(block.sites) <= _QUICK_CELLS
+    if len(block.shape) > 1 and is_small and can_serve(block, QUICK_SIDE):
+        return True
+    return len(block.shape) > MAX_TABULATED
 
 
 @jax.tree_util.register_dataclass
@@ -40,6 +43,7 @@ class Direct:
 
     parameters: Parameters
     rows: Array  # (n, categories, *sides)
+    samples: Array  # (N or n, features): the rows that the weights weigh.
     offsets: tuple[Array, ...]  # Along each axis of a grid; none if R is dense.
     points: Array  # Of a dense R, with the mask of pairs in one category.
     same: Array
@@ -49,19 +53,22 @@ class Direct:
     k: int = field(metadata={"static": True})
 
     @classmethod
-    def of(cls, problem: Problem, rows: np.ndarray) -> "Direct":
+    def of(cls, block: Block, rows: np.ndarray, samples: np.ndarray) -> "Direct":
         """For the data in the chart's basis."""
-        sites, kernel = problem.observations.sites, problem.kernel
+        sites, kernel = block.sites, block.kernel
         blank = kernel.with_values(dict.fromkeys(kernel.hyperparameters(), 1.0))
-        statics = blank, sites.names, tuple(problem.shape.tolist()), problem.k
-        if sites.grid and _on_grid(problem):
-            rows = rows[:, np.argsort(sites.grid.cells)].reshape(-1, *sites.grid.shape)
+        statics = blank, sites.names, tuple(block.shape.tolist()), block.k
+        if sites.grid and _on_grid(block):
+            order = np.argsort(sites.grid.cells)
+            rows, samples = rows[:, order].reshape(-1, *sites.grid.shape), samples[:, order]
             offsets = tuple(np.abs(axis[:, None] - axis) for axis in sites.grid.axes)
-            return cls(problem.parameters, rows, offsets, None, None, *statics)
+            return cls(block.parameters, rows, samples, offsets, None, None, *statics)
         same = sites.category[:, None] == sites.category
-        return cls(problem.parameters, rows[:, None], (), sites.points, same, *statics)
+        return cls(block.parameters, rows[:, None], samples, (), sites.points, same, *statics)
 
-    def forms(self, shape: jax.Array, taus: jax.Array, directions: jax.Array) -> Forms:
+    def forms(
+        self, shape: jax.Array, taus: jax.Array, directions: jax.Array, weights: jax.Array
+    ) -> Forms:
         """At the coordinates of the free shape parameters."""
         x = jnp.asarray(self.parameters.centre).at[np.array(self.shape)].set(shape)
         correlation = self.kernel.correlation(self.parameters.values(x, jnp), self.names, jnp)
@@ -71,11 +78,11 @@ class Direct:
             factors = [correlation.along(*item) for item in enumerate(self.offsets)]
         else:
             factors = [correlation.between(self.points, self.points) * self.same]
-        return direct_forms(factors, self.rows, taus, directions, self.k)
+        return direct_forms(factors, self.rows, self.samples, taus, directions, weights, self.k)
 
 
-def _on_grid(problem: Problem) -> bool:
-    correlation = problem.correlation(problem.parameters.centre[problem.shape])
+def _on_grid(block: Block) -> bool:
+    correlation = block.correlation(block.parameters.centre[block.shape])
     if correlation is None or correlation.along is None:
         return False
-    return is_kronecker(correlation, problem.observations.sites)
+    return is_kronecker(correlation, block.sites)

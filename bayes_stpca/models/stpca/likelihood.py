@@ -1,41 +1,52 @@
 """StPCA's likelihood with the loadings integrated out.
 
 With V = U diag(√s) Eᵀ, each uᵢᵀX is N(0, noise + sᵢK), and the other n − k directions are noise.
+Levels are independent given the scores, so the likelihood is a sum with one such term for each.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
+from bayes_stpca._arrays import Array, Namespace
+from bayes_stpca.data.features import Sites
 from bayes_stpca.data.observations import Observations
-from bayes_stpca.models.kernels import Kernel
+from bayes_stpca.models.base import Model
+from bayes_stpca.models.coordinates import Point
+from bayes_stpca.models.kernels import Independent, Kernel
+from bayes_stpca.models.levels import Level
+from bayes_stpca.models.parts import Values
 from bayes_stpca.models.priors import Parameters
+from bayes_stpca.models.stpca.loadings import GaussianLoadings
 from bayes_stpca.solvers.base import Correlation, Forms, Solver, Variances
 from bayes_stpca.solvers.choice import solver_for
 
+VARIANCES = ("signal_variance", "nugget", "noise_variance", "smooth_noise_variance")
+
 
 @dataclass(frozen=True, eq=False)
-class Problem:
-    """A resolved StPCA model and its data."""
+class Block:
+    """One level's features, with its kernel and its share of the hyper-parameters."""
 
-    observations: Observations
-    k: int
+    level: Level
+    positions: slice | np.ndarray
+    sites: Sites
     kernel: Kernel
-    parameters: Parameters
+    parameters: Parameters  # Of the whole model.
+    k: int
+    smooth: bool  # Whether the noise has a smooth part.
+
+    def index(self, names: Iterable[str]) -> np.ndarray:
+        """The positions among the coordinates of those of its hyper-parameters that are free."""
+        return self.parameters.index([self.level.key(name) for name in names])
 
     @cached_property
     def shape(self) -> np.ndarray:
-        """The positions of the free shape parameters among the coordinates."""
-        return self.parameters.index(self.kernel.shape_parameters())
-
-    @property
-    def smooth(self) -> bool:
-        """Whether the noise has a smooth part."""
-        return "smooth_noise_variance" in (*self.parameters.names, *self.parameters.fixed)
+        """The positions of its free shape parameters."""
+        return self.index(self.kernel.shape_parameters())
 
     @cached_property
     def nugget_ratio(self) -> np.float64:
@@ -44,38 +55,79 @@ class Problem:
 
     def variances(self, x: np.ndarray) -> Variances:
         """The variances at (..., h) coordinates, each with a last axis of length one."""
-        found = variances(self.parameters.values(x), self.nugget_ratio)
+        own = self.parameters.values(x, names=map(self.level.key, VARIANCES))
         zero = np.zeros(x.shape[:-1])
-        return Variances(*((v + zero)[..., None] for v in found))
+        return Variances(
+            *((v + zero)[..., None] for v in variances(own, self.level, self.nugget_ratio))
+        )
 
     def correlation(self, shape: np.ndarray) -> Correlation | None:
         """R at the coordinates of the free shape parameters."""
         x = self.parameters.centre.copy()
         x[self.shape] = shape
-        return self.kernel.correlation(self.parameters.values(x), self.observations.sites.names)
+        own = self.level.own(self.parameters.values(x), self.kernel.shape_parameters())
+        return self.kernel.correlation(own, self.sites.names)
 
     def solver(self, shape: np.ndarray) -> Solver:
         """The same, factorised."""
-        return solver_for(self.correlation(shape), self.observations.sites)
+        return solver_for(self.correlation(shape), self.sites)
 
 
-def variances(values: Mapping[str, Any], nugget_ratio: Any) -> Variances:
-    """The four variances, from the hyper-parameters that a model has."""
-    signal = values.get("signal_variance", 0.0)
-    nugget = values["nugget"] if "nugget" in values else nugget_ratio * signal
-    return Variances(
-        signal, nugget, values["noise_variance"], values.get("smooth_noise_variance", 0.0)
-    )
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """A resolved StPCA model and its data."""
+
+    model: Model
+    observations: Observations
+    parameters: Parameters
+    blocks: tuple[Block, ...]
+
+    @classmethod
+    def of(cls, model: Model, prior: GaussianLoadings, observations: Observations) -> "Problem":
+        """With one block for each level."""
+        parameters, features = Parameters.of(model.hyperparameters()), observations.features
+        k, smooth = model.n_components, not model.noise.is_white
+        blocks = (
+            Block(
+                level,
+                level.positions(features),
+                level.sites(features),
+                prior.kernel_of(level) if k or smooth else Independent(),
+                parameters,
+                k,
+                smooth,
+            )
+            for level in prior.levels.each
+        )
+        return cls(model, observations, parameters, tuple(blocks))
+
+    @property
+    def k(self) -> int:
+        """The number of components."""
+        return self.model.n_components
 
 
-def taus(v: Variances, s: Any, smooth: bool, xp: Any = np) -> Any:
+def variances(values: Values, level: Level, nugget_ratio: Array) -> Variances:
+    """A level's four variances, from the hyper-parameters that a model has."""
+    own = level.own(values, VARIANCES)
+    signal = own.get("signal_variance", 0.0)
+    nugget = own["nugget"] if "nugget" in own else nugget_ratio * signal
+    return Variances(signal, nugget, own["noise_variance"], own.get("smooth_noise_variance", 0.0))
+
+
+def taus(v: Variances, s: Array, smooth: bool, xp: Namespace = np) -> Array:
     """τ for each component, and last for the noise if that is smooth."""
     return v.tau(xp.concatenate([s, xp.zeros((*s.shape[:-1], 1))], -1) if smooth else s)
 
 
 def log_likelihood(
-    v: Variances, s: Any, forms: Forms, unexplained: Any, size: tuple[Any, Any], xp: Any = np
-) -> Any:
+    v: Variances,
+    s: Array,
+    forms: Forms,
+    unexplained: Array,
+    size: tuple[Array, Array],
+    xp: Namespace = np,
+) -> Array:
     """log p(X | V, hyper-parameters), as (..., 1), from `forms` at `taus`.
 
     `unexplained` is ‖X‖² − Σ‖uᵢᵀX‖², which smooth noise has no use for.
@@ -84,24 +136,13 @@ def log_likelihood(
     components = d * xp.log(white) + forms.logdet[..., :k] + forms.own / white
     noise_logdet = d * xp.log(v.noise)
     if forms.rest is not None:
-        noise_logdet = noise_logdet + forms.logdet[..., k:]
-        unexplained = forms.rest
+        noise_logdet, unexplained = noise_logdet + forms.logdet[..., k:], forms.rest
     noise = (n - k) * noise_logdet + unexplained / v.noise
     return -0.5 * (n * d * math.log(2 * math.pi) + components.sum(-1, keepdims=True) + noise)
 
 
-def solved_forms(
-    solver: Solver, rows: np.ndarray, directions: np.ndarray, at: np.ndarray, smooth: bool
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """What `Forms.of` takes, at the values `at` of τ. Only smooth noise needs the rest."""
-    projected, k = directions.T @ rows, directions.shape[1]
-    # Taken as a difference, the rest would be lost beside components that are far larger.
-    both = np.vstack([projected, rows - directions @ projected]) if smooth else projected
-    h, diagonal = solver.diagonal_forms(both, at)
-    return h, diagonal[:, k:].sum(1), diagonal[:, :k]
-
-
-def principal(scores: Any, r: int, xp: Any = np) -> tuple[Any, Any, Any]:
-    """s, the first r rows of U, and E, from (..., m, k) scores."""
-    s, axes = xp.linalg.eigh(scores.mT @ scores)
-    return s, scores[..., :r, :] @ (axes / xp.sqrt(s)[..., None, :]), axes
+def principal(point: Point, xp: Namespace = np) -> tuple[Array, Array, Array]:
+    """s, the (..., r, k + p) directions, and E. The last p directions are those that P removes."""
+    (s, axes), removed = xp.linalg.eigh(point.gram), point.weighted.removed
+    own = point.weighted.scores[..., : removed.shape[-2], :] @ (axes / xp.sqrt(s)[..., None, :])
+    return s, xp.concatenate([own, removed], -1), axes

@@ -1,26 +1,20 @@
 """StPCA's definition."""
 
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass
-from typing import Any
-
-import jax.numpy as jnp
-import numpy as np
-import numpyro
-import numpyro.distributions as dist
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Self
 
 from bayes_stpca._errors import InputError, require_choice
 from bayes_stpca._runtime import Progress
-from bayes_stpca.data.features import Sites
 from bayes_stpca.data.observations import Observations
-from bayes_stpca.models import priors
 from bayes_stpca.models.base import Model
-from bayes_stpca.models.kernels import Independent, Kernel, Matern
+from bayes_stpca.models.kernels import Kernel, Matern
+from bayes_stpca.models.noise import Noise
+from bayes_stpca.models.priors import Prior
 from bayes_stpca.models.stpca.likelihood import Problem
+from bayes_stpca.models.stpca.loadings import GaussianLoadings
 from bayes_stpca.models.stpca.target import collapsed_targets
 from bayes_stpca.models.target import Targets
-from bayes_stpca.solvers.base import Solver
-from bayes_stpca.solvers.choice import solver_for
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -33,124 +27,99 @@ class KernelModel(Model):
         super().__post_init__()
         if self.kernel is None:
             self._set("kernel", Matern())
-        if not isinstance(self.kernel, Kernel):
+        each = [self.kernel]
+        if self.by and isinstance(self.kernel, Mapping) and self.kernel:
+            self._set("kernel", {str(label): kernel for label, kernel in self.kernel.items()})
+            each = list(self.kernel.values())
+        if not all(isinstance(kernel, Kernel) for kernel in each):
             raise InputError(f"kernel must be such as kernels.Matern(), not {self.kernel!r}.")
-
-    def resolve(self, observations: Observations) -> Model:
-        kernel = self.kernel.resolve(observations.sites, observations.variance)
-        return super().resolve(observations)._replace(kernel=kernel)
-
-    def with_values(self, values: Mapping[str, Any]) -> Model:
-        return super().with_values(values)._replace(kernel=self.kernel.with_values(values))
-
-    def describe(self) -> list[str]:
-        ratio = getattr(self.kernel, "_nugget_ratio", None)
-        tied = [] if ratio is None else [f"nugget = {ratio:.4g} × signal_variance"]
-        return super().describe() + tied
-
-    def _covariance(self, values: Mapping[str, Any], sites: Sites, smooth: Any, white: Any) -> Any:
-        """smooth·R + white·I, dense."""
-        correlation = self.kernel.correlation(values, sites.names, jnp)
-        matrix = correlation.matrix(sites) if correlation else jnp.eye(len(sites))
-        return smooth * matrix + white * jnp.eye(len(sites))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class StPCA(KernelModel):
     """Structured PCA: each column of the loadings is N(0, K) a priori.
 
-    A hyper-parameter takes a number (fixed), a NumPyro distribution (its prior), or nothing (a
-    default prior scaled to the data).
+    With only the first five arguments it is the published model. A hyper-parameter takes a number
+    (fixed), a NumPyro distribution (its prior), or nothing (a default prior scaled to the data).
 
     Parameters
     ----------
     n_components
-        k. Zero is pure noise.
+        The number of components, k. Zero is pure noise.
     kernel
         From `bayes_stpca.kernels`; Matérn 3/2 by default. `Independent()` gives PPCA.
     noise_variance
-        Of the white noise. `"jeffreys"` is the improper prior of the thesis's block variant.
+        The variance of the white noise. `"jeffreys"` is the improper prior of the block variant.
     center
         Whether the data have an unknown mean, which is integrated out under a flat prior.
     scale
-        Divide by each feature's sd (`"feature"`), by its square root (`"pareto"`), or by one sd
-        for each level of the named dimension.
+        Divide each feature by its sd (`"feature"`), by the square root of that (`"pareto"`), by the
+        sd of its noise under a pilot fit (`"noise"`), or by one sd for each level of the named
+        dimension.
     smooth_noise, smooth_noise_variance
-        Add noise with the kernel's correlation and this variance.
+        Add noise that has the kernel's correlation and this variance.
+    transformation, knee
+        Fit `"log"`, `"sqrt"` or `"asinh"` of the data. The last is taken of x / `knee`, and the
+        knee is chosen from the data unless it is given.
+    unequal_components
+        Let the components differ in size by more than chance.
+    by
+        A categorical dimension, such as the sensors, whose levels each get their own variances and
+        kernel parameters. Those arguments may then be mappings by level.
+    robust, noise_spread
+        Give each sample a noise scale of its own, whose logarithm has this sd a priori.
+    effects, effect_variance
+        Coordinates of the samples, such as "label" or "batch", that shift the scores; and the
+        variance of each one's shifts over that of a sample's own scores.
+    drift, drift_length
+        A date or number along which the scores change smoothly, and the length of those changes.
+        A date is measured in days.
+    adjust
+        Coordinates whose offset or slope is free at every feature, and so is removed from the data.
+
+    Raises
+    ------
+    InputError
+        If an argument is not valid, or has no effect without another.
+
+    Examples
+    --------
+    >>> from bayes_stpca import StPCA
+    >>> StPCA(3, robust=True, effects=["label", "batch"]).effects
+    ('label', 'batch')
     """
 
     _: KW_ONLY
     smooth_noise: bool = False
-    smooth_noise_variance: priors.Hyperparameter = None
+    smooth_noise_variance: Prior | Mapping[str, Prior] = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_choice("smooth_noise", self.smooth_noise, (True, False))
-        name = "smooth_noise_variance"
-        self._set(name, priors.checked(name, self.smooth_noise_variance))
-        if self.smooth_noise_variance is not None and not self.smooth_noise:
-            raise InputError("smooth_noise_variance has no effect without smooth_noise=True.")
-
-    def resolve(self, observations: Observations) -> Model:
-        model: Any = super().resolve(observations)
-        if not self.smooth_noise:
-            return model
-        if isinstance(model.kernel, Independent):
-            raise InputError("Smooth noise needs numeric locations and a kernel with a length.")
-        smooth = priors.or_log_normal(self.smooth_noise_variance, observations.variance / 10, 2.0)
-        return model._replace(smooth_noise_variance=smooth)
-
-    def hyperparameters(self) -> dict[str, Any]:
-        hyperparameters = super().hyperparameters()
-        if self.smooth_noise:
-            hyperparameters["smooth_noise_variance"] = self.smooth_noise_variance
-        if self.n_components:
-            return hyperparameters | self.kernel.hyperparameters()
-        return hyperparameters | (self.kernel.shape_parameters() if self.smooth_noise else {})
-
-    def _loadings(self, values: Mapping[str, Any], sites: Sites) -> Any:
-        shape = (len(sites), self.n_components)
-        white = numpyro.sample("white_loadings", dist.Normal().expand(shape).to_event(2))
-        if not self.n_components:
-            return white
-        signal, nugget = values["signal_variance"], self.kernel.nugget_at(values)
-        # Without a floor under the nugget, a smooth K has no Cholesky factor in this precision.
-        floor = 10 * len(sites) * jnp.finfo(white.dtype).eps * signal
-        covariance = self._covariance(values, sites, signal, jnp.maximum(nugget, floor))
-        return jnp.linalg.cholesky(covariance) @ white
-
-    def likelihood(self, signal: Any, values: Mapping[str, Any], sites: Sites) -> Any:
-        if not self.smooth_noise:
-            return super().likelihood(signal, values, sites)
-        variances = values["smooth_noise_variance"], values["noise_variance"]
-        return dist.MultivariateNormal(
-            signal, self._covariance(values, sites, *variances)
-        ).to_event(1)
-
-    def draw_loadings(
-        self, values: Mapping[str, float], sites: Sites, rng: np.random.Generator
-    ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        shape = (self.n_components, len(sites))
-        if not self.n_components:
-            return np.zeros(shape), {}
-        solver = solver_for(self.kernel.correlation(values, sites.names), sites)
-        return solver.draw_sum(
-            rng, values["signal_variance"], self.kernel.nugget_at(values), shape
-        ), {}
-
-    def noise_solver(self, values: Mapping[str, float], sites: Sites) -> Solver | None:
-        if not self.smooth_noise:
-            return None
-        return solver_for(self.kernel.correlation(values, sites.names), sites)
+        self._check_prior("smooth_noise_variance", needs="smooth_noise", labels=bool(self.by))
 
     @property
-    def has_white_noise(self) -> bool:
-        return not self.smooth_noise
+    def loading_prior(self) -> GaussianLoadings:
+        return GaussianLoadings(
+            self.n_components, self.kernel, self.noise.levels, self.smooth_noise
+        )
 
-    def problem(self, observations: Observations) -> Problem:
-        kernel = self.kernel if self.n_components or self.smooth_noise else Independent()
-        parameters = priors.Parameters.of(self.hyperparameters())
-        return Problem(observations, self.n_components, kernel, parameters)
+    @property
+    def noise(self) -> Noise:
+        if not self.smooth_noise:
+            return super().noise
+        return replace(
+            super().noise, kernel=self.kernel, smooth_variance=self.smooth_noise_variance
+        )
+
+    def resolve(self, observations: Observations) -> Self:
+        model = super().resolve(observations)
+        model.noise.require_correlation()
+        return model
 
     def targets(self, observations: Observations, progress: Progress) -> Targets:
         return collapsed_targets(self.problem(observations), progress)
+
+    def problem(self, observations: Observations) -> Problem:
+        """This resolved model and its data, as the collapsed likelihood takes them."""
+        return Problem.of(self, self.loading_prior, observations)

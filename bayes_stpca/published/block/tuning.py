@@ -111,14 +111,14 @@ class _Space:
     """
 
     def __init__(self, problem: Problem) -> None:
-        self._problem, parameters = problem, problem.parameters
+        self._problem, parameters, (self._block,) = problem, problem.parameters, problem.blocks
         self.names = [name for name in parameters.names if name != "noise_variance"]
         self._index = parameters.index(self.names)
         self._pilot = (
             find_modes(problem, Progress(False)).pilots[0].x if self.names else parameters.centre
         )
         self._last: tuple[bytes, Solver] | None = None
-        self.is_shape = np.isin(self._index, problem.shape)
+        self.is_shape = np.isin(self._index, self._block.shape)
         is_log = np.array([any(parameters.bounded[i]) for i in self._index], dtype=bool)
         self._unit = np.where(is_log, 1.0, parameters.spread[self._index])
         reach = np.where(self.is_shape, _SHAPE_REACH, _VARIANCE_REACH)
@@ -139,7 +139,7 @@ class _Space:
         # At the fixed point γ ≤ (n + d)/σ², and only γ·nugget matters.
         self._offset = values["noise_variance"] / sum(self._problem.observations.rows.shape)
         self._least = low + 1e-10 * min(self._offset, high - low)
-        solver = self._problem.solver(self._pilot[self._problem.shape])
+        solver = self._block.solver(self._pilot[self._block.shape])
         start = max(values["nugget"], self._least, -2 * values["signal_variance"] * solver.lowest)
         nuggets = np.array([self._least, min(start, high), high])
         self.low[i], self.start[i], self.high[i] = np.log(nuggets + self._offset)
@@ -159,9 +159,9 @@ class _Space:
         if last is None or last[0] != key:
             last = self._last = (
                 key,
-                solver_for(problem.kernel.correlation(values, sites.names), sites),
+                solver_for(self._block.kernel.correlation(values, sites.names), sites),
             )
-        v = variances(values, problem.nugget_ratio)
+        v = variances(values, self._block.level, self._block.nugget_ratio)
         return Covariance(last[1], v.signal, v.nugget)
 
     def is_valid(self, y: np.ndarray) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 from bayes_stpca._runtime import Progress
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.models.priors import Parameters
-from bayes_stpca.models.spstpca import estimate
+from bayes_stpca.models.spstpca import estimate, shape
 from bayes_stpca.models.spstpca.model import SpStPCA
 from bayes_stpca.models.spstpca.target import SparseTarget
 from bayes_stpca.models.target import Approximation, Draws, Job, batches, split
@@ -27,7 +27,7 @@ def nonsmooth_laplace(
     rows, k, normaliser = (
         observations.rows,
         model.n_components,
-        model.normaliser(observations.sites),
+        shape.normaliser(model.kernel, observations.sites),
     )
     parameters = Parameters.of(model.hyperparameters())
     if {"signal_variance", "l1_scale"} & set(parameters.names):

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -36,11 +35,12 @@ def sparsity_path(
     """
     if not isinstance(model, SpStPCA) or not model.n_components:
         raise InputError("sparsity_path needs a SpStPCA model with at least one component.")
+    if not model.is_exchangeable:
+        raise InputError("sparsity_path is the thesis's method, which has no effects or drift.")
     given = None if l1_scales is None else [priors.checked("l1_scales", b) for b in l1_scales]
     if given is not None and (not given or any(map(priors.is_free, given))):
         raise InputError("l1_scales must be one or more positive numbers.")
     with numerics():
-        resolved: Any
         resolved, observations = model.prepare(data, locations)
         rows, k, signal = observations.rows, model.n_components, resolved.kernel.signal_variance
         if priors.is_free(signal):
@@ -51,7 +51,7 @@ def sparsity_path(
         scales = np.unique(
             given or np.geomspace(3 * size, min(noise / len(rows) / size, size / 10), 12)
         )[::-1]
-        column = resolved.normaliser(observations.sites).column
+        column = shape.normaliser(resolved.kernel, observations.sites).column
         values = {"signal_variance": signal, "l1_scale": scales[0]}
         modes = map_path(estimate.problem_at(rows, column, parameters, values), scales, k, noise)
     loadings = np.array([mode.loadings for mode in modes])

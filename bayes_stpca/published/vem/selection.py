@@ -47,6 +47,11 @@ def vem(
     """
     if not isinstance(model, GsPPCA):
         raise InputError(f"vem needs a model such as GsPPCA(3), not {type(model).__name__}.")
+    if model.adjust or model.unequal_components or not model.is_exchangeable:
+        raise InputError(
+            "vem is the slides' method, which has no unequal_components, robust, effects, drift "
+            "or adjust: leave them out, or use nuts."
+        )
     with numerics():
         observations = model.observe(data, locations)
         model.check_fits(observations)

@@ -1,0 +1,103 @@
+"""StPCA's prior on the loadings: each column is N(0, K)."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+
+from bayes_stpca._arrays import Array
+from bayes_stpca._errors import InputError
+from bayes_stpca.data.features import Features
+from bayes_stpca.data.observations import Observations
+from bayes_stpca.models.kernels import Kernel, Matern
+from bayes_stpca.models.levels import Level, Levels
+from bayes_stpca.models.parts import LoadingPrior, Values, Variable
+from bayes_stpca.models.priors import Prior, is_free
+from bayes_stpca.solvers.choice import solver_for
+
+
+@dataclass(frozen=True)
+class GaussianLoadings(LoadingPrior):
+    """With a kernel for each level. With no components, only smooth noise needs its shape."""
+
+    k: int
+    kernel: Kernel | Mapping[str, Kernel]
+    levels: Levels
+    lends_shape: bool = False
+
+    def kernel_of(self, level: Level) -> Kernel:
+        """A level's own."""
+        return level.pick(self.kernel) or Matern()
+
+    def variables(self) -> list[Variable]:
+        if self.k:
+            return self.levels.variables(lambda level: self.kernel_of(level).variables())
+        if self.lends_shape:
+            return self.levels.variables(lambda level: self.kernel_of(level).shape_variables())
+        return []
+
+    def defaults(self, observations: Observations) -> dict[str, object]:
+        features, levels = observations.features, self.levels.seen_in(observations.features)
+        kernels = {
+            level: self.kernel_of(level).resolve(
+                level.sites(features), level.variance(observations)
+            )
+            for level in levels.each
+        }
+        kinds = {
+            (type(kernel), *((name, is_free(p)) for name, p in kernel.hyperparameters().items()))
+            for kernel in kernels.values()
+        }
+        if len(kinds) > 1:
+            raise InputError(
+                f"The levels of {levels.dim} need one kind of kernel, with the same parameters "
+                "free: give one kernel for all, and mask any level that has a single location."
+            )
+        return {"kernel": levels.argument(kernels.__getitem__)}
+
+    def arguments(self, values: Mapping[str, Prior]) -> dict[str, object]:
+        def replaced(level: Level) -> Kernel:
+            return self.kernel_of(level).with_values(self._own(level, values))
+
+        return {"kernel": self.levels.argument(replaced)}
+
+    def statements(self, features: Features) -> Callable[[Values], Array]:
+        def generate(values: Values) -> Array:
+            shape = (len(features.sites), self.k)
+            loadings = numpyro.sample("white_loadings", dist.Normal().expand(shape).to_event(2))
+            loadings = jnp.asarray(loadings)
+            for level in self.levels.each if self.k else ():
+                kernel, own, at = (
+                    self.kernel_of(level),
+                    self._own(level, values),
+                    level.positions(features),
+                )
+                sites, signal = level.sites(features), own["signal_variance"]
+                # Without a floor under the nugget, a smooth K has no Cholesky factor.
+                floor = 10 * len(sites) * jnp.finfo(loadings.dtype).eps * signal
+                matrix = kernel.matrix(
+                    own, sites, signal, jnp.maximum(kernel.nugget_at(own), floor)
+                )
+                loadings = loadings.at[at].set(jnp.linalg.cholesky(matrix) @ loadings[at])
+            return loadings
+
+        return generate
+
+    def draw(self, values: Values, features: Features, rng: np.random.Generator) -> np.ndarray:
+        loadings = np.zeros((self.k, len(features.sites)))
+        for level in self.levels.each if self.k else ():
+            kernel, own, sites = (
+                self.kernel_of(level),
+                self._own(level, values),
+                level.sites(features),
+            )
+            loadings[:, level.positions(features)] = solver_for(
+                kernel.correlation(own, sites.names), sites
+            ).draw_sum(rng, own["signal_variance"], kernel.nugget_at(own), (self.k, len(sites)))
+        return loadings
+
+    def _own(self, level: Level, values: Values) -> Values:
+        return level.own(values, self.kernel_of(level).hyperparameters())

@@ -1,0 +1,185 @@
+"""One block's table: where it is placed, how it is checked, and when it is rebuilt."""
+
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from bayes_stpca._runtime import Progress, compiled, parallel_map
+from bayes_stpca.models.stpca import direct
+from bayes_stpca.models.stpca.likelihood import Block, log_likelihood, taus
+from bayes_stpca.models.target import TABLE_TOLERANCE
+from bayes_stpca.solvers.base import Forms
+from bayes_stpca.solvers.table import Table, Window, tabulate, tau_coordinate
+
+_MAX_TABLE_NUMBERS = 2**28
+_MAX_SHAPE_NODES, _MAX_AXIS_NODES = 1500, 600
+# Beyond these rows, a table that serves all of its window is too large to read in every gradient.
+_FOCUSED_ROWS, _PLACES, _LEAST_TOLERANCE = 40, 64, 1e-4
+_AFFORDABLE_SIDE = 100  # Up to this, the direct formula takes over from a table that fails.
+_TAU_GROWTH = 1.4  # Of its nodes in a refinement, which cuts the error some hundredfold.
+_ROUNDING_ERROR = 1.0  # Nats. A smaller error that refinement leaves is R's own rounding.
+_MAX_MARGIN = 4.0  # Around the draws, on the log scale.
+
+
+class Visits(NamedTuple):
+    """S points, as the likelihood reads them."""
+
+    x: np.ndarray  # (S, h)
+    s: np.ndarray  # (S, k)
+    directions: np.ndarray  # (S, r, k + p)
+    weights: np.ndarray  # (S, N or 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Tabulation:
+    """A block's data with their table. With no window, the direct formula serves instead."""
+
+    block: Block
+    rows: np.ndarray  # (r, features), in the chart's basis.
+    lift: np.ndarray | None  # (N, r), to the rows that the weights weigh; None if all are equal.
+    weak: int  # Components.
+    window: Window | None = None
+    table: Table | None = None
+    tails: np.ndarray = field(default_factory=lambda: np.zeros(0))  # Its likely error by axis.
+    is_final: bool = False  # Refining the table has stopped helping.
+
+    def around(self, visits: Visits, sd: np.ndarray, progress: Progress) -> "Tabulation":
+        """A first table, from points at the pilot's hyper-parameters and the pilot's sds."""
+        shape, seen = visits.x[0, self.block.shape], self._coordinates(visits)[1]
+        radius = np.minimum(7.5 * sd[self.block.shape], 6 * sd[self.block.shape] + 1)
+        low = np.append(shape - radius, seen.min() - 1.5 - 2 * radius.sum())
+        high = np.append(shape + radius, seen.max() + 1.5 + min(2 * radius.sum(), 4))
+        if self.weak and low[-1] < high[-1] / 3:  # A surplus component's τ trails off towards zero.
+            low[-1] = 0.0
+        return self.over(Window.over(low, high, self.rows.shape[1]), visits, progress)
+
+    def review(self, visits: Visits, progress: Progress) -> tuple[float, "Tabulation"]:
+        """The largest error at these points, and a table that serves them better, or this one."""
+        if self.window is None:
+            return 0.0, self
+        shapes, log_taus = self._coordinates(visits)
+        lowest = np.append(shapes.min(0), log_taus.min())
+        highest = np.append(shapes.max(0), log_taus.max())
+        sd = np.append(shapes.std(0), log_taus.std(0).max()).clip(max=_MAX_MARGIN)
+        floor = np.append(np.full(shapes.shape[1], -np.inf), 0)  # τ = 0 is no edge.
+        is_low = np.maximum(lowest - sd / 2, floor) < self.window.low
+        if is_low.any() or np.any(highest + sd / 2 > self.window.high):
+            margin = np.minimum(4 * sd, 2 * sd + 1).clip(max=_MAX_MARGIN) + 0.01
+            margin[-1] += 1
+            moved = self.window.moved(lowest - margin, highest + margin, self.rows.shape[1])
+            return np.inf, self.over(moved, visits, progress)
+
+        spread = np.linspace(0, len(shapes) - 1, 6).astype(int)
+        probes = np.unique([*_extremes(shapes, log_taus), *spread])
+        error = self.error(visits, probes)
+        if error < TABLE_TOLERANCE / 3 or self.is_final:
+            return error, self
+        return error, self.refined(visits, probes, error, progress)
+
+    def refined(
+        self, visits: Visits, probes: np.ndarray, error: float, progress: Progress
+    ) -> "Tabulation":
+        """With a table that serves the probes, or as good a one as can be had."""
+        assert self.window is not None
+        counts, tolerance = self.window.nodes, self.window.tolerance
+        growth = np.append(np.full(len(counts) - 1, 2), _TAU_GROWTH)
+        nodes = (np.where(self.tails > self.tails.max() / 10, growth, 1) * counts).astype(int)
+        if (
+            nodes.prod() * len(self.rows) ** 2 / 2 > _MAX_TABLE_NUMBERS
+            or nodes[:-1].prod() > _MAX_SHAPE_NODES
+            or nodes.max() > _MAX_AXIS_NODES
+        ):
+            if direct.can_serve(self.block, _AFFORDABLE_SIDE):
+                return replace(self, window=None, table=None)
+            if not self._is_focused or tolerance < _LEAST_TOLERANCE:
+                return replace(self, is_final=True)
+            nodes = np.array(counts)  # The bases may still gain from these points.
+        window = self.window._replace(nodes=tuple(nodes.tolist()), tolerance=tolerance / 10)
+        finer = self.over(window, visits, progress)
+        left = finer.error(visits, probes)
+        if left < TABLE_TOLERANCE / 3:
+            return finer
+        if error / 2 < left < _ROUNDING_ERROR and tolerance < 10 * _LEAST_TOLERANCE:
+            return replace(finer, is_final=True)
+        return finer.refined(visits, probes, left, progress)
+
+    def over(self, window: Window, visits: Visits, progress: Progress) -> "Tabulation":
+        """With a table of this window, made for directions like those of the points."""
+        noise = float(np.median(self.block.variances(visits.x).noise))
+        places = self._places(window, visits) if self._is_focused else None
+        lift = self.lift if self.block.smooth else None  # White noise reads no trace.
+        table, tails = tabulate(
+            self.block.solver,
+            self.rows,
+            window,
+            visits.directions,
+            noise,
+            progress,
+            places,
+            k=self.block.k,
+            lift=lift,
+        )
+        return replace(self, window=window, table=table, tails=tails)
+
+    def error(self, visits: Visits, probes: np.ndarray) -> float:
+        """How far the table is from the direct formula, at the worst of some of the points."""
+        block, table = self.block, jax.device_put(self.table)
+        samples = self.rows if self.lift is None else self.lift @ self.rows
+
+        def at_probe(i: int) -> float:
+            x, s, directions, weights = (array[i] for array in visits)
+            v, solver, projected = (
+                block.variances(x),
+                block.solver(x[block.shape]),
+                directions.T @ self.rows,
+            )
+            at, count = taus(v, s, block.smooth), len(projected)
+            h, g = solver.diagonal_forms(
+                np.vstack([projected, samples]) if block.smooth else projected, at
+            )
+            rest = (g[:, count:] * weights).sum(1) - g[:, :count].sum(1) if block.smooth else h
+            tabulated = jax.device_get(_evaluate(table, x[block.shape], at, directions, weights))
+            exact, fast = (
+                log_likelihood(v, s, forms, 0.0, self.rows.shape)[0]
+                for forms in (Forms.of(h, rest, g, block.k), tabulated)
+            )
+            return float(abs(exact - fast) + solver.neglected * at.sum())
+
+        return float(np.max(list(parallel_map(at_probe, probes))))
+
+    @property
+    def _is_focused(self) -> bool:
+        return len(self.rows) > _FOCUSED_ROWS and self.block.k > 0
+
+    def _coordinates(self, visits: Visits) -> tuple[np.ndarray, np.ndarray]:
+        at = taus(self.block.variances(visits.x), visits.s, self.block.smooth)
+        at = at if at.size else np.zeros((len(at), 1))
+        return visits.x[:, self.block.shape], tau_coordinate(at, self.rows.shape[1])
+
+    def _places(self, window: Window, visits: Visits) -> np.ndarray:
+        """Where each τ may go in the window: around the points, and at their extremes."""
+        rng, (shapes, log_taus) = np.random.default_rng(0), self._coordinates(visits)
+        radius, ends = (window.high - window.low)[:-1] / 2, _extremes(shapes, log_taus)
+        some = np.linspace(0, len(shapes) - 1, _PLACES).astype(int)
+        shape_sd = np.sqrt((radius**2 / 16 - shapes.var(0)).clip(0))
+        tau_sd = np.full(log_taus.shape[1], 0.1 + radius.sum() / 2)
+        # Weak components push each other's sizes apart, as a Wishart's eigenvalues do.
+        tau_sd[: self.weak] += 2 * np.sqrt(self.weak / len(self.rows))
+        shapes, log_taus = (
+            np.vstack([at[ends], at[some] + sd * rng.standard_normal(at[some].shape)])
+            for at, sd in ((shapes, shape_sd), (log_taus, tau_sd))
+        )
+        return np.dstack([shapes[:, None].repeat(log_taus.shape[1], 1), log_taus])
+
+
+def _extremes(shapes: np.ndarray, log_taus: np.ndarray) -> np.ndarray:
+    """The positions of the points that lie furthest out along some axis of the window."""
+    bounds = np.column_stack([shapes, log_taus.min(1), log_taus.max(1)])
+    return np.append(bounds.argmin(0), bounds.argmax(0))
+
+
+@compiled
+def _evaluate(table: Table, *arguments: jax.Array) -> Forms:
+    return table.forms(*arguments)
