@@ -10,6 +10,7 @@ from .data.read import read as read
 from .diagnostics.approximation import check_approximation as check_approximation
 from .diagnostics.calibration import Calibration as Calibration
 from .diagnostics.calibration import calibrate as calibrate
+from .diagnostics.choice.choose import choose_model as choose_model
 from .diagnostics.comparison import Comparison as Comparison
 from .diagnostics.comparison import compare_models as compare_models
 from .diagnostics.model_checks import check_model as check_model

@@ -2,6 +2,7 @@
 
 from bayes_stpca.report.comparisons import approximation, calibration, evidence
 from bayes_stpca.report.components import inclusion, loadings, sparsity
+from bayes_stpca.report.outliers import noise_scales, outliers
 from bayes_stpca.report.sampler import energy, prior_posterior, ranks
 from bayes_stpca.report.samples import data, denoised, prior_predictive, residuals, scores
 
@@ -14,6 +15,8 @@ __all__ = [
     "evidence",
     "inclusion",
     "loadings",
+    "noise_scales",
+    "outliers",
     "prior_posterior",
     "prior_predictive",
     "ranks",

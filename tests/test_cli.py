@@ -160,6 +160,11 @@ def test_later_failures_keep_the_fit_and_no_stale_report(table, monkeypatch):
         ("run TABLE --model gsppca --kernel se", "no kernel"),
         ("run TABLE --model gsppca --smooth-noise", "Only stpca"),
         ("run TABLE --kernel independent --smooth-noise", "kernel with a length"),
+        ("run TABLE --model spstpca --robust", "Only stpca and gsppca"),
+        ("run TABLE --transformation cube", "log, sqrt, asinh"),
+        ("run TABLE --transformation log", "has no log"),
+        ("run TABLE --by feature", "is numeric"),
+        ("run TABLE --effects label,day", "they have 'label'"),
         ("run TABLE --scale sensor", "--scale must be"),
         ("run TABLE --target-accept 2", "between 0 and 1"),
         ("run TABLE --draws 100000000", "GB"),
@@ -204,7 +209,7 @@ def test_an_unreliable_comparison_is_flagged_everywhere(table):
 
 def test_pure_noise_counts_once_among_rivals():
     names, shapes = ["StPCA,gsppca"], ["Squared-Exponential", "Matérn 5/2"]
-    models = choices.rivals(names, ["0-1"], shapes, False, "Time", traces())
+    models = choices.rivals(names, ["0-1"], shapes, {"scale": "Time"}, traces())
     assert list(models) == ["noise k=0", "stpca se k=1", "stpca matern52 k=1", "gsppca k=1"]
     assert models["stpca matern52 k=1"] == bs.StPCA(1, bs.kernels.Matern(nu=2.5), scale="time")
 
@@ -289,3 +294,32 @@ def test_calibrate(table):
     found = summary(Path("out"))
     assert result.exit_code == (0 if found["passed"] else 1)
     assert len(found["table"]) == len(pd.read_csv("out/calibration.csv")) > 0
+
+
+@pytest.mark.parametrize("command", ["run", "compare", "calibrate"])
+def test_each_option_of_a_model_has_a_flag(command, monkeypatch):
+    names = {name: ("sample", np.resize(["a", "b", "b"], 12)) for name in ("batch", "site")}
+    data = traces().expand_dims(sensor=["CO"], axis=1).assign_coords(names)
+    monkeypatch.setattr(choices, "read_data", lambda *_, **__: data)
+    flags = (
+        "--components 2 --unequal-components --smooth-noise --by Sensor --robust --scale noise "
+        "--transformation ASINH --knee 2 --noise-spread 0.5 --effects label --effects batch "
+        "--effect-variance 3 --drift day --drift-length 4 --adjust site"
+    )
+    module = "analysis" if command == "run" else "verification"
+    with patch(f"bayes_stpca.cli.{module}.{command}", return_value=0) as work:
+        assert call(command, *flags.split()).exit_code == 0
+    given = work.call_args.args[0]
+    assert (given[2] if command == "compare" else given) == bs.StPCA(
+        2,
+        **{"unequal_components": True, "smooth_noise": True, "by": "sensor", "robust": True},
+        **{"noise_spread": 0.5, "transformation": "asinh", "knee": 2, "scale": "noise"},
+        **{"effects": ["label", "batch"], "effect_variance": 3, "drift": "day", "drift_length": 4},
+        adjust=["site"],
+    )
+
+
+def test_a_rival_that_lacks_an_option_goes_without_and_says_so(capsys):
+    models = choices.rivals(["stpca,spstpca"], ["1"], None, {"robust": True}, traces())
+    assert [model.robust for model in models.values()] == [True, False]
+    assert "spstpca has no --robust" in capsys.readouterr().out

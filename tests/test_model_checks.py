@@ -37,7 +37,8 @@ def sensors():
 def test_a_correct_model_passes_and_a_saved_fit_agrees(tmp_path):
     fit = bs.laplace(bs.StPCA(2), traces(), draws=100, progress=False)
     table = bs.check_model(fit)
-    assert list(table) == ["observed", "low", "high", "passed", "advice"]
+    assert list(table)[:5] == ["observed", "low", "high", "passed", "advice"]
+    assert not table["matters"].any()
     assert table["passed"].dtype == bool
     assert table["passed"].all()
     assert set(table["advice"]) == {""}
@@ -55,6 +56,23 @@ def test_units_change_nothing(factor):
 def test_correlated_noise():
     data = traces(noise=0) + 0.3 * scipy.signal.lfilter([1], [1, -0.7], white(12, 30))
     assert "smooth_noise=True" in advice(checks(data), "correlation along time")
+
+
+@pytest.mark.parametrize(("correlation", "matters"), [(0.05, False), (0.6, True)])
+def test_a_misfit_has_a_size_and_an_option(correlation, matters):
+    data = scipy.signal.lfilter([1], [1, -correlation], white(100, 200))
+    row = checks(data, bs.StPCA(0)).loc["correlation along feature"]
+    assert (row["passed"], row["matters"], row["option"]) == (False, matters, "smooth_noise")
+    # By this much the sd of a long mean exceeds that of white noise.
+    assert row["factor"] == pytest.approx(np.sqrt((1 + correlation) / (1 - correlation)), rel=0.03)
+
+
+@pytest.mark.filterwarnings("ignore:The value")
+def test_an_option_that_is_in_use_is_not_advised():
+    data = traces(strengths=(), noise=0) + np.random.default_rng(100).standard_t(1, (12, 30))
+    models = bs.StPCA(0), bs.StPCA(0, scale="noise")
+    options = [checks(data, model)["option"]["noisiest feature"] for model in models]
+    assert options == ["scale", "transformation"]
 
 
 def test_too_few_components():

@@ -92,3 +92,12 @@ def test_every_model_by_either_method(name, method):
 @parametrize_with_checks([BayesianPCA(1, draws=20)])
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)
+
+
+def test_a_transformation_is_undone_and_y_stands_for_the_effect():
+    data = traces()
+    X, y = np.exp(data.values), data["label"].values
+    pca = BayesianPCA(model=bs.StPCA(2, transformation="log", effects=["kind"]), draws=50).fit(X, y)
+    assert list(pca.fit_.idata["posterior"]["kind"].values) == list(y)
+    restored = pca.inverse_transform(pca.transform(X))
+    assert np.log(restored / X).std() < 0.4  # The noise's sd.

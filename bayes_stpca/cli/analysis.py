@@ -50,6 +50,7 @@ def run(
         model.check_fits(observations)
         least = model._replace(n_components=1) if scan else model
         names = approximations and approximation_names(approximations, least)
+        least.resolve(observations)  # A misspelt effect is refused before the scan.
         nuts.require_feasible(least, observations, settings)
         for caution in anomalies(observations) + model.cautions():
             warnings.warn(caution, stacklevel=1)

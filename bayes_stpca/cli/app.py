@@ -6,9 +6,10 @@ from typing import Annotated, Any
 import typer
 
 from bayes_stpca.cli.console import guarded, own_process
+from bayes_stpca.cli.modelling import MODEL, with_model_options
 from bayes_stpca.cli.reading import with_reading_options
 
-MODEL, SAMPLER, OUTPUT = "Model", "Sampler", "Output"
+SAMPLER, OUTPUT = "Sampler", "Output"
 _KERNELS = "matern32 (the default), matern12, matern52, se, rq, mr or independent"
 
 
@@ -26,12 +27,6 @@ File = Annotated[
 ]
 ModelName = Annotated[str, _option(MODEL, "NAME", "stpca, spstpca or gsppca.")]
 KernelName = Annotated[str | None, _option(MODEL, "NAME", f"{_KERNELS}.")]
-SmoothNoise = Annotated[
-    bool, _option(MODEL, None, "Add noise with the kernel's correlation (stpca).", "--smooth-noise")
-]
-Scale = Annotated[
-    str | None, _option(MODEL, "HOW", "Divide by sds: feature, pareto, or a dimension's name.")
-]
 Seed = Annotated[int, _option(SAMPLER, "N", "The same seed gives the same results.")]
 Chains = Annotated[int, _option(SAMPLER, "N", "Number of chains.")]
 Warmup = Annotated[int | None, _option(SAMPLER, "N", "Warm-up steps a chain; 200 by default.")]
@@ -82,6 +77,7 @@ def inspect(
 @app.command()
 @guarded
 @with_reading_options
+@with_model_options()
 def run(
     file: File = None,
     *,
@@ -90,8 +86,7 @@ def run(
     ] = None,
     model: ModelName = "stpca",
     kernel: KernelName = None,
-    smooth_noise: SmoothNoise = False,
-    scale: Scale = None,
+    modelling: dict[str, Any],
     seed: Seed = 0,
     chains: Chains = 4,
     warmup: Warmup = None,
@@ -117,7 +112,7 @@ def run(
     settings = Settings.checked(chains, warmup, draws, target_accept, seed)
     folder = output.Folder(out, analysis.FILES, force)
     data = choices.read_data(file, reading)
-    chosen = choices.model(model, components or 0, kernel, smooth_noise, scale, data)
+    chosen = choices.model(model, components or 0, kernel, modelling, data)
     return analysis.run(
         chosen, data, settings, folder, scan=components is None, approximations=approximations
     )
@@ -126,6 +121,7 @@ def run(
 @app.command()
 @guarded
 @with_reading_options
+@with_model_options()
 def compare(
     file: File = None,
     *,
@@ -136,8 +132,7 @@ def compare(
         list[str] | None, _option(MODEL, "LIST", "Any of stpca (the default), spstpca, gsppca.")
     ] = None,
     kernel: Annotated[list[str] | None, _option(MODEL, "LIST", f"Any of {_KERNELS}.")] = None,
-    smooth_noise: SmoothNoise = False,
-    scale: Scale = None,
+    modelling: dict[str, Any],
     method: Annotated[str, _option(SAMPLER, "NAME", "nuts (exact) or laplace (quick).")] = "nuts",
     folds: Annotated[
         int | None, _option(SAMPLER, "N", "Add the held-out log density, from N refits each.")
@@ -159,21 +154,21 @@ def compare(
     method = choices.one_of("--method", method, ("nuts", "laplace"))
     folder = output.Folder(out, verification.COMPARISON_FILES, force)
     data = choices.read_data(file, reading)
-    models = choices.rivals(model, components, kernel, smooth_noise, scale, data)
+    models = choices.rivals(model, components, kernel, modelling, data)
     return verification.compare(models, data, folder, method, folds, settings)
 
 
 @app.command()
 @guarded
 @with_reading_options
+@with_model_options()
 def calibrate(
     file: File = None,
     *,
     components: Annotated[int, _option(MODEL, "K", "Number of components.")] = 2,
     model: ModelName = "stpca",
     kernel: KernelName = None,
-    smooth_noise: SmoothNoise = False,
-    scale: Scale = None,
+    modelling: dict[str, Any],
     method: Annotated[str, _option(SAMPLER, "NAME", "nuts, laplace or block.")] = "nuts",
     replicates: Annotated[int, _option(SAMPLER, "N", "Data sets to simulate and fit.")] = 200,
     seed: Seed = 0,
@@ -187,7 +182,7 @@ def calibrate(
     method = choices.one_of("--method", method, ("nuts", "laplace", "block"))
     folder = output.Folder(out, verification.CALIBRATION_FILES, force)
     data = choices.read_data(file, reading, n_samples=10, shape=(5, 4))
-    chosen = choices.model(model, components, kernel, smooth_noise, scale, data)
+    chosen = choices.model(model, components, kernel, modelling, data)
     return verification.calibrate(chosen, data, folder, method, replicates, seed)
 
 

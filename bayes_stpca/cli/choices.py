@@ -14,6 +14,7 @@ from bayes_stpca._errors import InputError, require_count
 from bayes_stpca.cli.console import say
 from bayes_stpca.cli.inspection import show
 from bayes_stpca.cli.reading import STEPS
+from bayes_stpca.data import transformation
 from bayes_stpca.data.faims import simulate_faims
 from bayes_stpca.data.preparation import prepare
 from bayes_stpca.inference.approximations import methods
@@ -69,60 +70,81 @@ def approximation_names(lists: list[str], chosen: Model) -> list[str]:
 
 
 def model(
-    name: str, k: int, kernel: str | None, smooth: bool, scale: str | None, data: xr.DataArray
+    name: str, k: int, kernel: str | None, modelling: dict[str, Any], data: xr.DataArray
 ) -> Model:
-    """One model."""
+    """One model, with the options from `with_model_options`."""
     name = one_of("--model", name, MODELS)
-    _require_effect([name], kernel is not None, smooth)
-    options: dict[str, Any] = {"scale": _scale(scale, data)}
+    options = model_options(modelling, data)
     if kernel is not None:
         options["kernel"] = KERNELS[one_of("--kernel", kernel, KERNELS)]()
-    if smooth:
-        options["smooth_noise"] = True
-    return getattr(bs, MODELS[name])(require_count("--components", k, minimum=0), **options)
+    _require_effect([name], options)
+    return _class(name)(require_count("--components", k, minimum=0), **options)
+
+
+def model_options(modelling: dict[str, Any], data: xr.DataArray) -> dict[str, Any]:
+    """The flags as a model's arguments, with the names in them spelt as it expects."""
+    dims = [str(dim) for dim in data.dims if dim != "sample"]
+    known = {
+        "scale": ["noise", "feature", "pareto", *dims],
+        "transformation": [*transformation.NAMES],
+        "by": dims,
+    }
+    options = dict(modelling)
+    for option in known.keys() & options.keys():
+        if options[option] not in known[option]:
+            spelt = one_of(f"--{option}", options[option], ["none", *known[option]])
+            options[option] = None if spelt == "none" else spelt
+    return {option: value for option, value in options.items() if value is not None}
 
 
 def rivals(
     names: list[str] | None,
     components: list[str] | None,
     kernel_names: list[str] | None,
-    smooth: bool,
-    scale: str | None,
+    modelling: dict[str, Any],
     data: xr.DataArray,
 ) -> dict[Any, Model]:
     """Every combination, keyed by what sets it apart: k alone, or such as "gsppca k=2"."""
     classes = [one_of("--model", name, MODELS) for name in _items(names or ["stpca"])]
     shapes = [one_of("--kernel", name, KERNELS) for name in _items(kernel_names or ["matern32"])]
-    _require_effect(classes, kernel_names is not None, smooth)
-    observations = bs.StPCA(0, scale=_scale(scale, data)).observe(data)
-    most = min(observations.rows.shape) - 1
+    options = model_options(modelling, data)
+    _require_effect(classes, [*options, *["kernel"] * (kernel_names is not None)])
+    for name, option in itertools.product(classes, options):
+        if not _class(name).has_option(option):
+            say(f"{name} has no {_flag(option)}, and is fitted without it.")
+    most = min(bs.StPCA(0, **options).observe(data).rows.shape) - 1
     counts = _counts(components, most) if components else range(min(_MOST_COMPARED, most) + 1)
 
     models: dict[Any, Model] = {}
     for name, shape, k in itertools.product(classes, shapes, counts):
-        is_smooth = smooth and name == "stpca"
-        kernel = None if name == "gsppca" else shape
+        own = {option: v for option, v in options.items() if _class(name).has_option(option)}
+        kernel = shape if _class(name).has_option("kernel") else None
         words = [name] * (len(classes) > 1) + [shape] * (len(shapes) > 1 and kernel is not None)
-        if not (k or is_smooth):  # The same model in every class: it must count once.
+        # Such noise is the same model in every class, and must count once.
+        if not (k or own.get("smooth_noise")) and own.keys() >= options.keys() & {"by", "robust"}:
             name, kernel, words = "stpca", None, ["noise"]
         key = k if len(classes) == len(shapes) == 1 else " ".join([*words, f"k={k}"])
-        models[key] = model(name, k, kernel, is_smooth, scale, data)
+        models[key] = model(name, k, kernel, own, data)
     return models
 
 
-def _require_effect(names: list[str], has_kernel: bool, smooth: bool) -> None:
-    if has_kernel and set(names) == {"gsppca"}:
-        raise InputError("gsppca has no kernel: leave out --kernel, or use --model stpca.")
-    if smooth and "stpca" not in names:
-        raise InputError("Only stpca has smooth noise: leave out --smooth-noise, or --model.")
+def _class(name: str) -> type[Model]:
+    return getattr(bs, MODELS[name])
 
 
-def _scale(text: str | None, data: xr.DataArray) -> str | None:
-    dims = [str(dim) for dim in data.dims if dim != "sample"]
-    if text is None or text in dims:
-        return text
-    scale = one_of("--scale", text, ["none", "feature", "pareto", *dims])
-    return None if scale == "none" else scale
+def _flag(option: str) -> str:
+    return f"--{option.replace('_', '-')}"
+
+
+def _require_effect(names: list[str], options: Iterable[str]) -> None:
+    """Refuse an option that none of the named models has."""
+    for option in options:
+        owners = [name for name in MODELS if _class(name).has_option(option)]
+        if not set(names) & set(owners):
+            raise InputError(
+                f"Only {' and '.join(owners)} can take {_flag(option)}, and {names[0]} has no "
+                f"{option} option: leave it out, or change --model."
+            )
 
 
 def _counts(texts: list[str], most: int) -> list[int]:

@@ -1,14 +1,12 @@
 """The reading and preparation options, declared once for every command that reads data."""
 
 import functools
-import inspect
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
-
-import typer
+from typing import Any
 
 from bayes_stpca._errors import InputError
+from bayes_stpca.cli.flags import Flag, replace_parameter
 
 LAYOUT, SYNTAX, PREPARATION = "Reading: layout", "Reading: text and workbooks", "Preparation"
 
@@ -66,26 +64,7 @@ def with_reading_options(command: Callable[..., Any]) -> Callable[..., Any]:
             given["bin"] = _bin_sizes(given["bin"])
         return command(**arguments, reading=given)
 
-    # Typer builds a command from its signature and annotations.
-    signature = inspect.signature(command, eval_str=True)
-    parameters = [p for p in signature.parameters.values() if p.name != "reading"]
-    parameters += [_parameter(name, *details) for name, details in OPTIONS.items()]
-    wrapper.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
-    wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return wrapper
-
-
-def _parameter(
-    name: str, kind: Any, panel: str, placeholder: str | None, help: str
-) -> inspect.Parameter:
-    flag = f"--{name.replace('_', '-')}"
-    option = typer.Option(flag, help=help, metavar=placeholder, rich_help_panel=panel)
-    return inspect.Parameter(
-        name,
-        inspect.Parameter.KEYWORD_ONLY,
-        default=None,
-        annotation=Annotated[kind | None, option],
-    )
+    return replace_parameter(wrapper, "reading", {k: Flag(*v) for k, v in OPTIONS.items()})
 
 
 def _range(name: str, text: str) -> tuple[str, tuple[float | None, ...]]:

@@ -111,7 +111,7 @@ def choose_knee(values: np.ndarray) -> float:
     def log_likelihood(knee: float) -> float:
         transformation = Transformation("asinh", knee)
         y = transformation.forward(values)
-        variance = np.mean(pilot_residuals(y - y.mean(0)) ** 2) + np.finfo(float).tiny
+        variance = np.mean(pilot_residuals(y - y.mean(0))[0] ** 2) + np.finfo(float).tiny
         return float(transformation.log_slope(values).mean() - 0.5 * np.log(variance))
 
     return float(max(knees, key=log_likelihood))

@@ -16,6 +16,7 @@ import xarray as xr
 from bayes_stpca._errors import Failure, InputError, require_choice
 from bayes_stpca._runtime import Progress, generator, numerics
 from bayes_stpca.data.anomalies import anomalies, constant_features
+from bayes_stpca.data.features import labelled
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.diagnostics import held_out
 from bayes_stpca.diagnostics.batch import run_fits
@@ -40,7 +41,8 @@ class Comparison:
         With folds also `held_out`, the summed log predictive density, `held_out_error`, the
         standard error of its difference from the highest, and `held_out_reliable`.
     best
-        The key with the highest evidence.
+        The key with the highest evidence; or, where the models differ in their units and the
+        evidences are NaN, with the highest held-out density.
     fits
         By key; a model that failed has none.
     sensitivity
@@ -62,9 +64,8 @@ class Comparison:
         return bool(self.table["reliable"].iloc[list(self.table.index).index(self.best)])
 
     def __str__(self) -> str:
-        shown = self.table.drop(columns=["problems", "note"]).to_string(
-            float_format="{:.2f}".format
-        )
+        table = self.table.drop(columns=["problems", "note"]).dropna(axis=1, how="all")
+        shown = table.to_string(float_format="{:.2f}".format)
         headline = f"Best: {self.best}{'' if self.reliable else ' (NOT RELIABLE)'}"
         return "\n".join([shown, headline, *(f"Note: {note}" for note in self.notes)])
 
@@ -92,7 +93,8 @@ def compare_models(
     Parameters
     ----------
     models
-        By any keys. They must agree in `center` and `scale`.
+        By any keys. They must agree in `center`, and without `folds` also in `scale`,
+        `transformation` and `adjust`. If those differ, the evidences are left out.
     method
         "nuts" for the exact evidence, or "laplace" for a quick approximation.
     folds
@@ -102,12 +104,14 @@ def compare_models(
     """
     require_choice("method", method, ("nuts", "laplace"))
     settings = nuts.Settings.checked(chains, warmup, draws, target_accept, seed)
-    named = named_models(models)
+    named = named_models(models, any_units=folds is not None)
     with numerics(), Progress(progress) as bar:
-        observations = next(iter(named.values())).observe(data, locations)
-        splits = None if folds is None else held_out.split(observations.data, folds, seed)
-        given, (named, adjustments) = named, _made_comparable(named, observations)
-        fitter = Fitter(method, settings, bar)
+        array, fitter = labelled(data, locations), Fitter(method, settings, bar)
+        splits = None if folds is None else held_out.split(array, folds, seed)
+        if splits and len(_by_units(named)) > 1:
+            return _warned(_by_held_out(named, array, splits, fitter))
+        observations = next(iter(named.values())).observe(array)
+        given, (named, adjustments) = named, _made_comparable(named, array)
         fits, estimates = {}, {}
         outcomes = run_fits(
             lambda key: fitter.with_evidence(named[key], observations), [*named], bar, "{}: "
@@ -133,9 +137,12 @@ def compare_models(
     notes += anomalies(observations) + constant_features(observations)
     if splits:
         notes += held_out.split_repeats(observations.data, splits)
-    comparison = Comparison(table, best, fits, sensitivity, notes)
+    return _warned(Comparison(table, best, fits, sensitivity, notes))
+
+
+def _warned(comparison: Comparison) -> Comparison:
     if not comparison.reliable:
-        warnings.warn(notes[0], stacklevel=2)
+        warnings.warn(comparison.notes[0], stacklevel=3)
     return comparison
 
 
@@ -144,26 +151,70 @@ def no_evidence(why: str) -> Evidence:
     return Evidence(math.nan, math.nan, "failed", (f"It failed: {why}",))
 
 
-def named_models(models: object) -> dict[Hashable, Model]:
-    """Models by key, whose evidences are densities of the same numbers."""
+def named_models(models: object, *, any_units: bool = False) -> dict[Hashable, Model]:
+    """Models by key. Unless `any_units`, their evidences are densities of the same numbers."""
     if not isinstance(models, Mapping | list | tuple) or not models:
         raise InputError("models must be a mapping such as {k: StPCA(k) for k in range(5)}.")
     items = models.items() if isinstance(models, Mapping) else enumerate(models)
     named = {key: require_model(model) for key, model in items}
-    if (
-        len(
-            {
-                (m.center, m.scale, m.transformation, m.knee, frozenset(m.adjust))
-                for m in named.values()
-            }
-        )
-        > 1
-    ):
+    if len({model.center for model in named.values()}) > 1:
         raise InputError(
-            "The models differ in center, scale, transformation or adjust, so their evidences "
-            "are densities of different data and cannot be compared: give them the same."
+            "The models differ in center, so their evidences are densities of different data and "
+            "cannot be compared: give them the same."
+        )
+    if len(_by_units(named)) > 1 and not any_units:
+        raise InputError(
+            "The models differ in scale, transformation or adjust, so their evidences are "
+            "densities of different data and cannot be compared: give them the same, or compare "
+            "their held-out densities with folds=5."
         )
     return named
+
+
+def _by_units(models: dict[Hashable, Model]) -> list[dict[Hashable, Model]]:
+    """Sets of models that see the data alike."""
+    sets: dict[Hashable, dict[Hashable, Model]] = {}
+    for key, m in models.items():
+        sets.setdefault((m.scale, m.transformation, m.knee, frozenset(m.adjust)), {})[key] = m
+    return list(sets.values())
+
+
+def _by_held_out(
+    models: dict[Hashable, Model], data: xr.DataArray, splits: list, fitter: "Fitter"
+) -> Comparison:
+    """The comparison of models whose evidences are densities of different numbers."""
+    tuned, adjustments = _made_comparable(models, data)
+    outcomes = run_fits(
+        lambda key: fitter.fit(*tuned[key].prepare(data)), [*models], fitter.progress, "{}: "
+    )
+    fits = {key: fit for key, fit in outcomes.items() if not isinstance(fit, Failure)}
+    problems = {
+        key: f"It failed: {fit.message}" if isinstance(fit, Failure) else " ".join(fit.problems)
+        for key, fit in outcomes.items()
+    }
+    index = pd.Index(list(models), name="model", tupleize_cols=False)
+    blank = ["log_evidence", "error", "reliable", "log_bayes_factor", "probability", "method"]
+    table = pd.DataFrame(math.nan, index, blank).assign(
+        method="held out",
+        problems=list(problems.values()),
+        note=[adjustments.get(key, "") for key in models],
+        **fitter.held_out_columns(models, data, splits),
+    )
+    table["reliable"] = table["held_out_reliable"] & (table["problems"] == "")
+    if table["held_out"].isna().all():
+        raise InputError(f"No model has a held-out density. {next(iter(problems.values()))}")
+    best = list(models)[int(np.nanargmax(table["held_out"]))]
+    doubted = [key for key, reliable in zip(models, table["reliable"], strict=True) if not reliable]
+    notes = [
+        f"{key} is not reliable. {problems[key] or 'A fit without one fold failed its checks.'}"
+        for key in sorted(doubted, key=lambda key: key != best)
+    ]
+    notes.append(
+        "The models differ in scale, transformation or adjust, so their evidences are left out, "
+        "and the best has the highest held-out density in the data's units."
+    )
+    notes += [*dict.fromkeys(adjustments.values()), *held_out.split_repeats(data, splits)]
+    return Comparison(table, best, fits, prior_sensitivity({}, table, best), notes)
 
 
 @dataclass(frozen=True)
@@ -177,7 +228,7 @@ class Fitter:
     def with_evidence(self, model: Model, observations: Observations) -> tuple[Fit, Evidence]:
         """A fit and its evidence, from one target."""
         model.check_fits(observations)
-        fit = self._fit(model.resolve(observations), observations)
+        fit = self.fit(model.resolve(observations), observations)
         rng = generator(self.settings.seed, "evidence")
         return fit, estimate_evidence(fit, "auto", rng, self.progress)
 
@@ -189,11 +240,10 @@ class Fitter:
         @cache
         def tuned(fold: int) -> dict[Hashable, Model]:
             """Shared shapes must not have seen the samples that they are judged by."""
-            training = next(iter(models.values())).observe(data[splits[fold][0]])
-            return _made_comparable(models, training)[0]
+            return _made_comparable(models, data[splits[fold][0]])[0]
 
         def fit_to(key: Hashable, fold: int) -> Fit:
-            return self._fit(*tuned(fold)[key].prepare(data[splits[fold][0]]))
+            return self.fit(*tuned(fold)[key].prepare(data[splits[fold][0]]))
 
         def density(key: Hashable) -> tuple[np.ndarray, bool]:
             return held_out.held_out_density(partial(fit_to, key), data, splits)
@@ -209,7 +259,8 @@ class Fitter:
         errors = differences.std(1) * math.sqrt(len(data))
         return {"held_out": totals, "held_out_error": errors, "held_out_reliable": reliable}
 
-    def _fit(self, model: Model, observations: Observations) -> Fit:
+    def fit(self, model: Model, observations: Observations) -> Fit:
+        """Of a resolved model."""
         posterior, settings = Posterior(model, observations), self.settings
         if self.method == "nuts":
             return nuts.sample(posterior, settings, self.progress)
@@ -218,17 +269,20 @@ class Fitter:
 
 
 def _made_comparable(
-    models: dict[Hashable, Model], observations: Observations
+    models: dict[Hashable, Model], data: xr.DataArray
 ) -> tuple[dict[Hashable, Model], dict[Hashable, str]]:
-    """Let each model adjust its rivals, and note which were adjusted and how."""
+    """Let each model adjust its rivals in the same units, and note which were adjusted and how."""
     notes: dict[Hashable, str] = {}
-    for key in list(models):
-        try:
-            changed, note = models[key].comparable(models, observations)
-        except InputError:  # Its own fit will fail too, and say why.
-            continue
-        models = models | changed
-        notes |= dict.fromkeys(changed, note)
+    for rivals in _by_units(models):
+        observed = cache(partial(next(iter(rivals.values())).observe, data))
+        for key in list(rivals):
+            try:
+                changed, note = rivals[key].comparable(rivals, observed())
+            except InputError:  # Its own fit will fail too, and say why.
+                continue
+            rivals |= changed
+            notes |= dict.fromkeys(changed, note)
+        models = models | rivals
     return models, notes
 
 

@@ -1,12 +1,14 @@
 """Posterior predictive checks: whether the model fits the data."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import scipy.stats
 
 from bayes_stpca._runtime import checkpoint, generator, numerics, parallel_map
+from bayes_stpca.diagnostics import misfit
 from bayes_stpca.diagnostics.residuals import Residuals, Statistic
 from bayes_stpca.results.fit import Fit, require_fit
 from bayes_stpca.results.spread import score_spread
@@ -24,10 +26,34 @@ def check_model(fit: Fit, *, seed: int = 0) -> pd.DataFrame:
 
     All the statistics together fail a correct model at most 1% of the time.
 
+    Parameters
+    ----------
+    fit
+        By any method.
+    seed
+        Decides the draws and the replicated data.
+
     Returns
     -------
     A row for each statistic: its `observed` value, the predictive range from `low` to `high`,
-    whether it `passed`, and if not, `advice` that names the cause and what to try.
+    whether it `passed`, and if not, `advice` that names the cause and what to try. `expected` is
+    the replicates' median, and `factor` is the misfit's size: by how much the model misstates a
+    standard deviation. A failure `matters` if that is enough to change conclusions, and `option`
+    is the model's argument that addresses it.
+
+    Raises
+    ------
+    InputError
+        If `fit` is not a fit.
+
+    Examples
+    --------
+    >>> import numpy as np, bayes_stpca as bs
+    >>> data = np.random.default_rng(0).normal(size=(12, 30))
+    >>> data[4] *= 3
+    >>> checks = bs.check_model(bs.laplace(bs.StPCA(0), data, progress=False))
+    >>> checks.loc["noisiest sample", "option"]
+    'robust'
     """
     observations, k = require_fit(fit).observations, fit.model.n_components
     rng, samples = generator(seed, "check_model"), observations.values - observations.offset
@@ -64,25 +90,38 @@ def check_model(fit: Fit, *, seed: int = 0) -> pd.DataFrame:
         results = list(parallel_map(at_draw, zip(draws, rng.spawn(len(draws)), strict=True)))
 
     observed = [*map(_averaged, zip(*(found for found, _ in results), strict=True))]
-    table = pd.DataFrame(
-        [
-            (s.values[0], *_range(s, replicated, _FALSE_ALARMS / len(observed)))
-            for s, replicated in zip(observed, np.hstack([r for _, r in results]), strict=True)
-        ],
-        pd.Index([s.name for s in observed], name="statistic"),
-        ["observed", "low", "high"],
-    )
-    passed = table["observed"].between(table["low"], table["high"])
-    failed = {s.kind for s in observed if not passed[s.name]}
-    advice = [
-        "" if passed[s.name] else _advice(s, s.values[0] > table["high"][s.name], failed, fit)
-        for s in observed
-    ]
-    table = table.assign(passed=passed, advice=advice)
+    rows, by_statistic = {}, np.hstack([replicated for _, replicated in results])
+    for s, replicated in zip(observed, by_statistic, strict=True):
+        value, (low, high) = s.values[0], _range(s, replicated, _FALSE_ALARMS / len(observed))
+        expected = float(s.link.back(np.median(replicated)))
+        rows[s.name] = _Row.of(s.kind, value, low, high, expected)
+    failed = {s.kind for s in observed if not rows[s.name].passed}
+    for s in (s for s in observed if not rows[s.name].passed):
+        remedy = misfit.explain(s, s.values[0] > rows[s.name].high, failed, fit)
+        rows[s.name] = rows[s.name]._replace(advice=remedy.words, option=remedy.option)
     if spread := score_spread(fit.model, fit.idata["posterior"].to_dataset()):
-        row = spread.ratio, 1.0, spread.limit, not spread.advice, spread.advice
-        table.loc["spread of the scores"] = row
-    return table
+        row = _Row.of("spread", spread.ratio, 1.0, spread.limit, spread.typical)
+        option = "" if row.passed or fit.model.unequal_components else "unequal_components"
+        rows["spread of the scores"] = row._replace(advice=spread.advice, option=option)
+    return pd.DataFrame(rows.values(), pd.Index(rows, name="statistic"))
+
+
+class _Row(NamedTuple):
+    observed: float
+    low: float
+    high: float
+    passed: bool
+    advice: str
+    expected: float
+    factor: float
+    matters: bool
+    option: str
+
+    @classmethod
+    def of(cls, kind: str, observed: float, low: float, high: float, expected: float) -> "_Row":
+        passed = bool(low <= observed <= high)
+        factor, is_large = misfit.size(kind, observed, expected)
+        return cls(observed, low, high, passed, "", expected, factor, is_large and not passed, "")
 
 
 def _averaged(by_draw: tuple[Statistic, ...]) -> Statistic:
@@ -108,63 +147,3 @@ def _range(statistic: Statistic, replicated: np.ndarray, rate: float) -> list[fl
     reach *= (gumbel.isf(rate) - gumbel.mean()) / gumbel.std() / scipy.stats.norm.isf(rate / 2)
     end = max(centre + reach * sd, np.quantile(replicated, 1 - rate))
     return sorted([link.bound, float(link.back(np.array(end)))])
-
-
-def _advice(statistic: Statistic, is_high: bool, failed: set[str], fit: Fit) -> str:
-    kind, value, dimension = statistic.kind, statistic.values[0], statistic.dimension
-    observations = fit.observations
-    name = observations.features.name
-    if kind == "correlation along":
-        if fit.model.noise.is_white and is_high:
-            model = "" if hasattr(fit.model, "smooth_noise") else "StPCA with "
-            remedy = f"try {model}smooth_noise=True (--smooth-noise), or bin the features"
-        else:
-            remedy = "try another kernel, or bin the features"
-        if is_high and "largest residual eigenvalue" in failed:
-            remedy += "; a missing smooth component looks the same"
-        return (
-            f"Neighbouring residuals along {dimension} have a correlation of {value:.2f}, "
-            f"{'more' if is_high else 'less'} than the model's noise allows: {remedy}."
-        )
-    if kind == "largest residual eigenvalue":
-        others = failed & {"correlation along", "variance ratio by", "noisiest sample"}
-        return (
-            f"One direction holds {value:.0%} of the residual variance, so there are too few "
-            f"components: try more than {fit.model.n_components}"
-            f"{', unless the other failed checks explain it' if others else ''}."
-        )
-    if statistic.parts is None:
-        return (
-            f"The residuals have heavy tails (kurtosis {value:.1f}, against 3): look for spikes, "
-            "or take logarithms or square roots if the noise grows with the signal."
-        )
-    largest, smallest = np.nanargmax(statistic.parts), np.nanargmin(statistic.parts)
-    if kind == "variance ratio by":
-        levels = observations.data[dimension].values
-        other = f", or try scale={dimension!r} (--scale {dimension})" * (not fit.model.scale)
-        return (
-            f"The noise of {dimension} {levels[largest]} has {value:.3g} times the variance of "
-            f"{dimension} {levels[smallest]}: rescale or mask it{other}."
-        )
-    if kind == "noisiest feature":
-        return (
-            f"The noise at {name(largest)} has {value:.3g} times the average "
-            "variance: mask that feature, or if many are uneven try scale='pareto' or 'feature'."
-        )
-    if kind == "quietest feature":
-        return (
-            f"The noise at {name(smallest)} has only {value:.2g} of the average "
-            "variance: mask flat features (--min-sd), or try scale='pareto' or 'feature'."
-        )
-    sample = observations.data["sample"].values[largest]
-    if kind == "noisiest sample":
-        return (
-            f"Sample {sample} is outlying, with {value:.3g} times the average residual variance: "
-            "inspect it, and refit without it."
-        )
-    return (
-        f"Sample {sample} is outlying, and has a component almost to itself (leverage "
-        f"{value:.2f}): inspect it, and refit without it."
-        + " Do that first, as it may be why the other checks fail."
-        * (len(failed) > 1)
-    )

@@ -9,7 +9,13 @@ import xarray as xr
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+from sklearn.utils.validation import (
+    check_array,
+    check_consistent_length,
+    check_is_fitted,
+    column_or_1d,
+    validate_data,
+)
 
 from bayes_stpca._errors import InputError, require_choice
 from bayes_stpca.data.features import column_order, labelled
@@ -31,7 +37,8 @@ class BayesianPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
     n_components
         Replaces the model's own number, so that a search can vary it.
     model
-        Such as `GsPPCA(3)`; `StPCA(2)` by default.
+        Such as `GsPPCA(3)`, with any of its options; `StPCA(2)` by default. With an array, `y`
+        stands for the model's one effect; a DataArray brings its own coordinates.
     method
         "laplace", the thesis's "block" Laplace for StPCA, or "nuts".
     locations
@@ -45,8 +52,10 @@ class BayesianPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
     fit_
         The `Fit`, with its draws and its verdict.
     components_ : (n_components, features)
-        The posterior mean loadings in the data's units. They are not of unit length.
+        The posterior mean loadings in the data's units, after any transformation. They are not
+        of unit length.
     mean_ : (features,)
+        In the same units.
     n_components_
     """
 
@@ -81,7 +90,11 @@ class BayesianPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
             values = validate_data(self, X, dtype=np.float64, **least)
             X = _on_headers(values, X) if self.locations is None else values
             self._has_axis = X is not values
-        options: dict = {"locations": self.locations, "seed": self.seed, "progress": False}
+        X = labelled(X, self.locations)
+        if y is not None and len(model.effects) == 1 and model.effects[0] not in X.coords:
+            check_consistent_length(X, y)
+            X = X.assign_coords({model.effects[0]: ("sample", column_or_1d(y))})
+        options: dict = {"seed": self.seed, "progress": False}
         if self.method == "nuts":
             self.fit_ = nuts(model, X, draws=self.draws, **options)
         else:
@@ -115,7 +128,7 @@ class BayesianPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
                 f"The scores have {scores.shape[1]} columns, but there are {self.n_components_} "
                 "components."
             )
-        return self.mean_ + scores @ self.components_
+        return self.fit_.observations.transformation.inverse(self.mean_ + scores @ self.components_)
 
     def score_samples(self, X: ArrayLike) -> np.ndarray:
         """The log posterior predictive density of each sample."""

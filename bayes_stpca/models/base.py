@@ -79,6 +79,12 @@ class Model(Specification, ABC):
                 "knee is a number, and has an effect only with transformation='asinh'."
             )
 
+    @classmethod
+    def has_option(cls, name: str) -> bool:
+        """Whether this kind of model takes the argument."""
+        lacks = (*cls._lacks, *["noise_spread"] * ("robust" in cls._lacks))
+        return name in cls.__dataclass_fields__ and name not in lacks
+
     @property
     @abstractmethod
     def loading_prior(self) -> LoadingPrior:

@@ -68,6 +68,7 @@ def evidence(comparison: Comparison) -> Figure:
     columns = [("Log evidence", "log_evidence", "error", "reliable")]
     if "held_out" in table:
         columns.append(("Held-out log density", "held_out", "held_out_error", "held_out_reliable"))
+    columns = [column for column in columns if table[column[1]].notna().any()]
     is_k = table.index.dtype.kind == "i" and all(
         key == fit.model.n_components for key, fit in comparison.fits.items()
     )

@@ -106,5 +106,11 @@ def _summary(fit: Fit, name: str) -> np.ndarray:
 
 
 def loading_units(fit: Fit) -> str:
-    """Those of the data, unless the model scales them."""
-    return "scaled" if fit.model.scale else fit.observations.data.attrs.get("units", "data units")
+    """Those of the data, unless the model scales or transforms them."""
+    return "scaled" if fit.model.scale else transformed_units(fit)
+
+
+def transformed_units(fit: Fit) -> str:
+    """Those of the data after any transformation, and before any scaling."""
+    units, name = fit.observations.data.attrs.get("units", "data units"), fit.model.transformation
+    return f"{name} of {units}" if name else units

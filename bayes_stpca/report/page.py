@@ -22,7 +22,7 @@ from bayes_stpca.diagnostics.calibration import Calibration
 from bayes_stpca.diagnostics.comparison import Comparison
 from bayes_stpca.diagnostics.model_checks import check_model
 from bayes_stpca.inference.evidence import evidence as evidence_of
-from bayes_stpca.report import comparisons, components, sampler, samples, tiles
+from bayes_stpca.report import comparisons, components, outliers, sampler, samples, tiles
 from bayes_stpca.report.canvas import Canvas
 from bayes_stpca.report.overview import labellings
 from bayes_stpca.report.reproduction import script
@@ -88,7 +88,9 @@ def write_report(
         table = check_approximation(fit, fits, evidence=standard)
     if checks is None:
         checks = attempt("checks", lambda: check_model(fit))
-    count = _components_shown(fit)
+    count, distances = _components_shown(fit), attempt("outliers", fit.outliers)
+    if distances is not None:
+        given["outliers"] = tiles.cut(outliers.distances(distances))
     drawn = given | {
         name: attempt(name, lambda draw=draw: tiles.cut(draw())) or []  # type: ignore[misc]
         for name, draw in _figures(fit, fits, range(count)).items()
@@ -102,6 +104,7 @@ def write_report(
         skipped=skipped,
         shown=count,
         checks=checks,
+        distances=distances,
         approximation=table,
         fits=fits,
         evidence=evidence,
@@ -142,6 +145,8 @@ def _figures(fit: Fit, fits: comparisons.Fits, shown: range) -> dict[str, Callab
             figures["sparsity"] = lambda: components.sparsity(fit, components=shown)
     if "inclusion_probability" in fit.idata["feature_summary"]:
         figures["inclusion"] = lambda: components.inclusion(fit)
+    if fit.model.robust:
+        figures["noise_scales"] = lambda: outliers.noise_scales(fit)
     if fit.is_exact:
         figures |= {"ranks": lambda: sampler.ranks(fit), "energy": lambda: sampler.energy(fit)}
     if fits:

@@ -14,6 +14,7 @@ from bayes_stpca._errors import InputError
 from bayes_stpca._runtime import generator, numerics, random_key
 from bayes_stpca.models import priors
 from bayes_stpca.report import sheet
+from bayes_stpca.report.components import transformed_units
 from bayes_stpca.report.sheet import COLOURS, Sheet
 from bayes_stpca.results import layout, statistics
 from bayes_stpca.results.fit import Fit, require_fit
@@ -134,11 +135,12 @@ def _units(fit: Fit, name: str) -> str:
     """Those of a length or a variance, in brackets."""
     data, sites = fit.observations.data, fit.observations.sites
     if name.startswith("length"):
-        axes = [axis for axis in sites.names if name in ("length", f"length[{axis}]")]
+        axes = [axis for axis in sites.names if f"[{axis}]" in name] or sites.names
         units = {data[axis].attrs.get("units") for axis in axes}
         return f" ({units.pop()})" if len(units) == 1 and None not in units else ""
-    if name.endswith("variance") and "units" in data.attrs and not fit.model.scale:
-        return f" ({data.attrs['units']}, squared)"
+    is_variance = name.partition("[")[0].endswith("variance") and not name.startswith("effect")
+    if is_variance and "units" in data.attrs and not fit.model.scale:
+        return f" ({transformed_units(fit)}, squared)"
     return ""
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -10,16 +11,18 @@ from numpy.typing import ArrayLike
 
 from bayes_stpca._errors import InputError, require_count
 from bayes_stpca._runtime import generator, numerics
+from bayes_stpca.data.transformation import Transformation
 from bayes_stpca.inference.simulation import from_prior
 from bayes_stpca.report import sheet
 from bayes_stpca.report.canvas import Canvas, Scale
-from bayes_stpca.report.components import chosen_components, interval, kept_draws
+from bayes_stpca.report.components import chosen_components, interval, kept_draws, transformed_units
 from bayes_stpca.report.overview import classes, is_continuous, labellings, overview, value_label
 from bayes_stpca.report.sheet import COLOURS, GREY, Sheet
 from bayes_stpca.results import layout
 from bayes_stpca.results.fit import Fit, require_fit
 
 _PRIOR_SETS, _PRIOR_SAMPLES = 2, 6
+_ADJUSTED_DRAWS = 40
 
 
 def data(fit: Fit) -> Figure:
@@ -33,12 +36,15 @@ def prior_predictive(fit: Fit, *, seed: int = 0) -> Figure:
     canvas, features = Canvas(observations.features), observations.features
     centred = (observations.values - observations.offset) * observations.scale
     sets = {"Data less their mean" if fit.model.center else "Data": rng.permutation(centred)}
+    # Left in the transformed units: the inverse of a broad prior's draw would overflow.
+    model = replace(fit.model, transformation=None, knee=None)
+    plain = replace(observations, transformation=Transformation())
     with numerics():
         for i in range(_PRIOR_SETS):
-            drawn = from_prior(fit.model, observations, _PRIOR_SAMPLES, rng)["X"]
+            drawn = from_prior(model, plain, _PRIOR_SAMPLES, rng)["X"]
             sets[f"Prior draw {i}"] = features.flatten(drawn.values)
     spread = canvas.arrange(centred.var(0)).reshape(len(canvas.levels), -1)
-    level, label = int(np.nansum(spread, 1).argmax()), value_label(fit.observations.data)
+    level, label = int(np.nansum(spread, 1).argmax()), f"value ({transformed_units(fit)})"
     page = Sheet(len(sets), wide=canvas.is_wide)
     for i, (title, rows) in enumerate(sets.items()):
         if canvas.is_line:
@@ -69,8 +75,12 @@ def denoised(fit: Fit, *, samples: ArrayLike | None = None) -> Figure:
     page = canvas.sheet(3 * len(chosen))
     for i, role in chosen.items():
         name = f"{role} {sheet.short(str(ids.values[i]), 14)}"
-        measured, rest = (v[i] * observations.scale for v in (observations.values, residuals))
-        signal = (means + np.einsum("bk,bkd->bd", scores[:, i], loadings)) * observations.scale
+        measured = observations.features.flatten(observations.data.values[i])
+        centre = observations.values[i] - residuals[i]
+        rest = measured - observations.to_data_units(centre)
+        # About the mean signal, which also holds what is adjusted for.
+        signal = means + np.einsum("bk,bkd->bd", scores[:, i], loadings)
+        signal = observations.to_data_units(signal - signal.mean(0) + centre)
         scale, band = Scale.of(measured), interval(signal) if canvas.is_line else None
         for level in canvas.images:
             show = partial(canvas.show, page, label=label, level=level)
@@ -89,7 +99,7 @@ def residuals(fit: Fit) -> Figure:
     """The residuals' root mean square at each feature, which the model takes to be even."""
     canvas = Canvas(require_fit(fit).observations.features)
     page = canvas.sheet(1)
-    label = "scaled units" if fit.model.scale else value_label(fit.observations.data)
+    label = "scaled units" if fit.model.scale else f"value ({transformed_units(fit)})"
     spread = np.sqrt((_residuals(fit) ** 2).mean(0))
     for axes in canvas.show(page, spread, "Root mean square residual", label):
         if canvas.is_line:
@@ -151,4 +161,7 @@ def _residuals(fit: Fit) -> np.ndarray:
     """(N, d) scaled data less their posterior mean signal."""
     means, scores, loadings = kept_draws(fit)
     signal = means.mean(0) + np.tensordot(scores, loadings, ((0, 2), (0, 1))) / len(means)
+    if fit.model.adjust:
+        draws, columns = fit.flat_draws(_ADJUSTED_DRAWS), fit.observations.design.columns
+        signal += columns[:, 1:] @ sum(map(draws.adjustment, range(len(draws)))) / len(draws)
     return fit.observations.values - signal

@@ -67,10 +67,18 @@ def _model(checks: pd.DataFrame | None, is_reliable: bool) -> _Finding:
     doubt = () if is_reliable else ("These checks rest on a fit that is not reliable.",)
     if failed.empty:
         return True, f"Yes. It passes all {len(checks)} posterior predictive checks.", doubt
-    sentence = (
-        f"No. It fails {len(failed)} of {len(checks)} posterior predictive checks, so its "
-        "intervals may be too narrow."
-    )
+    count = f"fails {len(failed)} of {len(checks)} posterior predictive checks"
+    sentence = f"No. It {count}, so its intervals may be too narrow."
+    if "matters" in failed:  # A table that an earlier release saved has no sizes.
+        failed = failed.sort_values(["matters", "factor"], ascending=False)
+        large, factor = int(failed["matters"].sum()), failed["factor"].max()
+        sentence = (
+            f"No. It {count}, {large} of them by enough to change conclusions: it misstates a "
+            f"standard deviation by up to {factor:,.1f} times."
+            if large
+            else f"Nearly. It {count}, but by too little to change conclusions: it misstates a "
+            f"standard deviation by at most {factor - 1:.0%}."
+        )
     return False, sentence, (*dict.fromkeys(filter(None, failed["advice"])), *doubt)
 
 

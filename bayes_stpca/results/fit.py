@@ -25,6 +25,7 @@ from bayes_stpca.models.base import Model
 from bayes_stpca.models.specification import decode, encode
 from bayes_stpca.results import layout, statistics
 from bayes_stpca.results.draws import FlatDraws
+from bayes_stpca.results.outliers import find_outliers
 from bayes_stpca.results.prediction import Predictor
 from bayes_stpca.results.spread import score_spread
 from bayes_stpca.results.storage import read_tree, stamp, write_tree
@@ -158,6 +159,39 @@ class Fit:
             density = scipy.special.logsumexp(density, axis=0) - math.log(len(predictor.draws))
         array = xr.DataArray(density, dims=("draws", "sample")[not draws :])
         return _labelled(array, predictor, data, "log_predictive")
+
+    def outliers(self, new: Data = None, *, locations: Data = None) -> pd.DataFrame:
+        """Flag samples that lie far out along the components, or far away from them.
+
+        Parameters
+        ----------
+        new, locations
+            Samples as for `transform`. By default the training samples, each of which is
+            measured against the others, so that it cannot hide by taking a component for itself.
+
+        Returns
+        -------
+        A row for each sample: `score_distance` (the root of Hotelling's T²), `residual_distance`
+        (in noise sds, so about one), `score_limit`, `residual_limit`, and whether it is `flagged`
+        for passing either, as about 1% of ordinary samples are.
+
+        Raises
+        ------
+        InputError
+            If the new samples do not have the training data's features.
+
+        Examples
+        --------
+        >>> import numpy as np, bayes_stpca as bs
+        >>> data = np.random.default_rng(0).normal(size=(12, 30))
+        >>> data[4] *= 3
+        >>> table = bs.laplace(bs.StPCA(0), data, progress=False).outliers()
+        >>> table.index[table["flagged"]].tolist()
+        [4]
+        """
+        with numerics():
+            data = None if new is None else self.matched(new, locations)
+            return find_outliers(self.predictor(), data)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a netCDF file that `load`, ArviZ and xarray open."""

@@ -24,6 +24,7 @@ class Spread(NamedTuple):
 
     ratio: float
     limit: float
+    typical: float  # Of standard normal scores.
 
     @property
     def advice(self) -> str:
@@ -53,17 +54,18 @@ def score_spread(model: Model, posterior: xr.Dataset) -> Spread | None:
         scores = scores - scores.mean(1, keepdims=True)
     # Under the model each draw has the prior's distribution, and their mean is less extreme.
     ratio = np.exp(_log_ratios(scores.mT @ scores).mean())
-    return Spread(float(ratio), _limit(count - center, k))
+    return Spread(float(ratio), *chance_spread(count - center, k))
 
 
 @lru_cache(maxsize=32)
-def _limit(rows: int, k: int) -> float:
-    """From a Gumbel tail fitted to Wishart draws, which errs on the high side for many rows."""
+def chance_spread(rows: int, k: int) -> tuple[float, float]:
+    """The limit and the typical ratio, from Wishart draws. A fitted Gumbel tail errs upwards."""
     wishart = scipy.stats.wishart(rows, np.eye(k))
     replicated = _log_ratios(wishart.rvs(_REPLICATES, random_state=generator(0, "spread")))
     gumbel = scipy.stats.gumbel_r
     reach = (gumbel.isf(_FALSE_ALARMS) - gumbel.mean()) / gumbel.std()
-    return float(np.exp(replicated.mean() + reach * replicated.std()))
+    typical = float(np.exp(replicated.mean()))
+    return typical * float(np.exp(reach * replicated.std())), typical
 
 
 def _log_ratios(grams: np.ndarray) -> np.ndarray:

@@ -190,3 +190,20 @@ def test_a_signed_quantity_is_compared_on_one_scale(exact):
     known = bs.Evidence(0.0, 0.0, "bridge")
     row = bs.check_approximation(exact, {"same": other}, evidence=known).loc[("same", "length")]
     assert abs(row["mean_shift"]) < 0.01
+
+
+def test_models_in_other_units_are_ranked_by_held_out_density():
+    data = np.exp(traces(strengths=(), noise=1.0))
+    models = {name: bs.StPCA(0, transformation=name) for name in ("sqrt", "log")}
+    models["scaled"] = bs.StPCA(0, scale="noise")
+    quick = {"method": "laplace", "draws": 50, "progress": False}
+    found = bs.compare_models(models, data, folds=3, **quick)
+    assert found.best == "log"
+    assert found.reliable
+    assert found.table["log_evidence"].isna().all()
+    assert "log_evidence" not in str(found)
+    assert len(bs.plots.evidence(found).axes) == 1
+    in_logs = bs.compare_models([bs.StPCA(0)], np.log(data), folds=3, **quick).table["held_out"][0]
+    assert found.table["held_out"]["log"] == pytest.approx(in_logs - float(np.log(data).sum()))
+    with pytest.raises(bs.InputError, match="folds=5"):
+        bs.compare_models(models, data, **quick)

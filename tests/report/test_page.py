@@ -12,7 +12,7 @@ from bayes_stpca import kernels, plots
 from bayes_stpca.results import collection
 from tests.report.helpers import AWKWARD, Page, quick_fit, titles
 
-ALWAYS = {"data", "prior_predictive", "prior_posterior", "denoised", "residuals"}
+ALWAYS = {"data", "prior_predictive", "prior_posterior", "denoised", "residuals", "outliers"}
 
 
 @pytest.fixture(scope="module")

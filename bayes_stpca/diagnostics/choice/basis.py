@@ -1,0 +1,140 @@
+"""One orthonormal basis in which the default kernel is nearly diagonal at every length.
+
+The features are cut into patches of neighbours, and each patch is turned to the eigenvectors of a
+long Matérn kernel. Coefficients of about the same roughness share a bin, and so a variance.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import scipy.spatial
+
+from bayes_stpca.data.features import Sites
+
+_PATCH = 256  # The side of the largest matrix that is decomposed.
+_LENGTHS = 14
+_BIN_WIDTH = 0.4  # In the log of an eigenvalue.
+
+
+class _Factor(NamedTuple):
+    """A patch's basis along one axis."""
+
+    vectors: np.ndarray  # (m, m), in columns.
+    roughness: np.ndarray  # (m,) log eigenvalues of the long kernel.
+    spectra: np.ndarray  # (lengths, m) log variances of the coefficients.
+
+
+class _Axis:
+    """Locations that share one length."""
+
+    def __init__(self, points: np.ndarray) -> None:
+        spacing, extent = _spacing(points), float(np.linalg.norm(np.ptp(points, axis=0)))
+        self._lengths = np.geomspace(0.3 * spacing, 3 * extent, _LENGTHS) / spacing
+        self._long = min(extent / spacing, _PATCH ** (1 / points.shape[1])) / 3
+        self._spacing = spacing
+        self._known: dict[bytes, _Factor] = {}
+
+    def factor(self, points: np.ndarray) -> _Factor:
+        """Evenly spaced patches are alike, and are decomposed once."""
+        steps = np.round((points - points[0]) / self._spacing, 2) + 0.0
+        if steps.tobytes() not in self._known:
+            distance = math.sqrt(3) * scipy.spatial.distance.cdist(steps, steps)
+            values, vectors = np.linalg.eigh(matern(distance / self._long))
+            spectra = [((matern(distance / s) @ vectors) * vectors).sum(0) for s in self._lengths]
+            logs = (np.log(np.clip(x, 1e-12, None)) for x in (values, spectra))
+            self._known[steps.tobytes()] = _Factor(vectors, *logs)
+        return self._known[steps.tobytes()]
+
+
+@dataclass(frozen=True, eq=False)
+class KernelBasis:
+    """The basis for a set of sites. A coefficient takes the place of a feature of its category."""
+
+    patches: list[tuple[np.ndarray, list[np.ndarray]]]  # Positions, and the vectors by axis.
+    bins: np.ndarray  # (d,)
+    spectra: np.ndarray  # (axes, lengths, bins) log variances, which add over the axes.
+
+    @classmethod
+    def of(cls, sites: Sites) -> "KernelBasis":
+        """A length for each axis of a full grid, and else one radial length."""
+        d, found = len(sites), list(_patches(sites))
+        if not found:
+            return cls([], np.zeros(d, dtype=int), np.zeros((0, _LENGTHS, 1)))
+        q = len(found[0][1])
+        roughness, spectra = np.empty((q, d)), np.empty((q, _LENGTHS, d))
+        for positions, factors in found:
+            for axis, along in enumerate(np.indices(positions.shape).reshape(q, -1)):
+                roughness[axis, positions.ravel()] = factors[axis].roughness[along]
+                spectra[axis][:, positions.ravel()] = factors[axis].spectra[:, along]
+        bins = np.unique(roughness // (_BIN_WIDTH * q), axis=1, return_inverse=True)[1].ravel()
+        means = np.apply_along_axis(lambda x: np.bincount(bins, x), -1, spectra) / np.bincount(bins)
+        return cls([(at, [f.vectors for f in factors]) for at, factors in found], bins, means)
+
+    def rotate(self, rows: np.ndarray) -> np.ndarray:
+        """The coefficients of (n, d) rows."""
+        columns = rows.T.copy()
+        for positions, factors in self.patches:
+            block = columns[positions]
+            for axis, vectors in enumerate(factors):
+                block = np.moveaxis(np.tensordot(vectors, block, (0, axis)), 0, axis)
+            columns[positions] = block
+        return columns.T
+
+    def spectrum(self, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """R's (levels, bins) variances, and the (levels, axes, bins) slopes of their logs.
+
+        The (levels, axes) `lengths` run from 0, well below the spacing, to 1, well past the extent.
+        """
+        place = lengths * (_LENGTHS - 1)
+        below, axes = place.astype(int).clip(0, _LENGTHS - 2), np.arange(lengths.shape[1])
+        low, high = self.spectra[axes, below], self.spectra[axes, below + 1]
+        logs = low + (place - below)[..., None] * (high - low)
+        return np.exp(logs.sum(1)), (high - low) * (_LENGTHS - 1)
+
+
+def matern(z: np.ndarray) -> np.ndarray:
+    """The Matérn 3/2 correlation at √3 times the distance in lengths."""
+    z = np.minimum(z, 100)  # Denormal numbers are slow.
+    return (1 + z) * np.exp(-z)
+
+
+def _patches(sites: Sites) -> Iterator[tuple[np.ndarray, list[_Factor]]]:
+    points = sites.points[:, np.ptp(sites.points, axis=0) > 0]
+    if not points.shape[1]:
+        return
+    grid = None if sites.scattered else sites.grid
+    if grid is not None and grid.fill == 1:
+        cut = []
+        for line in (locations[:, None] for locations in grid.axes if len(locations) > 1):
+            axis = _Axis(line)
+            cut.append([(part, axis.factor(line[part])) for part in _halved(line)])
+        sides = [side for side in grid.shape[1:] if side > 1]
+        for level in np.argsort(grid.cells).reshape(-1, *sides):
+            for pieces in itertools.product(*cut):
+                parts, factors = zip(*pieces, strict=True)
+                yield level[np.ix_(*parts)], list(factors)
+        return
+    if not sites.scattered:  # The axes have units of their own.
+        points = points / [_spacing(column[:, None]) for column in points.T]
+    axis = _Axis(points)
+    for category in np.unique(sites.category):
+        members = np.flatnonzero(sites.category == category)
+        for part in _halved(points[members]):
+            yield members[part], [axis.factor(points[members[part]])]
+
+
+def _halved(points: np.ndarray) -> list[np.ndarray]:
+    """Positions of compact sets of points, each small enough for a patch."""
+    order = np.argsort(points[:, np.ptp(points, axis=0).argmax()], kind="stable")
+    if len(points) <= _PATCH:
+        return [order]
+    return [half[part] for half in np.array_split(order, 2) for part in _halved(points[half])]
+
+
+def _spacing(points: np.ndarray) -> float:
+    distinct = np.unique(points, axis=0)
+    return float(np.median(scipy.spatial.KDTree(distinct).query(distinct, k=2)[0][:, 1]))

@@ -1,0 +1,111 @@
+"""Figures of samples that stand out: their distances, and their noise scales."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogFormatter
+
+from bayes_stpca._arrays import Data
+from bayes_stpca._errors import InputError
+from bayes_stpca.report import sheet
+from bayes_stpca.report.components import interval
+from bayes_stpca.report.sheet import COLOURS, GREY, Sheet
+from bayes_stpca.results.fit import Fit, require_fit
+
+_MOST_NAMED = 8
+_WIDE_RANGE = 10  # Values that span more than this factor get a logarithmic axis.
+_ODD = COLOURS[5]
+
+
+def outliers(fit: Fit, new: Data = None, *, locations: Data = None) -> Figure:
+    """Each sample's residual distance against its score distance, with limits and flagged ids.
+
+    The arguments are those of `fit.outliers`.
+    """
+    return distances(require_fit(fit).outliers(new, locations=locations))
+
+
+def distances(table: pd.DataFrame) -> Figure:
+    """`outliers`, from the table."""
+    has_scores, flagged = table["score_distance"].any(), table["flagged"].to_numpy()
+    x = table["score_distance"].to_numpy() if has_scores else np.arange(len(table))
+    y = table["residual_distance"].to_numpy()
+    page = Sheet(1)
+    axes = page.panel(
+        f"Outliers ({flagged.sum()} of {len(table)} flagged)",
+        "score distance" if has_scores else "sample, in order",
+        "residual distance (noise sds)",
+    )
+    looks = {"ordinary": (~flagged, COLOURS[0], "o"), "flagged": (flagged, _ODD, "^")}
+    for rows, colour, marker in looks.values():
+        axes.plot(x[rows], y[rows], marker, color=colour, ms=4.5, mew=0)
+    # The score limits of training samples differ a little, as each is left out of its own.
+    limits = table[["score_limit", "residual_limit"]].median()
+    axes.axhline(limits["residual_limit"], color=GREY, lw=0.8, ls="--")
+    if np.isfinite(limits["score_limit"]):
+        axes.axvline(limits["score_limit"], color=GREY, lw=0.8, ls="--")
+        if x.max() > _WIDE_RANGE * limits["score_limit"]:
+            _logarithmic(axes, "x")
+    if y.max() > _WIDE_RANGE * limits["residual_limit"]:
+        _logarithmic(axes, "y")
+    excess = np.maximum(table["score_distance"] / table["score_limit"], y / table["residual_limit"])
+    _name(axes, table.index.to_numpy(), x, y, np.argsort(-excess.to_numpy())[: flagged.sum()])
+    entries = {name: sheet.swatch(*look) for name, (rows, *look) in looks.items() if rows.any()}
+    page.key([axes], entries | {"limit": sheet.swatch(GREY, line="--")})
+    return page.figure
+
+
+def noise_scales(fit: Fit) -> Figure:
+    """A robust fit's noise scale by sample: medians with 90% intervals, and the largest's ids."""
+    if not require_fit(fit).model.robust:
+        raise InputError("Only a model with robust=True has a noise scale for each sample.")
+    draws = fit.flat_draws(with_loadings=False).noise_scales
+    places, medians = np.arange(draws.shape[1]), np.median(draws, axis=0)
+    page = Sheet(1)
+    axes = page.panel("Noise scales", "sample, in order", "relative noise variance")
+    axes.locator_params(axis="x", integer=True)
+    axes.vlines(places, *interval(draws), color=GREY, lw=0.6)
+    axes.plot(places, medians, "o", color=COLOURS[0], ms=3.5, mew=0)
+    axes.axhline(1, color=GREY, lw=0.6, zorder=0)
+    _logarithmic(axes, "y")
+    _name(axes, fit.observations.data["sample"].values, places, medians, np.argsort(-medians)[:3])
+    return page.figure
+
+
+def _logarithmic(axes: Axes, which: str) -> None:
+    axes.set(**{f"{which}scale": "log"})
+    axis = axes.xaxis if which == "x" else axes.yaxis
+    axis.set_major_formatter("{x:g}")
+    axis.set_minor_formatter(_Plain(minor_thresholds=(1, 0.4)))
+    axes.tick_params(which="minor", labelsize=8.5)
+
+
+class _Plain(LogFormatter):
+    """Labels the minor ticks that matplotlib would, as plain numbers."""
+
+    def __call__(self, x: float, pos: int | None = None) -> str:
+        return f"{x:g}" if super().__call__(x, pos) else ""
+
+
+def _name(axes: Axes, ids: np.ndarray, x: np.ndarray, y: np.ndarray, order: np.ndarray) -> None:
+    """Write ids towards the middle of the panel, and skip those that would cover an earlier one."""
+    axes.autoscale_view()
+    places = (axes.transScale + axes.transLimits).transform(np.column_stack([x, y]))
+    named: list[int] = []
+    for i in order:
+        is_covered = any((abs(places[i] - places[j]) < (0.3, 0.05)).all() for j in named)
+        if is_covered or len(named) == _MOST_NAMED:
+            continue
+        named.append(i)
+        is_right = places[i, 0] > 0.5
+        axes.annotate(
+            sheet.short(str(ids[i]), 18),
+            (x[i], y[i]),
+            (-5 if is_right else 5, 0),
+            textcoords="offset points",
+            ha="right" if is_right else "left",
+            va="center",
+            fontsize=7.5,
+            **sheet.PLAIN,
+        )
