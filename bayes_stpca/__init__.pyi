@@ -15,8 +15,11 @@ from .diagnostics.comparison import Comparison as Comparison
 from .diagnostics.comparison import compare_models as compare_models
 from .diagnostics.model_checks import check_model as check_model
 from .inference.evidence import evidence as evidence
+from .inference.given_draws import from_draws as from_draws
 from .inference.laplace import laplace as laplace
 from .inference.nuts import nuts as nuts
+from .inference.posterior import Posterior as Posterior
+from .inference.posterior import posterior as posterior
 from .inference.simulation import simulate as simulate
 from .inference.variational import variational as variational
 from .models.base import Model as Model

@@ -55,3 +55,11 @@ def test_nmr_selects_the_peaks_and_not_the_baseline(example):
 def test_choose_model(example, tmp_path):
     traces().to_dataset(name="X").to_netcdf(tmp_path / "traces.nc", engine="h5netcdf")
     assert example("choose_model", "traces.nc", "--most", 3)["exact"].best[1] == 2
+
+
+@pytest.mark.slow
+def test_own_approximation(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["own_approximation", "--replicates", "3"])
+    found = runpy.run_path(str(EXAMPLES / "own_approximation.py"), run_name="__main__")
+    assert len(found["verdict"].ranks) == 3
+    assert "Calibration of my_gaussian" in capsys.readouterr().out

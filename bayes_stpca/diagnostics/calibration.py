@@ -121,7 +121,8 @@ def calibrate(
     method
         "nuts", "laplace" (the model's default variant), "block", or your own
         `function(model, data, seed)` that returns a `Fit`. It gets the model with its priors
-        resolved and the data already scaled, and is called in float64, one replicate at a time.
+        resolved and the data already transformed and scaled. It is called in float64, for one
+        replicate at a time.
     truth
         Another model to simulate from, to see what a wrong model does.
     seed, progress
@@ -198,7 +199,7 @@ def _fitter(model: Model, method: str | Method) -> _Fitter:
 
 def _by_function(function: Method, posterior: Posterior, settings: nuts.Settings) -> Fit:
     """The function gets scaled data, since a scale estimated anew would not be the truth's."""
-    observations, model = posterior.observations, posterior.model._replace(scale=None)
+    observations, model = posterior.observations, posterior.model.on_prepared_data()
     data = observations.data.copy(
         data=observations.features.expand(observations.values, "sample").values
     )

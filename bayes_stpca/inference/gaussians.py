@@ -92,25 +92,34 @@ def _ascend(
 ) -> tuple[Any, list[str]]:
     """The mean of the last round's iterates, and whether the bound had stopped rising."""
     state = state._replace(opt_state=_optimiser(rates[0]).init(tuple(state[:2])))
-    level, before = 0, (-math.inf, 0.0)
+    level, before = 0, None
     for done in range(0, steps, _ROUND):
         checkpoint()
         count = min(_ROUND, steps - done)
         state, mean, losses = _round(family, terms, state, random_key(rng), rates[level], count)
-        bounds = -np.asarray(losses)[:count]
-        # Near a cliff the estimates have outliers, which would hide a rise in their mean.
-        low, middle, high = np.quantile(
-            np.nan_to_num(bounds, nan=-1e300, neginf=-1e300), [0.25, 0.5, 0.75]
-        )
-        now = middle, (high - low) / math.sqrt(count)
-        level += low > -1e300 and now[0] - before[0] < _LEAST_GAIN + math.hypot(now[1], before[1])
-        if level == len(rates):
+        now = _bound(-np.asarray(losses)[:count])
+        gain = now[0] - before[0] if before else math.inf
+        tolerance = _LEAST_GAIN + math.hypot(now[1], before[1] if before else 0.0)
+        if level == len(rates) - 1 and abs(gain) < tolerance:
             return mean, []
-        before = now
+        if level < len(rates) - 1 and gain < tolerance:
+            level += 1
+            # The last rate is judged by two rounds of its own.
+            before = None if level == len(rates) - 1 else now
+        else:
+            before = now
     return mean, [
         f"The optimisation did not converge: its bound on the evidence had not settled after "
         f"{steps:,} steps. Give more steps, or use nuts."
     ]
+
+
+def _bound(estimates: np.ndarray) -> tuple[float, float]:
+    """Their median and its error. Near a cliff, outliers would hide a rise in their mean."""
+    if not np.isfinite(estimates).mean() > 0.75:
+        return math.nan, math.nan
+    low, middle, high = np.quantile(estimates[np.isfinite(estimates)], [0.25, 0.5, 0.75])
+    return middle, (high - low) / math.sqrt(len(estimates))
 
 
 def _optimiser(rate: Any) -> optax.GradientTransformation:

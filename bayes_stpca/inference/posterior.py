@@ -1,21 +1,27 @@
-"""A model given its data: what NUTS, Laplace and the evidence all work on."""
+"""A model given its data: what our own methods and a user's all work on."""
 
-import time
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakKeyDictionary
 
+import jax
 import numpy as np
+import scipy.special
 import xarray as xr
 
+from bayes_stpca._arrays import Array
+from bayes_stpca._errors import InputError
 from bayes_stpca._fork import require_jax
-from bayes_stpca._runtime import Progress
+from bayes_stpca._runtime import Progress, generator, numerics
 from bayes_stpca.data.anomalies import anomalies
 from bayes_stpca.data.observations import Observations
+from bayes_stpca.inference import outside
 from bayes_stpca.inference.geometry import Preconditioned, precondition
+from bayes_stpca.inference.memory import require_memory
 from bayes_stpca.inference.mode import centre_of
+from bayes_stpca.inference.whitening import Whitening, log_density
 from bayes_stpca.models.base import Model, require_model
 from bayes_stpca.models.target import Draws, Job, Targets
 from bayes_stpca.results import layout
@@ -25,16 +31,158 @@ from bayes_stpca.results.fit import Fit, add_log_likelihood, assemble
 
 # Kept beside the fits and not in them, so that a fit pickles and saves without its tables.
 _OF_FITS: WeakKeyDictionary[Fit, "Posterior"] = WeakKeyDictionary()
+_log_density = jax.jit(log_density)  # Not `compiled`, whose options a user's own jit would refuse.
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Posterior:
-    """A resolved model and its data. Its modes and tables are found once, and depend on no seed."""
+    """A model given its data, as a log density for any method. `posterior` makes one.
+
+    `log_density`, `start` and `to_fit` are for users. The modes and tables behind them are found
+    once, and depend on no seed.
+
+    Attributes
+    ----------
+    model
+        The model, with its default priors resolved.
+    """
 
     model: Model
     observations: Observations
     _found: Targets | None = field(default=None, init=False, repr=False)
     _modes: list[Preconditioned] = field(default_factory=list, init=False, repr=False)
+    _strict: Whitening | None = field(default=None, init=False, repr=False)
+
+    @property
+    def start(self) -> np.ndarray:
+        """A (D,) point in the bulk of the posterior, where the gradient is finite."""
+        return self._whitening.start.copy()
+
+    def log_density(self, x: Array) -> jax.Array:
+        """The log joint density of the data and a point. Its integral over points is the evidence.
+
+        It is a pure JAX function, for `jit`, `grad`, `vmap` and `hessian`. The coordinates are
+        unconstrained and scaled so that the posterior is roughly a standard normal. They have no
+        meaning of their own: `to_fit` turns them into the model's variables.
+
+        Parameters
+        ----------
+        x
+            One (D,) point, in float64.
+
+        Returns
+        -------
+        A scalar. It is minus infinity where the density cannot be computed: where its numbers
+        overflow, and on large data beyond the range that was tabulated.
+
+        Raises
+        ------
+        InputError
+            If JAX or `x` is in float32, or `x` has another shape.
+
+        Examples
+        --------
+        >>> import jax, numpy as np, bayes_stpca as bs
+        >>> data = np.random.default_rng(0).normal(size=(12, 30))
+        >>> target = bs.posterior(bs.StPCA(0), data, progress=False)
+        >>> with jax.enable_x64(True):
+        ...     jax.grad(target.log_density)(target.start).shape == target.start.shape
+        True
+        """
+        x, size = jax.numpy.asarray(x), len(self._whitening.start)
+        if x.dtype != np.float64:
+            raise InputError(
+                f"log_density needs float64, and its point is {x.dtype}: call "
+                "jax.config.update('jax_enable_x64', True) when your program starts, or work "
+                "within `with jax.enable_x64(True):`, and make your arrays after that."
+            )
+        if x.shape != (size,):
+            raise InputError(
+                f"log_density takes one point of the shape ({size},), not {x.shape}: use jax.vmap "
+                "for several."
+            )
+        with jax.default_matmul_precision("highest"):
+            return _log_density(self._whitening.terms, x)
+
+    def to_fit(
+        self,
+        points: Array,
+        *,
+        method: str,
+        log_proposal: Array | None = None,
+        seconds: float | None = None,
+        seed: int = 0,
+    ) -> Fit:
+        """Complete another method's points to aligned draws of all the model's variables.
+
+        Parameters
+        ----------
+        points
+            Points of `log_density`, as (chain, draw, D) or (draw, D).
+        method
+            The name that the fit shows.
+        log_proposal
+            The normalised log density from which each point was drawn, if there is one. It gives
+            the fit its `pareto_k` and an importance estimate of the evidence. The points are not
+            reweighted.
+        seconds
+            The time that the method took, for `check_approximation` and the report.
+        seed
+            For drawing the loadings.
+
+        Returns
+        -------
+        A `Fit`. Its verdict goes by `pareto_k` if there is a `log_proposal`, and else by R-hat and
+        the effective sample size.
+
+        Raises
+        ------
+        InputError
+            If an array has the wrong shape or is not finite, or a point is so far out that its
+            variables overflow.
+
+        Examples
+        --------
+        >>> import numpy as np, scipy.stats, bayes_stpca as bs
+        >>> rng = np.random.default_rng(0)
+        >>> target = bs.posterior(bs.StPCA(0), rng.normal(size=(12, 30)), progress=False)
+        >>> guess = scipy.stats.multivariate_t(target.start, df=5, seed=rng)
+        >>> points = guess.rvs(1000)
+        >>> target.to_fit(points, method="t", log_proposal=guess.logpdf(points)).pareto_k < 0.7
+        True
+        """
+        attrs, rng = outside.attributes(method, seconds, seed), generator(seed, "to_fit")
+        each = self._whitening.start.shape
+        given = outside.numbers("points", points, outside.described(each))
+        shape, y = outside.chain_shape("points", given, each), given.reshape(-1, *each)
+        if log_proposal is not None:
+            log_proposal = outside.numbers("log_proposal", log_proposal, str(given.shape[:-1]))
+            if log_proposal.shape not in (given.shape[:-1], (len(y),)):
+                raise InputError(
+                    f"log_proposal must have one value for each point, in the shape "
+                    f"{given.shape[:-1]}, not {log_proposal.shape}."
+                )
+        require_memory(self.model, self.observations, len(y))
+        with numerics():
+            log_terms = self._whitening.log_terms(y)
+            log_densities = scipy.special.logsumexp(log_terms, axis=0)
+            table_error, problems = self._whitening.audit(y, np.isfinite(log_densities))
+            if log_proposal is not None:
+                importance = self._whitening.importance(log_densities - log_proposal.ravel())
+                attrs |= importance.attributes(with_evidence=True)
+                problems += importance.problems(corrected=False)
+            attrs |= {"problems": problems, "table_error": table_error}
+            fit = self.complete(
+                self._whitening.jobs(y, log_terms, rng), shape, rng, Progress(False), attrs
+            )
+        if log_proposal is None:
+            outside.add_mixing_problems(
+                fit, {"the log density": log_densities.clip(-1e300).reshape(shape)}
+            )
+        return fit
+
+    def __repr__(self) -> str:
+        return f"Posterior of {type(self.model).__name__} with {self.model.n_components} components"
 
     @classmethod
     def of(cls, model: Model, data: Any, locations: Any = None) -> "Posterior":
@@ -86,10 +234,7 @@ class Posterior:
         shape: tuple[int, int],
         rng: np.random.Generator,
         progress: Progress,
-        *,
-        began: float | None,
-        problems: list[str],
-        **attrs: object,
+        attrs: Mapping[str, Any],
     ) -> Fit:
         """A fit from another method's (chain, draw) points, aligned as those of `nuts` are."""
         target, mode, _, _ = self.modes(progress)[0]
@@ -98,15 +243,10 @@ class Posterior:
             f"The posterior has {len(names)} modes, and the draws may come from any of them: "
             f"{'; '.join(names)}. A mean blends them, so look at the draws."
         )
-        fit = self.fit(
-            self.collect(centre, target.estimate(centre), jobs, shape, rng, progress),
-            problems=[*unfound, *problems],
-            notes=[note] if len(names) > 1 else [],
-            **attrs,
-        )
+        groups = self.collect(centre, target.estimate(centre), jobs, shape, rng, progress)
+        verdict = {"problems": [*unfound, *attrs["problems"]], "notes": [note] * (len(names) > 1)}
+        fit = self.fit(groups, **{**attrs, **verdict})
         add_log_likelihood(fit)
-        if began is not None:
-            fit.idata.attrs["seconds"] = time.perf_counter() - began
         return fit
 
     def fit(self, groups: Mapping[str, xr.Dataset], **attrs: object) -> Fit:
@@ -114,3 +254,53 @@ class Posterior:
         fit = assemble(self.model, self.observations, groups, **attrs)
         _OF_FITS[fit] = self
         return fit
+
+    def whitened(self, progress: Progress) -> Whitening:
+        """The coordinates of `log_density`, with its arrays ready outside any trace."""
+        if self._strict is None:
+            self._strict = Whitening(self.modes(progress), is_strict=True)
+            _ = self._strict.terms, self._strict.start
+        return self._strict
+
+    @property
+    def _whitening(self) -> Whitening:
+        if self._strict is not None:
+            return self._strict
+        with numerics():
+            return self.whitened(Progress(False))
+
+
+def posterior(
+    model: Model, data: Any, *, locations: Any = None, progress: bool = True
+) -> Posterior:
+    """The posterior with the loadings integrated out, for a sampler or approximation of your own.
+
+    Parameters
+    ----------
+    model, data, locations, progress
+        As for `nuts`.
+
+    Returns
+    -------
+    A `Posterior`. Its `log_density` needs float64: call `jax.config.update("jax_enable_x64", True)`
+    when your program starts, or work within `with jax.enable_x64(True):`.
+
+    Raises
+    ------
+    InputError
+        If the data do not suit the model.
+
+    Examples
+    --------
+    >>> import jax, numpy as np, bayes_stpca as bs
+    >>> data = np.random.default_rng(0).normal(size=(12, 30))
+    >>> target = bs.posterior(bs.StPCA(0), data, progress=False)
+    >>> with jax.enable_x64(True):
+    ...     bool(np.isfinite(target.log_density(target.start)))
+    True
+    """
+    with numerics(), Progress(progress) as bar:
+        found = Posterior.of(model, data, locations)
+        require_memory(found.model, found.observations, 1)
+        found.whitened(bar)
+    return found

@@ -52,7 +52,7 @@ class _Attempt(NamedTuple):
 
     @property
     def importance(self) -> Importance:
-        return Importance.of(self.log_ratios, self.whitening.modes[0].target.log_density_error)
+        return self.whitening.importance(self.log_ratios)
 
 
 def variational(
@@ -151,22 +151,21 @@ def approximate(
             "components."
         )
     taken = importance.resample(rng) if corrected else slice(None)
-    options = {"corrected": True} if corrected else {}
-    return posterior.complete(
-        best.whitening.jobs(best.points[taken], best.log_terms[:, taken], rng),
-        (1, draws),
-        rng,
-        progress,
-        began=began,
-        method=f"variational ({method})" + ", corrected" * corrected,
-        function="variational",
-        settings={"method": method, "draws": draws, "seed": seed}
-        | options
-        | ({"steps": steps} if steps else {}),
-        problems=problems + importance.problems(corrected=corrected),
-        table_error=best.table_error,
-        **{"log_evidence": best.bound} | importance.attributes(with_evidence=corrected),
-    )
+    settings: dict[str, object] = {"method": method, "draws": draws, "seed": seed}
+    settings |= {name: v for name, v in (("corrected", corrected), ("steps", steps)) if v}
+    attrs = {
+        "method": f"variational ({method})" + ", corrected" * corrected,
+        "function": "variational",
+        "settings": settings,
+        "problems": problems + importance.problems(corrected=corrected),
+        "table_error": best.table_error,
+        "log_evidence": best.bound,
+        **importance.attributes(with_evidence=corrected),
+    }
+    jobs = best.whitening.jobs(best.points[taken], best.log_terms[:, taken], rng)
+    fit = posterior.complete(jobs, (1, draws), rng, progress, attrs)
+    fit.idata.attrs["seconds"] = time.perf_counter() - began
+    return fit
 
 
 def _falls_short(estimate: Importance, other: Importance) -> bool:

@@ -19,12 +19,13 @@ from bayes_stpca._arrays import Array
 from bayes_stpca._errors import InputError
 from bayes_stpca._runtime import Progress
 from bayes_stpca.inference.geometry import Geometry, Preconditioned
-from bayes_stpca.inference.importance import log_densities
+from bayes_stpca.inference.importance import Importance, log_densities
 from bayes_stpca.inference.mixture import placed_jobs
 from bayes_stpca.models.target import TABLE_TOLERANCE, Density, Job
 
 _STEP = 1e-3  # For second derivatives, in posterior sds.
 _MAX_HESSIAN_SIDE = 5000
+_OVERFLOW = 100.0  # Many coordinates are logarithms, and a product of a few must stay finite.
 
 
 class Term(NamedTuple):
@@ -48,6 +49,7 @@ class Whitening:
     """The way between y and the targets' own points."""
 
     modes: list[Preconditioned]
+    is_strict: bool = False  # Our own methods do without that, and review the tables afterwards.
 
     @cached_property
     def start(self) -> np.ndarray:
@@ -64,7 +66,11 @@ class Whitening:
         """For `log_density`."""
         return jax.device_put(
             tuple(
-                Term(target.density, geometry, np.float64(geometry.log_volume))
+                Term(
+                    target.strict_density() if self.is_strict else target.density,
+                    geometry,
+                    np.float64(geometry.log_volume),
+                )
                 for target, _, geometry, _ in self.modes
             )
         )
@@ -72,10 +78,35 @@ class Whitening:
     def log_terms(self, y: np.ndarray) -> np.ndarray:
         """The (mode, S) terms at (S, D) points, by the targets' compiled densities."""
         found = np.empty((len(self.modes), len(y)))
-        for row, (target, _, geometry, _) in zip(found, self.modes, strict=True):
-            points, log_slopes = geometry.forward(y)
-            row[:] = log_densities(target.density, points) + log_slopes + geometry.log_volume
+        for row, mode, term in zip(found, self.modes, self.terms, strict=True):
+            points, log_slopes = mode.geometry.forward(y)
+            row[:] = log_densities(term.density, points) + log_slopes + mode.geometry.log_volume
         return found
+
+    def importance(self, log_ratios: np.ndarray) -> Importance:
+        """From the log ratios of this density to a proposal."""
+        return Importance.of(log_ratios, self.modes[0].target.log_density_error)
+
+    def audit(self, y: np.ndarray, has_density: np.ndarray) -> tuple[float, list[str]]:
+        """The strict density's error at a user's points, and any problems."""
+        with np.errstate(all="ignore"):
+            points = [mode.geometry.forward(y)[0] for mode in self.modes]
+        is_wild = np.any([np.abs(x).max(1) > _OVERFLOW for x in points], axis=0) & ~has_density
+        if is_wild.any() or not has_density.any():
+            raise InputError(
+                f"log_density is minus infinity at {(~has_density).sum():,} of the {len(y):,} "
+                "points, which lie far outside the posterior: start the method from `start`, with "
+                "steps of about one."
+            )
+        audits = [m.target.audit(x[has_density]) for m, x in zip(self.modes, points, strict=True)]
+        problems = list(dict.fromkeys(p for audit in audits for p in audit.problems))
+        if not has_density.all():
+            problems.append(
+                f"{(~has_density).sum():,} of the {len(y):,} points lie where log_density is minus "
+                "infinity, far from the mode, and count for nothing in the evidence: narrow the "
+                "approximation."
+            )
+        return max(audit.error for audit in audits), problems
 
     def jobs(self, y: np.ndarray, log_terms: np.ndarray, rng: np.random.Generator) -> list[Job]:
         """The work that completes (S, D) points, each in a mode drawn by its terms."""

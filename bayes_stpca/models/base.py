@@ -109,14 +109,47 @@ class Model(Specification, ABC):
     def targets(self, observations: Observations, progress: Progress) -> Targets:
         """The posterior in fast coordinates."""
 
-    def numpyro_model(self, data: Data, *, locations: Data = None) -> Callable[..., None]:
+    def numpyro_model(
+        self, data: Data, *, locations: Data = None
+    ) -> Callable[..., dict[str, Array]]:
         """The plain generative NumPyro function, for `Predictive`, `MCMC` or an extension.
 
-        The function has zero mean, and generates the n rows whose density is the evidence: the
-        N − 1 orthonormal contrasts of the scaled data, or the samples if `center` is False. Its
-        sites are the free hyper-parameters, `loadings` (d, k), `scores` (n, k) and `X` (n, d).
-        Called with no argument it conditions on the data; `X=None` leaves `X` to be drawn.
-        It computes in the caller's JAX precision, and float32 is often too little.
+        The function has zero mean, and generates the n rows whose density is the evidence. They are
+        `scipy.linalg.helmert(N) @ X`, the N − 1 orthonormal contrasts of the transformed and scaled
+        samples; or the samples themselves if `center` is False. With `adjust` they are fewer, and
+        orthogonal to those columns too. Masked features are left out, and the rest are flattened.
+
+        Its sites are the free hyper-parameters, `loadings` (d, k), `scores` (n, k), `X` (n, d), and
+        any `noise_scale` and `component_covariance`. `loadings` is computed from `white_loadings`,
+        with `included` for gsPPCA, or from `columns` for SpStPCA, so `Predictive` does not read it:
+        `Fit.generative_draws` gives the sites that it does read.
+
+        Parameters
+        ----------
+        data, locations
+            As for `nuts`. They also set the scale of the default priors.
+
+        Returns
+        -------
+        `function(X=rows)`. With no argument it conditions on the data, and `X=None` leaves `X` to
+        be drawn. It returns every hyper-parameter, `loadings`, `scores`, `signal` and `X` by name,
+        for your own model to build on. It computes in the caller's JAX precision, and float32 is
+        often too little: work within `with jax.enable_x64(True):`.
+
+        Raises
+        ------
+        InputError
+            If the data do not suit the model, or a prior is improper.
+
+        Examples
+        --------
+        >>> import numpy as np, numpyro, bayes_stpca as bs
+        >>> base = bs.StPCA(1).numpyro_model(np.random.default_rng(0).normal(size=(5, 8)))
+        >>> def with_response(y=None):
+        ...     scores = base()["scores"]
+        ...     return numpyro.sample("y", numpyro.distributions.Normal(scores[:, 0], 1.0), obs=y)
+        >>> numpyro.handlers.seed(with_response, 0)().shape
+        (4,)
         """
         with numerics():
             model, observations = self.prepare(data, locations, fitting=False)
@@ -127,7 +160,7 @@ class Model(Specification, ABC):
             sample_scores = model.score_prior.statements(observations)
             likelihood = model.noise.statements(observations)
 
-        def generative(X: Array = observations.rows) -> None:
+        def generative(X: Array = observations.rows) -> dict[str, Array]:
             values = {
                 name: numpyro.sample(name, prior) if priors.is_free(prior) else prior
                 for name, prior in hyperparameters.items()
@@ -135,7 +168,8 @@ class Model(Specification, ABC):
             loadings, (scores, mixing) = sample_loadings(values), sample_scores(values)
             loadings = loadings if mixing is None else loadings @ mixing.T
             signal = scores @ numpyro.deterministic("loadings", loadings).T
-            numpyro.sample("X", likelihood(signal, values), obs=X)
+            rows = numpyro.sample("X", likelihood(signal, values), obs=X)
+            return values | {"loadings": loadings, "scores": scores, "signal": signal, "X": rows}
 
         return generative
 
@@ -162,6 +196,10 @@ class Model(Specification, ABC):
     def with_values(self, values: Mapping[str, Prior]) -> Self:
         """This model with some flat hyper-parameters replaced by numbers or priors."""
         return self._replace(**{k: v for p in self._parts for k, v in p.arguments(values).items()})
+
+    def on_prepared_data(self) -> Self:
+        """This model for data that are already transformed and scaled."""
+        return self._replace(scale=None, transformation=None, knee=None)
 
     def prepare(
         self, data: Data, locations: Data = None, *, fitting: bool = True

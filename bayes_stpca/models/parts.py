@@ -87,6 +87,12 @@ class LoadingPrior(Part, ABC):
     def draw(self, values: Values, features: Features, rng: np.random.Generator) -> np.ndarray:
         """(k, d) loadings from the same prior, at any size."""
 
+    @abstractmethod
+    def sites(
+        self, values: Values, loadings: np.ndarray, features: Features, rng: np.random.Generator
+    ) -> dict[str, np.ndarray]:
+        """The values with which `statements` gives these (B, d, k) loadings, by site."""
+
     def truths(self, loadings: np.ndarray) -> dict[str, np.ndarray]:
         """What else a simulation reports by feature, given its (k, d) loadings."""
         return {}

@@ -32,7 +32,7 @@ def checked(
     if isinstance(value, dist.Distribution):
         if value.shape() != () or value.support.is_discrete:
             raise InputError(f"The prior on {name} must be one continuous scalar distribution.")
-        lower, upper = _bounds(value)
+        lower, upper = support(value)
         if lower < low or upper > high:
             raise InputError(
                 f"The prior on {name} must keep it {allowed}, and {type(value).__name__} does not."
@@ -130,7 +130,7 @@ class Parameters:
         for prior in free.values():
             if isinstance(prior, Unsaved):
                 prior()
-        bounds = np.array([_bounds(prior) for prior in free.values()]).reshape(-1, 2)
+        bounds = np.array([support(prior) for prior in free.values()]).reshape(-1, 2)
         parameters = cls(
             names=tuple(free),
             bounded=tuple((bool(low), bool(high)) for low, high in np.isfinite(bounds)),
@@ -195,7 +195,7 @@ class Parameters:
             return -0.5 * z**2 - logs - np.log(self.spread[i] * math.sqrt(2 * math.pi))
         if self.others[name] is None:
             return -logs
-        low, high = _bounds(self.others[name])
+        low, high = support(self.others[name])
         inside = (values > low) & (values < high)
         return np.where(
             inside, np.asarray(self.others[name].log_prob(values.clip(low, high))), -np.inf
@@ -231,12 +231,13 @@ class Parameters:
         return centre, (high - low) / 3.29
 
 
-def _bounds(prior: Prior) -> tuple[float, float]:
+def support(prior: Prior) -> tuple[float, float]:
+    """The least and the greatest value that a prior allows."""
     if isinstance(prior, str):
         return 0.0, math.inf
-    support = getattr(prior.support, "base_constraint", prior.support)
+    allowed = getattr(prior.support, "base_constraint", prior.support)
     lower, upper = (
-        getattr(support, "lower_bound", -math.inf),
-        getattr(support, "upper_bound", math.inf),
+        getattr(allowed, "lower_bound", -math.inf),
+        getattr(allowed, "upper_bound", math.inf),
     )
     return float(lower), float(upper)

@@ -83,6 +83,14 @@ class Target(ABC):
         """Check the density at (S, D) points against the direct formula."""
         return Review(0.0)
 
+    def strict_density(self) -> Density:
+        """For outside methods: it has true slopes, and is right or else minus infinity."""
+        return self.density
+
+    def audit(self, points: np.ndarray) -> Review:
+        """Check `strict_density` at (S, D) points where it is finite. Nothing is rebuilt."""
+        return Review(0.0)
+
     @abstractmethod
     def anchored(self) -> "Target":
         """The same posterior with every component anchored, so that it has one mode."""

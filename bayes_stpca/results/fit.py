@@ -25,11 +25,13 @@ from bayes_stpca.models.base import Model
 from bayes_stpca.models.specification import decode, encode
 from bayes_stpca.results import layout, statistics
 from bayes_stpca.results.draws import FlatDraws
+from bayes_stpca.results.generative import site_values
 from bayes_stpca.results.outliers import find_outliers
 from bayes_stpca.results.prediction import Predictor
 from bayes_stpca.results.spread import score_spread
 from bayes_stpca.results.storage import read_tree, stamp, write_tree
 from bayes_stpca.results.verdict import Verdict, judge, table_problems
+from bayes_stpca.results.workflow import with_workflow_groups
 
 _MAX_RETURNED_BYTES = 2**32
 
@@ -192,6 +194,68 @@ class Fit:
         with numerics():
             data = None if new is None else self.matched(new, locations)
             return find_outliers(self.predictor(), data)
+
+    def generative_draws(self) -> dict[str, np.ndarray]:
+        """The draws as the sites of `model.numpyro_model`, for NumPyro's `Predictive`.
+
+        Returns
+        -------
+        An array for each site but `X`, with the chains end to end along its first axis. Only draws
+        that kept their loadings are given. Use them in float64.
+
+        Raises
+        ------
+        InputError
+            If a StPCA kernel spans more than 5,000 features.
+
+        Examples
+        --------
+        >>> import jax, numpy as np, bayes_stpca as bs
+        >>> from numpyro.infer import Predictive
+        >>> data = np.random.default_rng(0).normal(size=(12, 30))
+        >>> fit = bs.laplace(bs.StPCA(0), data, draws=10, progress=False)
+        >>> predict = Predictive(fit.model.numpyro_model(data), fit.generative_draws())
+        >>> with jax.enable_x64(True):
+        ...     predict(jax.random.key(0), X=None)["X"].shape
+        (10, 11, 30)
+        """
+        with numerics():
+            return site_values(self.flat_draws(), generator(0, "generative"))
+
+    def workflow(self, *, draws: int | None = None, seed: int = 0) -> xr.DataTree:
+        """A copy of `idata` for ArviZ's predictive, prior and sensitivity functions.
+
+        ArviZ needs the names `sample`, `component` and `group` for itself, so here they are
+        `observation`, `principal_component` and `sample_group`. Where `log_likelihood` is thinned,
+        the posterior is thinned to match.
+
+        Parameters
+        ----------
+        draws
+            Of the prior and the two predictive groups: 500, or fewer if they would pass 128 MB.
+        seed
+            The same seed gives the same draws.
+
+        Returns
+        -------
+        The tree, with `prior`, `prior_predictive`, `posterior_predictive` and `log_prior`. The
+        prior's data lie about the samples' own mean, and the posterior's are the same samples with
+        new noise. `log_prior` holds the free hyper-parameters.
+
+        Raises
+        ------
+        InputError
+            If a prior is improper.
+
+        Examples
+        --------
+        >>> import numpy as np, bayes_stpca as bs
+        >>> data = np.random.default_rng(0).normal(size=(12, 30))
+        >>> fit = bs.laplace(bs.StPCA(0), data, progress=False)
+        >>> fit.workflow(draws=20)["posterior_predictive"]["X"].shape
+        (1, 20, 12, 30)
+        """
+        return with_workflow_groups(self.idata, self.flat_draws(), draws, seed)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a netCDF file that `load`, ArviZ and xarray open."""

@@ -9,19 +9,15 @@ from bayes_stpca.inference.importance import Importance
 from tests.cases import exact_case, traces
 
 
-def assert_corrected(fit, case):
-    """Within 0.15 sd and 0.2 nat of a brute-force reference, and three Monte Carlo errors."""
+def assert_means(fit, case, allowed):
+    """Within so many sds of a brute-force reference."""
     posterior = fit.idata["posterior"].to_dataset()
     w = posterior["loadings"]
     posterior["covariance"] = w.dot(w.rename(t="u"), dim="component")
     posterior["signal"] = posterior["scores"].dot(w, dim="component") + posterior["mean"]
-    allowed = 0.15 + 3 / np.sqrt(fit.idata.attrs["importance_ess"])
     for name, reference in case["posterior"].items():
         gap = np.abs(posterior[name].mean(("chain", "draw")).values - reference["mean"])
         assert np.all(gap <= allowed * np.array(reference["sd"]) + 1e-4), name
-    found = bs.evidence(fit)
-    assert not found.approximate
-    assert found.log_evidence == pytest.approx(case["log_evidence"], abs=0.2 + 3 * found.error)
 
 
 def normal_ratios(sd, count=20_000):
@@ -125,4 +121,7 @@ def test_corrected_fits_match_the_references(name, method):
         fit = bs.variational(model, data, method=method, **options)
     assert fit.pareto_k < 0.7
     assert fit.reliable, fit.problems
-    assert_corrected(fit, case)
+    assert_means(fit, case, 0.15 + 3 / np.sqrt(fit.idata.attrs["importance_ess"]))
+    found = bs.evidence(fit)
+    assert not found.approximate
+    assert found.log_evidence == pytest.approx(case["log_evidence"], abs=0.2 + 3 * found.error)

@@ -60,6 +60,15 @@ class SpikeAndSlab(LoadingPrior):
         white = rng.standard_normal((self.k, len(included)))
         return np.sqrt(values.get("loading_variance", 0.0)) * included * white
 
+    def sites(
+        self, values: Values, loadings: np.ndarray, features: Features, rng: np.random.Generator
+    ) -> dict[str, np.ndarray]:
+        if not self.k:
+            return {"white_loadings": loadings}
+        included, white = loadings.any(-1), rng.standard_normal(loadings.shape)
+        white[included] = (loadings / np.sqrt(values["loading_variance"])[:, None, None])[included]
+        return {"white_loadings": white, "included": included.astype(int)}
+
     def truths(self, loadings: np.ndarray) -> dict[str, np.ndarray]:
         return {"included": np.asarray(loadings.any(0))}
 

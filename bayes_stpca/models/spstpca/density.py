@@ -60,6 +60,7 @@ class SparseDensity:
     rows: Array  # The data in the chart's basis and K₀'s eigenbasis.
     total: Array  # ‖X‖²
     size: Array  # nd
+    highest: Array = None  # Of log t. With it, the density is zero beyond, and has true slopes.
     blurred: bool = field(default=False, metadata={"static": True})
 
     def __call__(self, x: jax.Array) -> jax.Array:
@@ -76,7 +77,11 @@ class SparseDensity:
             )
             total -= 0.5 * jnp.sum((theta / rotation.ANGLE_SD) ** 2)
         else:
-            total -= given.t * smoothed_l1(w, _ROUNDING * sd).sum()
+            if self.highest is None:
+                total -= given.t * smoothed_l1(w, _ROUNDING * sd).sum()
+            else:
+                total -= given.t * jnp.abs(w).sum()
+                total += jnp.where(jnp.log(given.t) > self.highest, -jnp.inf, 0.0)
             total += rotation.log_weight(turn) - 0.5 * z.size * math.log(2 * math.pi)
         total -= (
             0.5 * (self.size * jnp.log(2 * math.pi * noise) + self.total / noise) + len(z) * log_z

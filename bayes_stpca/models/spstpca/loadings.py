@@ -61,6 +61,11 @@ class SparseLoadings(LoadingPrior):
         sd = np.sqrt(values["signal_variance"])
         return sd * np.asarray(draw_columns(column, sd / values["l1_scale"], random_key(rng), k))
 
+    def sites(
+        self, values: Values, loadings: np.ndarray, features: Features, rng: np.random.Generator
+    ) -> dict[str, np.ndarray]:
+        return {"columns": loadings.mT} if self.dense.n_components else {"white_loadings": loadings}
+
     def log_t(self, sds: float) -> float:
         """log(√a/b) at this many prior sds above its centre."""
         signal, scale = map(priors.log_moments, (self.dense.kernel.signal_variance, self.l1_scale))

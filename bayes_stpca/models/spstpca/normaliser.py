@@ -57,7 +57,12 @@ class Normaliser:
 
     def covers(self, log_t: float) -> bool:
         """Whether the nodes reach this far."""
-        return log_t <= max((*self.nodes, self._lowest))
+        return log_t <= self.highest
+
+    @property
+    def highest(self) -> float:
+        """The largest log t at which Z is known."""
+        return max((*self.nodes, self._lowest))
 
     def reaching(self, log_t: float) -> "Normaliser":
         """With evenly spaced nodes up to this log t."""

@@ -116,6 +116,22 @@ class SparseTarget(Target):
         if not self.normaliser.covers(log_t.max()):
             progress.stage("Measuring the prior's normaliser")
             return Review(np.inf, self.reaching(log_t.max() + min(2 * log_t.std(), 2)))
+        return self._bias_review(log_t)
+
+    def strict_density(self) -> SparseDensity:
+        return replace(self.density, highest=np.float64(self.normaliser.highest + 1e-9))
+
+    def audit(self, points: np.ndarray) -> Review:
+        log_t = np.broadcast_to(self.log_t(points), len(points))
+        if self.normaliser.covers(log_t.max() + log_t.std() / 2 - 1e-9):
+            return self._bias_review(log_t)
+        problem = (
+            "The points reach the smallest l1_scale at which the prior's normaliser is known, so a "
+            "tail may be cut off: give l1_scale a narrower prior, or use nuts."
+        )
+        return Review(0.0, problems=(problem,))
+
+    def _bias_review(self, log_t: np.ndarray) -> Review:
         ends = log_t.mean() + log_t.std() * np.array([1, -1])
         bias = self._k * self.normaliser.error(*ends) / 2
         problem = (

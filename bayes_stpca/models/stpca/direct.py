@@ -20,20 +20,28 @@ QUICK_SIDE = 32  # Up to this side, that costs less than reading a table of two 
 _QUICK_CELLS = 20_000  # And up to this many numbers rotated.
 
 
-def can_serve(block: Block, most: int) -> bool:
+def applies(block: Block, most: int) -> bool:
     """Whether the formula applies, with no matrix to decompose that has a side over `most`."""
-    if block.level.dim or not len(block.shape):
-        return False
+    if block.level.dim or _is_independent(block):
+        return not block.level.dim
     grid = block.sites.grid
     return (max(grid.shape[1:]) if grid and _on_grid(block) else len(block.sites)) <= most
 
 
+def can_serve(block: Block, most: int) -> bool:
+    """Whether it applies, and could spare the sampler a table over the kernel's shape."""
+    return bool(len(block.shape)) and applies(block, most)
+
+
+def is_quick(block: Block, n: int) -> bool:
+    """Whether the formula costs about as little as reading a table of n rows."""
+    is_small = (block.k + n * block.smooth) * len(block.sites) <= _QUICK_CELLS
+    return is_small and applies(block, QUICK_SIDE)
+
+
 def is_cheaper(block: Block, n: int) -> bool:
     """Whether a table of n rows would cost more than it saves."""
-    is_small = (block.k + n * block.smooth) * len(block.sites) <= _QUICK_CELLS
-    if len(block.shape) > 1 and is_small and can_serve(block, QUICK_SIDE):
-        return True
-    return len(block.shape) > MAX_TABULATED
+    return len(block.shape) > (1 if is_quick(block, n) else MAX_TABULATED)
 
 
 @jax.tree_util.register_dataclass
@@ -58,6 +66,8 @@ class Direct:
         sites, kernel = block.sites, block.kernel
         blank = kernel.with_values(dict.fromkeys(kernel.hyperparameters(), 1.0))
         statics = blank, sites.names, tuple(block.shape.tolist()), block.k
+        if _is_independent(block):  # Each feature is a category of its own.
+            return cls(block.parameters, rows[..., None], samples, (), None, None, *statics)
         if sites.grid and _on_grid(block):
             order = np.argsort(sites.grid.cells)
             rows, samples = rows[:, order].reshape(-1, *sites.grid.shape), samples[:, order]
@@ -70,15 +80,20 @@ class Direct:
         self, shape: jax.Array, taus: jax.Array, directions: jax.Array, weights: jax.Array
     ) -> Forms:
         """At the coordinates of the free shape parameters."""
-        x = jnp.asarray(self.parameters.centre).at[np.array(self.shape)].set(shape)
+        x = jnp.asarray(self.parameters.centre).at[np.array(self.shape, dtype=int)].set(shape)
         correlation = self.kernel.correlation(self.parameters.values(x, jnp), self.names, jnp)
-        assert correlation is not None
-        if self.offsets:
+        if correlation is None:
+            factors: list[Array] = [jnp.eye(1)]
+        elif self.offsets:
             assert correlation.along is not None
             factors = [correlation.along(*item) for item in enumerate(self.offsets)]
         else:
             factors = [correlation.between(self.points, self.points) * self.same]
         return direct_forms(factors, self.rows, self.samples, taus, directions, weights, self.k)
+
+
+def _is_independent(block: Block) -> bool:
+    return block.correlation(block.parameters.centre[block.shape]) is None
 
 
 def _on_grid(block: Block) -> bool:

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
@@ -17,6 +19,8 @@ from bayes_stpca.models.levels import Level, Levels
 from bayes_stpca.models.parts import LoadingPrior, Values, Variable
 from bayes_stpca.models.priors import Prior, is_free
 from bayes_stpca.solvers.choice import solver_for
+
+_MAX_DENSE = 5000  # Features.
 
 
 @dataclass(frozen=True)
@@ -70,18 +74,8 @@ class GaussianLoadings(LoadingPrior):
             loadings = numpyro.sample("white_loadings", dist.Normal().expand(shape).to_event(2))
             loadings = jnp.asarray(loadings)
             for level in self.levels.each if self.k else ():
-                kernel, own, at = (
-                    self.kernel_of(level),
-                    self._own(level, values),
-                    level.positions(features),
-                )
-                sites, signal = level.sites(features), own["signal_variance"]
-                # Without a floor under the nugget, a smooth K has no Cholesky factor.
-                floor = 10 * len(sites) * jnp.finfo(loadings.dtype).eps * signal
-                matrix = kernel.matrix(
-                    own, sites, signal, jnp.maximum(kernel.nugget_at(own), floor)
-                )
-                loadings = loadings.at[at].set(jnp.linalg.cholesky(matrix) @ loadings[at])
+                at = level.positions(features)
+                loadings = loadings.at[at].set(self._root(level, features, values) @ loadings[at])
             return loadings
 
         return generate
@@ -98,6 +92,32 @@ class GaussianLoadings(LoadingPrior):
                 kernel.correlation(own, sites.names), sites
             ).draw_sum(rng, own["signal_variance"], kernel.nugget_at(own), (self.k, len(sites)))
         return loadings
+
+    def sites(
+        self, values: Values, loadings: np.ndarray, features: Features, rng: np.random.Generator
+    ) -> dict[str, np.ndarray]:
+        def whiten(level: Level, draw: tuple[Values, Array]) -> Array:
+            root = self._root(level, features, draw[0])
+            return jax.scipy.linalg.solve_triangular(root, draw[1], lower=True)
+
+        white = np.empty(loadings.shape)
+        for level in self.levels.each if self.k else ():
+            if (count := len(level.sites(features))) > _MAX_DENSE:
+                raise InputError(
+                    f"The generative model factorises K for each draw, which is too slow for "
+                    f"{count:,} features: bin them to at most {_MAX_DENSE:,}, or use simulate(fit)."
+                )
+            at = level.positions(features)
+            white[:, at] = jax.lax.map(partial(whiten, level), (dict(values), loadings[:, at]))
+        return {"white_loadings": white}
+
+    def _root(self, level: Level, features: Features, values: Values) -> Array:
+        """The Cholesky factor of a level's K."""
+        kernel, own, sites = self.kernel_of(level), self._own(level, values), level.sites(features)
+        # Without a floor under the nugget, a smooth K has no Cholesky factor.
+        floor = 10 * len(sites) * jnp.finfo(jnp.result_type(float)).eps * own["signal_variance"]
+        nugget = jnp.maximum(kernel.nugget_at(own), floor)
+        return jnp.linalg.cholesky(kernel.matrix(own, sites, own["signal_variance"], nugget))
 
     def _own(self, level: Level, values: Values) -> Values:
         return level.own(values, self.kernel_of(level).hyperparameters())

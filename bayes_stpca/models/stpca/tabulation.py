@@ -60,23 +60,35 @@ class Tabulation:
         if self.window is None:
             return 0.0, self
         shapes, log_taus = self._coordinates(visits)
-        lowest = np.append(shapes.min(0), log_taus.min())
-        highest = np.append(shapes.max(0), log_taus.max())
-        sd = np.append(shapes.std(0), log_taus.std(0).max()).clip(max=_MAX_MARGIN)
-        floor = np.append(np.full(shapes.shape[1], -np.inf), 0)  # τ = 0 is no edge.
-        is_low = np.maximum(lowest - sd / 2, floor) < self.window.low
-        if is_low.any() or np.any(highest + sd / 2 > self.window.high):
+        if self.is_near_edge(visits):
+            lowest, highest, sd = _extent(shapes, log_taus)
             margin = np.minimum(4 * sd, 2 * sd + 1).clip(max=_MAX_MARGIN) + 0.01
             margin[-1] += 1
             moved = self.window.moved(lowest - margin, highest + margin, self.rows.shape[1])
             return np.inf, self.over(moved, visits, progress)
 
-        spread = np.linspace(0, len(shapes) - 1, 6).astype(int)
-        probes = np.unique([*_extremes(shapes, log_taus), *spread])
+        probes = _probes(shapes, log_taus)
         error = self.error(visits, probes)
         if error < TABLE_TOLERANCE / 3 or self.is_final:
             return error, self
         return error, self.refined(visits, probes, error, progress)
+
+    def is_near_edge(self, visits: Visits) -> bool:
+        """Whether the window may be cutting off the points' distribution."""
+        assert self.window is not None
+        lowest, highest, sd = _extent(*self._coordinates(visits))
+        floor = np.append(np.full(len(sd) - 1, -np.inf), 0)  # τ = 0 is no edge.
+        is_low = np.maximum(lowest - sd / 2, floor) < self.window.low
+        return bool(is_low.any() or np.any(highest + sd / 2 > self.window.high))
+
+    def error_within(self, visits: Visits) -> float:
+        """The largest error at those of the points that the window holds."""
+        assert self.window is not None
+        (shapes, log_taus), low, high = self._coordinates(visits), self.window.low, self.window.high
+        is_within = (np.column_stack([shapes, log_taus.min(1)]) >= low).all(1)
+        is_within &= (np.column_stack([shapes, log_taus.max(1)]) <= high).all(1)
+        at = np.flatnonzero(is_within)
+        return self.error(visits, at[_probes(shapes[at], log_taus[at])]) if len(at) else 0.0
 
     def refined(
         self, visits: Visits, probes: np.ndarray, error: float, progress: Progress
@@ -172,6 +184,18 @@ class Tabulation:
             for at, sd in ((shapes, shape_sd), (log_taus, tau_sd))
         )
         return np.dstack([shapes[:, None].repeat(log_taus.shape[1], 1), log_taus])
+
+
+def _extent(shapes: np.ndarray, log_taus: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The points' least and greatest values along each axis of the window, and their sds."""
+    sd = np.append(shapes.std(0), log_taus.std(0).max()).clip(max=_MAX_MARGIN)
+    return np.append(shapes.min(0), log_taus.min()), np.append(shapes.max(0), log_taus.max()), sd
+
+
+def _probes(shapes: np.ndarray, log_taus: np.ndarray) -> np.ndarray:
+    """The positions of the points at which a table is checked."""
+    spread = np.linspace(0, len(shapes) - 1, 6).astype(int)
+    return np.unique([*_extremes(shapes, log_taus), *spread])
 
 
 def _extremes(shapes: np.ndarray, log_taus: np.ndarray) -> np.ndarray:

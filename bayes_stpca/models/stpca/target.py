@@ -17,8 +17,9 @@ from bayes_stpca.models.modes import Pilot, Share
 from bayes_stpca.models.stpca import direct
 from bayes_stpca.models.stpca.likelihood import Problem, log_likelihood, principal, taus, variances
 from bayes_stpca.models.stpca.pilot import find_modes
+from bayes_stpca.models.stpca.strict import StrictDensity
 from bayes_stpca.models.stpca.tabulation import Tabulation, Visits
-from bayes_stpca.models.target import Draws, Job, Review, Target, Targets, batches, split
+from bayes_stpca.models.target import Density, Draws, Job, Review, Target, Targets, batches, split
 from bayes_stpca.solvers.base import Smoother, Solver, Variances
 from bayes_stpca.solvers.sharing import group_shapes
 from bayes_stpca.solvers.table import Table, stacked
@@ -43,17 +44,21 @@ class CollapsedDensity:
     smooth: bool = field(metadata={"static": True})
 
     def __call__(self, x: jax.Array) -> jax.Array:
+        return self.with_penalty(x)[0]
+
+    def with_penalty(self, x: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The log density, and the part of it that was taken off for leaving the table."""
         point = self.coordinates.unpack(x, jnp)
         (s, directions, _), weights = principal(point, jnp), point.weighted.weights
         fixed = jax.lax.stop_gradient(directions)  # One product gives the value and the gradient.
 
         def of_level(
             source: Table, gram: Array, squares: Array, size: Array, v: Variances, shape: Array
-        ) -> jax.Array:
+        ) -> tuple[jax.Array, jax.Array]:
             forms = source.forms(shape, taus(v, s, self.smooth, jnp), directions, weights)
             unexplained = weights @ squares - jnp.sum((2 * directions - fixed) * (gram @ fixed))
             likelihood = log_likelihood(v, s, forms, unexplained, size, jnp)[0]
-            return likelihood - size[1] * point.weighted.logdet / 2 - forms.outside
+            return likelihood - size[1] * point.weighted.logdet / 2 - forms.outside, forms.outside
 
         data = self.source, self.gram, self.squares, self.size
         each = [
@@ -61,9 +66,11 @@ class CollapsedDensity:
             for level, shape in zip(self.levels, self.shapes, strict=True)
         ]
         if len(each) == 1:
-            return of_level(*data, *each[0]) + self.coordinates.log_prior(point)  # type: ignore[arg-type]
-        own = jax.tree.map(lambda *arrays: jnp.stack(arrays), *each)
-        return jax.vmap(of_level)(*data, *own).sum() + self.coordinates.log_prior(point)  # type: ignore[arg-type]
+            likelihood, penalty = of_level(*data, *each[0])  # type: ignore[arg-type]
+        else:
+            own = jax.tree.map(lambda *arrays: jnp.stack(arrays), *each)
+            likelihood, penalty = map(jnp.sum, jax.vmap(of_level)(*data, *own))  # type: ignore[arg-type]
+        return likelihood + self.coordinates.log_prior(point), penalty
 
 
 def collapsed_targets(problem: Problem, progress: Progress) -> Targets:
@@ -140,6 +147,38 @@ class CollapsedTarget(ChartedScores, Target):  # type: ignore[override]
         return Review(
             error, None if better == self.tabulations else replace(self, tabulations=better)
         )
+
+    def strict_density(self) -> Density:
+        first, block = self.tabulations[0], self.problem.blocks[0]
+        if not self._has_edge:
+            return self.density
+        if not direct.applies(block, direct.MAX_SIDE):
+            return StrictDensity(self.density, None)
+        source = direct.Direct.of(block, first.rows, self.by_sample(first.rows))
+        plain = replace(self.density, source=source)
+        return (
+            plain if direct.is_quick(block, len(first.rows)) else StrictDensity(self.density, plain)
+        )
+
+    def audit(self, points: np.ndarray) -> Review:
+        block, visits = self.problem.blocks[0], self.visits(points)
+        if not self._has_edge or direct.is_quick(block, len(self.tabulations[0].rows)):
+            return Review(0.0)
+        is_cut = any(t.is_near_edge(visits) for t in self.tabulations)
+        problem = (
+            "The points reach the edge of the likelihood's table, beyond which log_density is "
+            "minus infinity, so a tail may be cut off: fix the kernel's shape, or use nuts."
+        )
+        return Review(
+            float(np.linalg.norm([t.error_within(visits) for t in self.tabulations])),
+            problems=(problem,) * (is_cut and not direct.applies(block, direct.MAX_SIDE)),
+        )
+
+    @property
+    def _has_edge(self) -> bool:
+        """Whether the density reads a table. White noise alone has nothing to look up."""
+        first = self.tabulations[0]
+        return first.table is not None and bool(first.block.k or first.block.smooth)
 
     def centre(self, mode: np.ndarray) -> Draws:
         return next(self._jobs(mode[None])[0][1](None))
