@@ -3,7 +3,7 @@
 import json
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -25,7 +25,9 @@ from bayes_stpca.models.base import Model
 from bayes_stpca.models.specification import decode, encode
 from bayes_stpca.results import layout, statistics
 from bayes_stpca.results.draws import FlatDraws
+from bayes_stpca.results.effects import MAP_DRAWS, effect_map
 from bayes_stpca.results.generative import site_values
+from bayes_stpca.results.inversion import predict
 from bayes_stpca.results.outliers import find_outliers
 from bayes_stpca.results.prediction import Predictor
 from bayes_stpca.results.spread import score_spread
@@ -161,6 +163,71 @@ class Fit:
             density = scipy.special.logsumexp(density, axis=0) - math.log(len(predictor.draws))
         array = xr.DataArray(density, dims=("draws", "sample")[not draws :])
         return _labelled(array, predictor, data, "log_predictive")
+
+    def effect(self, name: str, between: Sequence[object] | None = None) -> xr.Dataset:
+        """Where an effect moves the features, as far as the components hold it.
+
+        Parameters
+        ----------
+        name
+            One of the model's effects, or its drift.
+        between
+            Two values (a, b), for a less b. Without it, each `level` less the levels' average, or
+            a number's slope per unit.
+
+        Returns
+        -------
+        `mean`, `sd`, the 90% interval `low` and `high`, and the `sign_probability` of being
+        positive, on the features' dimensions and in the data's units after any transformation.
+
+        Raises
+        ------
+        InputError
+            If the model lacks the effect, or the effect lacks a level.
+
+        Examples
+        --------
+        >>> import bayes_stpca as bs
+        >>> from bayes_stpca.data.faims import simulate_faims
+        >>> fit = bs.laplace(bs.StPCA(2, effects=["label"]), simulate_faims(), progress=False)
+        >>> fit.effect("label", between=("case", "control"))["mean"].dims
+        ('compensation_voltage', 'dispersion_field')
+        """
+        with numerics():
+            return effect_map(self.flat_draws(MAP_DRAWS), name, between, self._stream("effect"))
+
+    def predict(self, new: Data, name: str, *, locations: Data = None) -> xr.Dataset:
+        """The value of an effect in new samples, whose subjects and batches are taken as unseen.
+
+        Parameters
+        ----------
+        new, locations
+            Samples as for `transform`. Of their coordinates, only the adjusted ones are read.
+        name
+            One of the model's effects.
+
+        Returns
+        -------
+        For text, the `probability` (sample, level), with the training frequencies as the prior.
+        For a number, its `mean`, `sd` and 90% interval `low` and `high`, under a normal prior with
+        the training mean and sd.
+
+        Raises
+        ------
+        InputError
+            If the model lacks the effect, or a sample has an adjusted level that training lacked.
+
+        Examples
+        --------
+        >>> import bayes_stpca as bs
+        >>> from bayes_stpca.data.faims import simulate_faims
+        >>> fit = bs.laplace(bs.StPCA(2, effects=["label"]), simulate_faims(), progress=False)
+        >>> fit.predict(simulate_faims(3, seed=1), "label")["probability"].shape
+        (3, 2)
+        """
+        with numerics():
+            data = self.matched(new, locations)
+            return predict(self.predictor(), data, name, self._stream("effect"))
 
     def outliers(self, new: Data = None, *, locations: Data = None) -> pd.DataFrame:
         """Flag samples that lie far out along the components, or far away from them.
@@ -356,8 +423,10 @@ class Fit:
         return data
 
     def _draw(self, predictor: Predictor, data: xr.DataArray, signal: bool) -> np.ndarray:
-        seed = json.loads(self.idata.attrs["settings"])["seed"]
-        return predictor.draw(data, generator(seed, "prediction"), signal=signal)
+        return predictor.draw(data, self._stream("prediction"), signal=signal)
+
+    def _stream(self, purpose: str) -> np.random.Generator:
+        return generator(json.loads(self.idata.attrs["settings"]).get("seed", 0), purpose)
 
 
 def assemble(
