@@ -13,6 +13,7 @@ from .diagnostics.calibration import calibrate as calibrate
 from .diagnostics.choice.choose import choose_model as choose_model
 from .diagnostics.comparison import Comparison as Comparison
 from .diagnostics.comparison import compare_models as compare_models
+from .diagnostics.effects.table import compare_effects as compare_effects
 from .diagnostics.model_checks import check_model as check_model
 from .inference.evidence import evidence as evidence
 from .inference.given_draws import from_draws as from_draws

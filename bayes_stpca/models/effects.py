@@ -8,7 +8,7 @@ Z holds the indicators of an effect's levels, or a standardised number. For a dr
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import jax
 import numpy as np
@@ -75,6 +75,11 @@ class Effects(Part):
     def names(self) -> tuple[str, ...]:
         """In the order given, a drift last."""
         return (*self.effects, self.drift) if self.drift else self.effects
+
+    def without(self, name: str) -> "Effects":
+        """The others, with the priors that they have here."""
+        others = tuple(other for other in self.effects if other != name)
+        return replace(self, effects=others, drift=None if self.drift == name else self.drift)
 
     def key(self, name: str) -> str:
         """The flat name of an effect's λ."""

@@ -1,0 +1,1 @@
+"""`compare_effects`: what each effect explains, how surely, and what could mislead."""
