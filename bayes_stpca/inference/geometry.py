@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayes_stpca._runtime import Progress
-from bayes_stpca.inference.mode import Mode, find_mode
+from bayes_stpca.inference.mode import Mode, find_mode, still_stands
 from bayes_stpca.inference.warp import Warp
+from bayes_stpca.models.optimisation import evaluate, optimise
 from bayes_stpca.models.target import Target
 
 _MAX_REBUILDS = 8
@@ -131,15 +132,34 @@ class Preconditioned(NamedTuple):
 def precondition(target: Target, reach: float, progress: Progress) -> Preconditioned:
     """Find the mode, rebuilding the target until it serves points within `reach` sds of it."""
     rng = np.random.default_rng(0)  # Only probes are drawn, and no result depends on their luck.
-    mode, rebuilds = None, 0
+    target, start = _climbed(target, progress)
+    progress.stage("Measuring the curvature at the mode")
+    mode, rebuilds = find_mode(target, start), 0
+    geometry, h = Geometry.at_mode(target, mode), len(target.parameters)
+    target = target.narrowed(mode.point, np.linalg.norm(mode.root[:h], axis=1), progress)
     while True:
-        progress.stage("Measuring the curvature at the mode")
-        mode = find_mode(target, mode)
-        geometry = Geometry.at_mode(target, mode)
         points = geometry.forward(reach * rng.standard_normal((100, len(mode.point))))[0]
         error, better, _ = target.review(
             np.array([target.randomise(point, rng) for point in points]), progress
         )
         if better is None or rebuilds == _MAX_REBUILDS:
-            return Preconditioned(target, mode, geometry, error)
+            height = evaluate(target.surrogate, mode.point)[0]
+            return Preconditioned(target, mode._replace(log_density=height), geometry, error)
         target, rebuilds = better, rebuilds + 1
+        if error == np.inf or not still_stands(target, mode):
+            progress.stage("Measuring the curvature at the mode")
+            start = optimise(target.surrogate, mode.point, mode.free, mode.root)[0]
+            mode = find_mode(target, start)
+            geometry = Geometry.at_mode(target, mode)
+
+
+def _climbed(target: Target, progress: Progress) -> tuple[Target, np.ndarray]:
+    """A point near the mode, and the target with tables that have followed the optimiser there."""
+    point, free = target.start, np.flatnonzero(~target.is_fixed)
+    for _ in range(_MAX_REBUILDS):
+        progress.stage("Finding the mode")
+        point = optimise(target.surrogate, point, free, target.scale[free])[0]
+        if (moved := target.follow(point, progress)) is None:
+            break
+        target = moved
+    return target, point

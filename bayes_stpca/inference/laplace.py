@@ -10,10 +10,11 @@ import scipy.special
 from bayes_stpca._errors import InputError, require_choice, require_count
 from bayes_stpca._fork import require_jax
 from bayes_stpca._runtime import Progress, generator, numerics
-from bayes_stpca.inference.geometry import precondition
+from bayes_stpca.inference.geometry import Preconditioned, precondition
 from bayes_stpca.inference.importance import MIN_DRAWS, Importance, log_densities
 from bayes_stpca.inference.memory import require_memory
 from bayes_stpca.inference.mixture import Weights, placed_jobs
+from bayes_stpca.inference.mode import MANY, find_mode
 from bayes_stpca.inference.posterior import Posterior
 from bayes_stpca.models.base import Model, require_model
 from bayes_stpca.models.modes import MIN_MASS
@@ -143,7 +144,7 @@ def _at_modes(
 ) -> tuple[Approximation, Importance | None]:
     """A Gaussian at each mode, weighted by its own evidence, and its importance ratios."""
     targets, names, unfound = posterior.targets(progress)
-    at_modes = [precondition(target.anchored(), 0.2, progress) for target in targets]
+    at_modes = [_gaussian(target, progress) for target in targets]
     log_evidences = [one.mode.log_evidence for one in at_modes]
     weights, problems = Weights(names, scipy.special.softmax(log_evidences)), list(unfound)
     important = [
@@ -192,6 +193,14 @@ def _at_modes(
         tuple(weights.notes),
     )
     return found, importance
+
+
+def _gaussian(target: Target, progress: Progress) -> Preconditioned:
+    """With every component anchored, and the whole curvature."""
+    at_mode = precondition(target.anchored(), 0.2, progress)
+    if len(at_mode.mode.free) <= MANY:
+        return at_mode
+    return at_mode._replace(mode=find_mode(at_mode.target, at_mode.mode.point, exact=True))
 
 
 def _serving(target: Target, points: np.ndarray, progress: Progress) -> tuple[Target, float]:

@@ -9,6 +9,9 @@ from bayes_stpca._runtime import parallel_map
 from bayes_stpca.models.optimisation import evaluate, optimise
 from bayes_stpca.models.target import Density, Draws, Target
 
+MANY = 600  # Coordinates, beyond which a whole Hessian costs as much as sampling.
+_STILL, _NEARLY_STILL = 1e-3, 0.05  # Nats gained by a further optimisation.
+
 
 class Mode(NamedTuple):
     """A Gaussian at the mode, over the coordinates that are not fixed."""
@@ -32,21 +35,29 @@ class Mode(NamedTuple):
         return points
 
 
-def find_mode(target: Target, previous: Mode | None = None) -> Mode:
-    """L-BFGS in coordinates that are whitened anew by the curvature until the mode stands still."""
+def find_mode(target: Target, point: np.ndarray, *, exact: bool = False) -> Mode:
+    """From a point near it, by L-BFGS in coordinates that the curvature whitens anew each time.
+
+    With very many coordinates only the dense ones' curvature is measured, unless it must be
+    `exact`.
+    """
     density, free = target.surrogate, np.flatnonzero(~target.is_fixed)
-    point, root = (
-        (previous.point, previous.root) if previous else (target.start, target.scale[free])
-    )
-    point, value = optimise(density, point, free, root)
+    measured = len(free) if exact or len(free) <= MANY else int(np.sum(free < target.dense_size))
+    value = evaluate(density, point)[0]
     for _ in range(5):
-        root, is_peak = _covariance_root(density, point, free, target.scale[free])
+        root, is_peak = _covariance_root(density, point, free, target.scale[free], measured)
         before = value
         point, value = optimise(density, point, free, root)
-        if value - before < 1e-3:
+        if value - before < (_STILL if len(free) <= MANY else _NEARLY_STILL):
             break
     slope = np.linalg.norm(evaluate(density, point)[1][free] @ root)
     return Mode(point, value, free, root, bool(is_peak and slope < 0.1 and np.isfinite(value)))
+
+
+def still_stands(target: Target, mode: Mode) -> bool:
+    """Whether a mode is also that of a target with other tables."""
+    slope = evaluate(target.surrogate, mode.point)[1][mode.free] @ mode.root
+    return bool(slope @ slope / 2 < _STILL)
 
 
 def centre_of(target: Target, mode: np.ndarray) -> Draws:
@@ -61,21 +72,26 @@ def centre_of(target: Target, mode: np.ndarray) -> Draws:
 
 
 def _covariance_root(
-    density: Density, point: np.ndarray, free: np.ndarray, scale: np.ndarray
+    density: Density, point: np.ndarray, free: np.ndarray, scale: np.ndarray, measured: int
 ) -> tuple[np.ndarray, bool]:
-    """From differences of the compiled gradient, which saves compiling a Hessian."""
+    """From differences of the compiled gradient, which saves compiling a Hessian.
+
+    Among the coordinates after the first `measured`, the curvature is taken from `scale`.
+    """
 
     def columns(positions: np.ndarray) -> np.ndarray:
-        found = np.empty((len(positions), len(free)))
+        slopes = np.empty((len(positions), len(free)))
         for row, i in enumerate(positions):
             step = np.zeros(len(point))
             step[free[i]] = 2e-3 * scale[i]
             up, down = evaluate(density, point + step)[1], evaluate(density, point - step)[1]
-            found[row] = (down - up)[free] * scale / 4e-3
-        return found
+            slopes[row] = (down - up)[free] * scale / 4e-3
+        return slopes
 
-    parts = np.array_split(np.arange(len(free)), -(-len(free) // 200))
-    precision = np.vstack(list(parallel_map(columns, parts)))
+    parts = np.array_split(np.arange(measured), -(-measured // 100))
+    precision = np.eye(len(free))
+    precision[:measured] = np.vstack(list(parallel_map(columns, parts)))
+    precision[measured:, :measured] = precision[:measured, measured:].T
     precision = (precision + precision.T) / 2
     try:
         lower = np.linalg.cholesky(precision)

@@ -83,6 +83,14 @@ class Target(ABC):
         """Check the density at (S, D) points against the direct formula."""
         return Review(0.0)
 
+    def follow(self, point: np.ndarray, progress: Progress) -> "Target | None":
+        """With wider tables around a point that an optimiser took to their edge, if it did."""
+        return None
+
+    def narrowed(self, mode: np.ndarray, sd: np.ndarray, progress: Progress) -> "Target":
+        """With no wider tables than hyper-parameters with these sds need."""
+        return self
+
     def strict_density(self) -> Density:
         """For outside methods: it has true slopes, and is right or else minus infinity."""
         return self.density

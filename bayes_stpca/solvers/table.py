@@ -36,6 +36,7 @@ _MANY_FEATURES = 30_000
 _PADDED_RANK = 56
 _RANK_TOLERANCE = 3e-3  # In units of the noise variance; the error in nats is smaller.
 _SINGLE_PRECISION = 1e5  # Terms below this many tolerances lose nothing in float32.
+_LEAST_SPARED = 100_000  # Numbers in float32 that make up for a second set of terms.
 _WALL_WIDTH = 0.03  # As a share of the window's half-width.
 
 
@@ -329,7 +330,8 @@ def _by_precision(terms: _Terms, is_small: np.ndarray, noise_variance: float) ->
         in_edge, in_bulk = np.split(mask, [len(terms.edge)])
         return _Terms(coefficients, terms.edge[in_edge], terms.bulk[in_bulk])
 
-    if is_small.sum() < 16 or not 1e-20 < noise_variance < 1e15:  # Too little to gain, or no range.
+    spared = is_small.sum() * terms.edge.shape[-1] ** 2
+    if spared < _LEAST_SPARED or not 1e-20 < noise_variance < 1e15:  # Or float32 lacks the range.
         return (terms,)
     return chosen(~is_small, True), _Terms(*(a.astype(np.float32) for a in chosen(is_small, False)))
 

@@ -20,6 +20,8 @@ _FOCUSED_ROWS, _PLACES, _LEAST_TOLERANCE = 40, 64, 1e-4
 _AFFORDABLE_SIDE = 100  # Up to this, the direct formula takes over from a table that fails.
 _TAU_GROWTH = 1.4  # Of its nodes in a refinement, which cuts the error some hundredfold.
 _ROUNDING_ERROR = 1.0  # Nats. A smaller error that refinement leaves is R's own rounding.
+_RADIUS_SDS, _REACHED = 7.5, 0.95  # A first window's half-width, and the share that is its edge.
+_TOO_WIDE = 1.5
 _MAX_MARGIN = 4.0  # Around the draws, on the log scale.
 
 
@@ -48,12 +50,32 @@ class Tabulation:
     def around(self, visits: Visits, sd: np.ndarray, progress: Progress) -> "Tabulation":
         """A first table, from points at the pilot's hyper-parameters and the pilot's sds."""
         shape, seen = visits.x[0, self.block.shape], self._coordinates(visits)[1]
-        radius = np.minimum(7.5 * sd[self.block.shape], 6 * sd[self.block.shape] + 1)
+        radius = np.minimum(_RADIUS_SDS * sd[self.block.shape], 6 * sd[self.block.shape] + 1)
         low = np.append(shape - radius, seen.min() - 1.5 - 2 * radius.sum())
         high = np.append(shape + radius, seen.max() + 1.5 + min(2 * radius.sum(), 4))
         if self.weak and low[-1] < high[-1] / 3:  # A surplus component's τ trails off towards zero.
             low[-1] = 0.0
         return self.over(Window.over(low, high, self.rows.shape[1]), visits, progress)
+
+    def follow(self, visits: Visits, progress: Progress) -> "Tabulation":
+        """With twice the window, around the points' one shape, if that has reached the edge."""
+        if self.window is None:
+            return self
+        low, high = self.window.low[:-1], self.window.high[:-1]
+        offsets = np.abs(visits.x[0, self.block.shape] - (low + high) / 2)
+        if np.all(offsets < _REACHED * (high - low) / 2):
+            return self
+        sd = np.zeros(visits.x.shape[1])
+        sd[self.block.shape] = (high - low).clip(max=_MAX_MARGIN) / _RADIUS_SDS
+        return self.around(visits, sd, progress)
+
+    def narrowed(self, visits: Visits, sd: np.ndarray, progress: Progress) -> "Tabulation":
+        """`around`, if the window is so much too wide that it would slow every gradient."""
+        if self.window is None or not self._is_focused:
+            return self
+        radius = (self.window.high - self.window.low)[:-1] / 2
+        is_wide = np.any(radius > _TOO_WIDE * _RADIUS_SDS * sd[self.block.shape])
+        return self.around(visits, sd, progress) if is_wide else self
 
     def review(self, visits: Visits, progress: Progress) -> tuple[float, "Tabulation"]:
         """The largest error at these points, and a table that serves them better, or this one."""

@@ -24,6 +24,8 @@ from bayes_stpca.solvers.base import Smoother, Solver, Variances
 from bayes_stpca.solvers.sharing import group_shapes
 from bayes_stpca.solvers.table import Table, stacked
 
+_LEAST_SHARED_SD = 0.03
+
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
@@ -96,12 +98,10 @@ def _around(pilot: Pilot, share: Share, problem: Problem, progress: Progress) ->
     bare = [Tabulation(b, rows[:, b.positions], lift, target.weak) for b in problem.blocks]
     if direct.is_cheaper(problem.blocks[0], len(rows)):
         return replace(target, tabulations=tuple(bare))
-    rng = np.random.default_rng(0)
-    points = target.start + target.scale * rng.standard_normal((64, len(target.start)))
-    points = np.array([target.randomise(point, rng) for point in points])
-    points[:, : len(pilot.x)] = pilot.x
-    visits = target.visits(points)
-    return replace(target, tabulations=tuple(t.around(visits, pilot.sd, progress) for t in bare))
+    visits = target.visits_near(target.start)
+    # Blocks that take turns creep along the ridge between their shapes and the scores.
+    sd = pilot.sd.clip(_LEAST_SHARED_SD * (len(bare) > 1))
+    return replace(target, tabulations=tuple(t.around(visits, sd, progress) for t in bare))
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,6 +138,24 @@ class CollapsedTarget(ChartedScores, Target):  # type: ignore[override]
         """What the tables are asked at (S, D) points."""
         point = self.coordinates.unpack(points.astype(float, copy=False))
         return Visits(point.scalars, *principal(point)[:2], point.weighted.weights)
+
+    def visits_near(self, point: np.ndarray) -> Visits:
+        """The same for likely scores around a point, at its hyper-parameters."""
+        rng, h = np.random.default_rng(0), len(self.parameters)
+        points = point + self.scale * rng.standard_normal((64, len(point)))
+        points = np.array([self.randomise(each, rng) for each in points])
+        points[:, :h] = point[:h]
+        return self.visits(points)
+
+    def follow(self, point: np.ndarray, progress: Progress) -> Target | None:
+        visits = self.visits_near(point)
+        moved = tuple(t.follow(visits, progress) for t in self.tabulations)
+        return None if moved == self.tabulations else replace(self, tabulations=moved)
+
+    def narrowed(self, mode: np.ndarray, sd: np.ndarray, progress: Progress) -> Target:
+        visits = self.visits_near(mode)
+        found = tuple(t.narrowed(visits, sd, progress) for t in self.tabulations)
+        return self if found == self.tabulations else replace(self, tabulations=found)
 
     def review(self, points: np.ndarray, progress: Progress) -> Review:
         visits = self.visits(points)
