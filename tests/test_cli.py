@@ -74,7 +74,8 @@ def test_run_measures_the_listed_approximations(table):
     assert result.exit_code == 0
     found = summary(Path())["approximations"]
     assert list(found) == names
-    assert all(one["adequate"] and one["pareto_k"] < 0.7 for one in found.values())
+    assert all(one["adequate"] and one["reliable"] for one in found.values())
+    assert found["collapsed-corrected"]["pareto_k"] < 0.7
     assert "Its Pareto k-hat is" in Path("report.html").read_text("utf-8")
 
 

@@ -130,7 +130,7 @@ def test_standard_normal_scores_rarely_pass_the_limit_of_their_spread(count, k):
     first = xr.Dataset({"scores": (("draw", "sample", "component"), scores[:1])})
     scores -= scores.mean(1, keepdims=True)
     eigenvalues = np.linalg.eigvalsh(scores.mT @ scores)
-    beyond = eigenvalues[:, -1] / eigenvalues[:, 0] > score_spread(first, center=True).limit
+    beyond = eigenvalues[:, -1] / eigenvalues[:, 0] > score_spread(bs.StPCA(k), first).limit
     assert beyond.mean() < 0.002  # The other checks leave 0.005.
 
 
@@ -139,14 +139,14 @@ def test_neighbours_stop_at_gaps_masks_and_levels():
     data = xr.DataArray(white(3, 2, 6), coords, ("sample", "sensor", "time"))
     data[:, 1, 2] = np.nan
     features = Features.of(data)
-    sites, pairs = features.sites, Residuals(features, True).neighbours["time"]
+    sites, pairs = features.sites, Residuals(features).neighbours["time"]
     found = {(sites.category[i], *sites.points[[i, j], 0]) for i, j in pairs.T}
     assert found == {(0, 0, 1), (0, 1, 2), (0, 2, 3), (0, 10, 11), (1, 2, 3), (1, 10, 11)}
 
 
 def test_scattered_points_pair_with_their_nearest():
     data = labelled(white(3, 4), [[0, 0], [5, 5], [0, 1], [5, 7]])
-    (pairs,) = Residuals(Features.of(data), True).neighbours.values()
+    (pairs,) = Residuals(Features.of(data)).neighbours.values()
     assert pairs.T.tolist() == [[0, 2], [1, 3]]
 
 

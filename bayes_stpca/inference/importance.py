@@ -12,6 +12,7 @@ from bayes_stpca.results.statistics import MAX_PARETO_K, smoothed_weights
 
 MIN_DRAWS = 25  # With fewer there is no tail to fit.
 _MIN_EFFECTIVE = 100  # Draws, after a correction.
+_EVEN = 0.999  # Of the draws: the effective size of weights that differ by only 3%.
 _BATCH_NUMBERS = 2**23
 
 
@@ -51,7 +52,9 @@ class Importance(NamedTuple):
         """Why the approximation, or its correction, cannot be trusted."""
         if len(self.weights) < MIN_DRAWS:
             return [f"{len(self.weights)} draws are too few for a Pareto k-hat: take 1,000."]
-        if not self.pareto_k <= MAX_PARETO_K:
+        # K-hat is a shape with no scale, so it can be high where the ratios are all but equal.
+        is_even = np.isfinite(self.pareto_k) and self.effective_size > _EVEN * len(self.weights)
+        if not (self.pareto_k <= MAX_PARETO_K or (is_even and not corrected)):
             consequence = (
                 "a few draws carry all the weight, and the correction and its evidence cannot be "
                 "trusted"

@@ -186,6 +186,7 @@ def test_a_signed_quantity_is_compared_on_one_scale(exact):
     """One draw below zero must not set the raw values against the other fit's logarithms."""
     other = bs.Fit(exact.idata.copy(deep=True), exact.model)
     other.idata.attrs.update(method="laplace (collapsed)", log_evidence=0.0)
+    del other.idata["sample_stats"]
     other.idata["posterior"]["length"].values[0, 0] = -1e-3
     known = bs.Evidence(0.0, 0.0, "bridge")
     row = bs.check_approximation(exact, {"same": other}, evidence=known).loc[("same", "length")]

@@ -125,3 +125,11 @@ def test_corrected_fits_match_the_references(name, method):
     found = bs.evidence(fit)
     assert not found.approximate
     assert found.log_evidence == pytest.approx(case["log_evidence"], abs=0.2 + 3 * found.error)
+
+
+def test_a_heavy_tail_counts_only_where_the_ratios_differ():
+    tail = scipy.stats.genpareto(1.0).ppf((np.arange(1000) + 0.5) / 1000)
+    even, uneven = (Importance.of(np.log1p(size * tail)) for size in (1e-5, 1.0))
+    assert min(even.pareto_k, uneven.pareto_k) > 0.7
+    assert not even.problems(corrected=False)
+    assert "k-hat" in uneven.problems(corrected=False)[0]

@@ -38,7 +38,7 @@ def test_on_a_large_image_spstpca_without_its_l1_term_is_stpca():
 
 def test_a_normaliser_measured_in_batches_gives_the_exact_evidence(monkeypatch):
     monkeypatch.setattr(normaliser, "_LARGE_BASIS", 0)
-    shape.normaliser.cache_clear()
+    shape._normaliser.cache_clear()
     model, data, case = exact_case("spstpca_k2_b2")
     found = bs.evidence(bs.nuts(model, data, progress=False), progress=False)
     assert found.log_evidence == pytest.approx(case["log_evidence"], abs=0.15)

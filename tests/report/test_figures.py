@@ -110,6 +110,7 @@ def test_fifty_classes_differ_and_fit_in_their_key(approximate):
     many = many.assign_coords(sample=np.arange(300), label=("sample", names))
     scores = np.tile(tree["posterior"]["scores"].values, (1, 1, 25, 1))
     groups = {"observed_data": many, "posterior": xr.Dataset({"scores": ([*"abcd"], scores)})}
+    groups["constant_data"] = tree["constant_data"].to_dataset()
     figure = plots.scores(bs.Fit(xr.DataTree.from_dict(groups), approximate.model))
     assert len({(line.get_color(), line.get_marker()) for line in figure.axes[0].lines}) == 50
     figure.draw_without_rendering()

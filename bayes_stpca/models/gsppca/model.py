@@ -10,6 +10,7 @@ import numpyro
 import numpyro.distributions as dist
 
 from bayes_stpca._arrays import Array
+from bayes_stpca._fork import require_jax
 from bayes_stpca._runtime import Progress
 from bayes_stpca.data.features import Features
 from bayes_stpca.data.observations import Observations
@@ -37,10 +38,12 @@ class SpikeAndSlab(LoadingPrior):
         return [*(Variable.scalar(*item) for item in own.items()), INCLUSION] if self.k else []
 
     def defaults(self, observations: Observations) -> dict[str, object]:
-        uniform = dist.Beta(1.0, 1.0, validate_args=False)
+        if (rate := self.rate) is None:
+            require_jax()  # A Beta holds JAX arrays.
+            rate = dist.Beta(1.0, 1.0, validate_args=False)
         return {
             "loading_variance": priors.or_log_normal(self.variance, observations.variance, 1.5),
-            "inclusion_rate": uniform if self.rate is None else self.rate,
+            "inclusion_rate": rate,
         }
 
     def statements(self, features: Features) -> Callable[[Values], Array]:
