@@ -2,6 +2,7 @@
 
 from bayes_stpca.report.comparisons import approximation, calibration, evidence
 from bayes_stpca.report.components import inclusion, loadings, sparsity
+from bayes_stpca.report.maps import effect, shares
 from bayes_stpca.report.outliers import noise_scales, outliers
 from bayes_stpca.report.sampler import energy, prior_posterior, ranks
 from bayes_stpca.report.samples import data, denoised, prior_predictive, residuals, scores
@@ -11,6 +12,7 @@ __all__ = [
     "calibration",
     "data",
     "denoised",
+    "effect",
     "energy",
     "evidence",
     "inclusion",
@@ -22,5 +24,6 @@ __all__ = [
     "ranks",
     "residuals",
     "scores",
+    "shares",
     "sparsity",
 ]

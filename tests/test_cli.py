@@ -62,7 +62,7 @@ def no_report(monkeypatch):
 def test_help_imports_nothing_heavy():
     code = "import sys, bayes_stpca.cli; print({'numpy', 'jax', 'pandas'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
-    for command in ("run", "compare", "calibrate", "report", "study"):
+    for command in ("analyse", "predict", "run", "compare", "calibrate", "report", "study"):
         assert "--out" in call(command, "--help").stdout
 
 
@@ -173,6 +173,12 @@ def test_later_failures_keep_the_fit_and_no_stale_report(table, monkeypatch):
         ("run TABLE --out TABLE/inside", "cannot be written"),
         ("run TABLE --components 11 --out a/b", "at most 10"),
         ("run --label state", "give one"),
+        ("analyse TABLE --effects day", "they have 'label'"),
+        ("analyse TABLE --effects label --adjust label", "named twice"),
+        ("analyse TABLE --drift label", "number or a date"),
+        ("analyse TABLE --components 0", "at least 1"),
+        ("analyse TABLE --draws 100000000", "GB"),
+        ("predict TABLE TABLE", "not netCDF"),
         ("compare TABLE --components 3-1", "such as 0-5"),
         ("compare TABLE --components 0-99999999999", "at most 10"),
         ("compare TABLE --folds 13", "13 folds"),

@@ -4,6 +4,7 @@ import json
 import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from bayes_stpca.cli.inspection import show
 from bayes_stpca.cli.output import Folder
 from bayes_stpca.data.anomalies import anomalies
 from bayes_stpca.data.describe import describe
+from bayes_stpca.diagnostics.choice.choose import Choice
 from bayes_stpca.diagnostics.comparison import Comparison
 from bayes_stpca.diagnostics.components import scan_components
 from bayes_stpca.inference import laplace, nuts
@@ -28,6 +30,7 @@ from bayes_stpca.inference.evidence import estimate_evidence
 from bayes_stpca.inference.posterior import Posterior
 from bayes_stpca.models.base import Model
 from bayes_stpca.published.variants import variants
+from bayes_stpca.report.findings import findings, trust, validation
 from bayes_stpca.report.verdicts import verdicts
 from bayes_stpca.results.evidence import Evidence
 from bayes_stpca.results.fit import Fit
@@ -66,13 +69,13 @@ def run(
     fit.save(folder.path / "fit.nc")
     folder.keep_only("fit.nc")
 
-    findings = _Findings(fit, settings.seed, comparison)
-    findings.write(folder.path / "scores.csv", write_csv, lambda: tables.scores(fit))
-    findings.write(folder.path / "loadings.csv", write_csv, lambda: tables.loadings(fit))
-    findings.check(names or variants(fit.model))
-    findings.draw(folder.path / "report.html")
-    findings.write(folder.path / "summary.json", write_json, findings.summary)
-    return findings.conclude(folder, FILES)
+    outcome = Outcome(fit, settings.seed, comparison)
+    outcome.write(folder.path / "scores.csv", write_csv, lambda: tables.scores(fit))
+    outcome.write(folder.path / "loadings.csv", write_csv, lambda: tables.loadings(fit))
+    outcome.check(names or variants(fit.model))
+    outcome.draw(folder.path / "report.html")
+    outcome.write(folder.path / "summary.json", write_json, outcome.summary)
+    return outcome.conclude(folder, FILES)
 
 
 def report(path: Path, folder: Folder, name: str, *, laplace: bool) -> int:
@@ -80,20 +83,22 @@ def report(path: Path, folder: Folder, name: str, *, laplace: bool) -> int:
     fit = bs.load(path)
     say(f"Read {path}: {str(fit).splitlines()[0]}")
     show(fit.observations.data)
-    findings = _Findings(fit, json.loads(fit.idata.attrs["settings"])["seed"])
-    findings.check(variants(fit.model) if laplace and fit.is_exact else ())
-    findings.draw(folder.path / name)
-    return findings.conclude(folder, (name,))
+    outcome = Outcome(fit, json.loads(fit.idata.attrs["settings"])["seed"])
+    outcome.check(variants(fit.model) if laplace and fit.is_exact else ())
+    outcome.draw(folder.path / name)
+    return outcome.conclude(folder, (name,))
 
 
 @dataclass
-class _Findings:
+class Outcome:
     """All that follows from a fit. A step that fails is recorded, and the others go on."""
 
     fit: Fit
     seed: int
     comparison: Comparison | None = None
+    choice: Choice | None = None
     checks: pd.DataFrame | None = None
+    effects: pd.DataFrame | None = None
     evidence: Evidence | None = None
     approximations: dict[str, Fit] = field(default_factory=dict)
     agreement: pd.DataFrame | None = None
@@ -110,11 +115,16 @@ class _Findings:
     def write(self, path: Path, writer: Callable[..., None], content: Callable[[], Any]) -> None:
         self.attempt(path.name, lambda: writer(content(), path))
 
-    def check(self, approximations: Iterable[str]) -> None:
+    def check(self, approximations: Iterable[str] | None) -> None:
+        """With None, not even the evidence is estimated."""
         fit, seed = self.fit, self.seed
+        if fit.model.score_prior.effects.names:
+            self.effects = self.attempt("compare_effects", bs.compare_effects, fit, seed=seed)
         with numerics(), Progress() as bar:
             bar.stage("Checking the model")
             self.checks = self.attempt("check_model", bs.check_model, fit, seed=seed)
+            if approximations is None:
+                return
             rng = generator(seed, "evidence")
             self.evidence = self.attempt("evidence", estimate_evidence, fit, "auto", rng, bar)
             available = methods(fit.model)  # A scan that ends at no components leaves fewer.
@@ -138,19 +148,26 @@ class _Findings:
                 "comparison": self.comparison,
                 "checks": self.checks,
                 "evidence": self._evidence,
+                "effects": self.effects,
             }
             self.attempt(path.name, lambda: bs.write_report(self.fit, path, **options))
 
     def summary(self) -> dict[str, Any]:
         fit, attrs, scan = self.fit, self.fit.idata.attrs, self.comparison
-        answers = verdicts(fit, self.checks, self.agreement)._asdict()
+        answers, choice = verdicts(fit, self.checks, self.agreement), self.choice
+        prediction = self.attempt("prediction", validation, fit)
         return {
             "model": repr(fit.model),
             "n_components": fit.model.n_components,
             "method": fit.method,
             "reliable": fit.reliable,
             "problems": fit.problems,
-            "verdicts": {name: answer._asdict() for name, answer in answers.items()},
+            "findings": self._findings,
+            "trust": trust(fit, self.effects, answers)._asdict(),
+            "effects": tables.records(self.effects),
+            "prediction": prediction and prediction._asdict(),
+            "choice": choice and {"notes": choice.notes, "table": tables.records(choice.table)},
+            "verdicts": {name: answer._asdict() for name, answer in answers._asdict().items()},
             "diagnostics": fit.diagnostics,
             "data": describe(fit.observations.data),
             "priors": fit.model.describe(),
@@ -165,14 +182,16 @@ class _Findings:
             "versions": json.loads(attrs["versions"]),
         }
 
-    def conclude(self, folder: Folder, names: tuple[str, ...]) -> int:
-        """Print the verdicts, and give the exit status."""
+    def conclude(self, folder: Folder, names: tuple[str, ...], *, with_fit: bool = True) -> int:
+        """Print the findings and the verdicts, and give the exit status."""
         text = str(self.fit).splitlines()
         head = [line for line in text[: text.index("Data:")] if not line.startswith("Problem:")]
-        say("", *head, *text[text.index("Priors:") :])
+        say("", *([*head, *text[text.index("Priors:") :]] if with_fit else head[:1]))
         if self.evidence:  # An unreliable fit's problems are listed once, in its verdict.
             say(*str(self.evidence).splitlines()[: None if self.fit.reliable else 1])
-        for answer in verdicts(self.fit, self.checks, self.agreement):
+        say("", "Findings:", *(f"  - {finding}" for finding in self._findings))
+        answers = verdicts(self.fit, self.checks, self.agreement)
+        for answer in (trust(self.fit, self.effects, answers), *answers[: 3 if with_fit else 2]):
             details = (f"  - {detail}" for detail in answer.details)
             say("", f"{answer.question} {answer.sentence}", *details)
         written = [name for name in names if name not in self.failures]
@@ -182,11 +201,17 @@ class _Findings:
             return UNRELIABLE
         return DONE if len(written) == len(names) else INCOMPLETE
 
+    @cached_property
+    def _findings(self) -> list[str]:
+        return self.attempt("findings", findings, self.fit, self.effects) or []
+
     @property
-    def _evidence(self) -> Evidence:
-        """Never None, which would have a failed estimate tried again."""
-        problem = f"It failed: {self.failures.get('evidence')}"
-        return self.evidence or Evidence(float("nan"), float("nan"), "failed", (problem,))
+    def _evidence(self) -> Evidence | None:
+        """Not None after a failure, which would have the estimate tried again."""
+        if "evidence" not in self.failures:
+            return self.evidence
+        problem = f"It failed: {self.failures['evidence']}"
+        return Evidence(float("nan"), float("nan"), "failed", (problem,))
 
     def _approximation(self, name: str) -> dict[str, Any]:
         fit = self.approximations[name]

@@ -25,6 +25,7 @@ File = Annotated[
         "Without it, simulated FAIMS scans are used.",
     ),
 ]
+SavedFit = Annotated[Path, typer.Argument(metavar="FIT", help="A saved fit, such as fit.nc.")]
 ModelName = Annotated[str, _option(MODEL, "NAME", "stpca, spstpca or gsppca.")]
 KernelName = Annotated[str | None, _option(MODEL, "NAME", f"{_KERNELS}.")]
 Seed = Annotated[int, _option(SAMPLER, "N", "The same seed gives the same results.")]
@@ -68,10 +69,61 @@ def inspect(
     from bayes_stpca.cli import inspection, output
     from bayes_stpca.data.read import read
 
-    is_picture = out is not None and out.suffix.lower() == ".png"
-    place, name = (out.parent, out.name) if out and is_picture else (out, inspection.PICTURE)
-    folder = output.Folder(place, (name,), force)
+    folder, name = output.file_in_folder(out, (".png",), inspection.PICTURE, force)
     return inspection.inspect(read(file, **reading), folder, name)
+
+
+@app.command()
+@guarded
+@with_reading_options
+@with_model_options(("effects", "drift", "adjust"))
+def analyse(
+    file: File = None,
+    *,
+    modelling: dict[str, Any],
+    components: Annotated[
+        int | None, _option(MODEL, "K", "By default held-out samples choose.")
+    ] = None,
+    seed: Seed = 0,
+    chains: Chains = 4,
+    warmup: Warmup = None,
+    draws: Draws = None,
+    target_accept: TargetAccept = None,
+    out: Out = None,
+    force: Force = False,
+    reading: dict[str, Any],
+) -> int:
+    """Find whether the groups differ, and where. The effects are the label, group and batch."""
+    from bayes_stpca.cli import choices, effects, output
+    from bayes_stpca.inference.nuts import Settings
+
+    settings = Settings.checked(chains, warmup, draws, target_accept, seed)
+    folder = output.Folder(out, effects.FILES, force)
+    data = choices.read_data(file, reading, **effects.SIMULATED)
+    return effects.analyse(data, modelling, components, settings, folder)
+
+
+@app.command()
+@guarded
+@with_reading_options
+def predict(
+    fit: SavedFit,
+    file: Annotated[str, typer.Argument(metavar="FILE", help="The new samples, as measured.")],
+    *,
+    effect: Annotated[
+        str | None, _option(MODEL, "NAME", "What to predict; by default the first effect.")
+    ] = None,
+    out: Annotated[
+        Path | None, _option(OUTPUT, "PATH", "A .csv file or a folder; by default a new folder.")
+    ] = None,
+    force: Force = False,
+    reading: dict[str, Any],
+) -> int:
+    """Apply a saved fit to new samples: their class or number, their scores, and which are odd."""
+    from bayes_stpca.cli import effects, output
+
+    folder, name = output.file_in_folder(out, (".csv",), effects.PREDICTIONS, force)
+    return effects.predict(fit, file, reading, effect, folder, name)
 
 
 @app.command()
@@ -189,7 +241,7 @@ def calibrate(
 @app.command()
 @guarded
 def report(
-    fit: Annotated[Path, typer.Argument(metavar="FIT", help="A saved fit, such as fit.nc.")],
+    fit: SavedFit,
     *,
     laplace: Annotated[
         bool, _option(MODEL, None, "Also fit and check each Laplace variant.", "--laplace")
@@ -202,9 +254,8 @@ def report(
     """Write the report of a saved fit."""
     from bayes_stpca.cli import analysis, output
 
-    is_page = out is not None and out.suffix.lower() in (".html", ".htm")
-    place, name = (out.parent, out.name) if out and is_page else (out, "report.html")
-    return analysis.report(fit, output.Folder(place, (name,), force), name, laplace=laplace)
+    folder, name = output.file_in_folder(out, (".html", ".htm"), "report.html", force)
+    return analysis.report(fit, folder, name, laplace=laplace)
 
 
 @app.command()

@@ -37,6 +37,15 @@ class Folder:
             (self.path / other).unlink(missing_ok=True)
 
 
+def file_in_folder(
+    out: Path | None, suffixes: Sequence[str], name: str, force: bool
+) -> tuple[Folder, str]:
+    """For a command with one result: `out` is that file, or a folder for one called `name`."""
+    if out is not None and out.suffix.lower() in suffixes:
+        out, name = out.parent, out.name
+    return Folder(out, (name,), force), name
+
+
 def require_writable(folder: Path) -> None:
     """Refuse a folder that cannot be made or written in, and leave nothing behind."""
     try:

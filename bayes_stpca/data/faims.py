@@ -10,18 +10,20 @@ from bayes_stpca._errors import InputError, require_count
 _REACTANT = (-6.5, 1.5, 0.9, 3.0)
 _ANALYTES = ((4.5, -1.0, 1.1, 1.0), (-3.0, 3.6, 1.3, 0.8))
 _MARKER_RISE = 0.6  # Of the first analyte's log concentration in the cases.
+_BUILD_UP = 1.2  # Of the second's, from the first batch to the last.
 _NOISE = 0.06  # pA.
 _DRIFT = 0.002  # V, of the whole scan along the compensation voltage.
 
 
 def simulate_faims(
-    n_samples: int = 20, shape: tuple[int, int] = (32, 12), seed: int = 0
+    n_samples: int = 20, shape: tuple[int, int] = (32, 12), seed: int = 0, batches: int = 0
 ) -> xr.DataArray:
     """Ion current over compensation voltage and dispersion field, of controls and cases in turn.
 
     Each ion is a plume that leaves 0 V along a curve, and fades, as the field rises. The analytes
     have log-normal concentrations and take their charge from the reactant ion, so the response
-    saturates. Cases have more of the first analyte.
+    saturates. Cases have more of the first analyte. With `batches`, the scans are measured in so
+    many runs, over which the second analyte builds up in the instrument.
     """
     if np.shape(shape) != (2,):
         raise InputError(f"shape must be the numbers of voltages and of fields, not {shape!r}.")
@@ -32,6 +34,8 @@ def simulate_faims(
 
     concentration = rng.lognormal(0, 0.4, (n_samples, len(_ANALYTES)))
     concentration[is_case, 0] *= np.exp(_MARKER_RISE)
+    batch = np.arange(n_samples) * require_count("batches", batches, minimum=0) // n_samples
+    concentration[:, 1] *= np.exp(_BUILD_UP * batch / max(batches - 1, 1))
     charge = np.column_stack([np.full(n_samples, 2.0), concentration])
     charge *= 4 / charge.sum(1, keepdims=True)
 
@@ -53,4 +57,6 @@ def simulate_faims(
     }
     dims = ("sample", "compensation_voltage", "dispersion_field")
     attrs = {"source": "Simulated FAIMS scans", "units": "pA"}
-    return xr.DataArray(current, coords, dims, name="X", attrs=attrs)
+    scans = xr.DataArray(current, coords, dims, name="X", attrs=attrs)
+    days = [f"day {i + 1}" for i in batch]
+    return scans.assign_coords(batch=("sample", days)) if batches else scans

@@ -112,5 +112,7 @@ def loading_units(fit: Fit) -> str:
 
 def transformed_units(fit: Fit) -> str:
     """Those of the data after any transformation, and before any scaling."""
-    units, name = fit.observations.data.attrs.get("units", "data units"), fit.model.transformation
-    return f"{name} of {units}" if name else units
+    units, name = fit.observations.data.attrs.get("units"), fit.model.transformation
+    if not name:
+        return units or "data units"
+    return f"{name} of {units}" if units and name != "asinh" else f"{name} scale"

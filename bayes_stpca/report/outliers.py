@@ -13,7 +13,6 @@ from bayes_stpca.report.components import interval
 from bayes_stpca.report.sheet import COLOURS, GREY, Sheet
 from bayes_stpca.results.fit import Fit, require_fit
 
-_MOST_NAMED = 8
 _WIDE_RANGE = 10  # Values that span more than this factor get a logarithmic axis.
 _ODD = COLOURS[5]
 
@@ -49,11 +48,16 @@ def distances(table: pd.DataFrame) -> Figure:
             _logarithmic(axes, "x")
     if y.max() > _WIDE_RANGE * limits["residual_limit"]:
         _logarithmic(axes, "y")
-    excess = np.maximum(table["score_distance"] / table["score_limit"], y / table["residual_limit"])
-    _name(axes, table.index.to_numpy(), x, y, np.argsort(-excess.to_numpy())[: flagged.sum()])
+    sheet.name_points(axes, table.index, x, y, np.argsort(-excess(table))[: flagged.sum()])
     entries = {name: sheet.swatch(*look) for name, (rows, *look) in looks.items() if rows.any()}
     page.key([axes], entries | {"limit": sheet.swatch(GREY, line="--")})
     return page.figure
+
+
+def excess(table: pd.DataFrame) -> np.ndarray:
+    """Each sample's larger distance, as a multiple of its limit."""
+    kinds = ("score", "residual")
+    return np.max([table[f"{kind}_distance"] / table[f"{kind}_limit"] for kind in kinds], axis=0)
 
 
 def noise_scales(fit: Fit) -> Figure:
@@ -69,7 +73,8 @@ def noise_scales(fit: Fit) -> Figure:
     axes.plot(places, medians, "o", color=COLOURS[0], ms=3.5, mew=0)
     axes.axhline(1, color=GREY, lw=0.6, zorder=0)
     _logarithmic(axes, "y")
-    _name(axes, fit.observations.data["sample"].values, places, medians, np.argsort(-medians)[:3])
+    ids = fit.observations.data["sample"].values
+    sheet.name_points(axes, ids, places, medians, np.argsort(-medians)[:3])
     return page.figure
 
 
@@ -86,26 +91,3 @@ class _Plain(LogFormatter):
 
     def __call__(self, x: float, pos: int | None = None) -> str:
         return f"{x:g}" if super().__call__(x, pos) else ""
-
-
-def _name(axes: Axes, ids: np.ndarray, x: np.ndarray, y: np.ndarray, order: np.ndarray) -> None:
-    """Write ids towards the middle of the panel, and skip those that would cover an earlier one."""
-    axes.autoscale_view()
-    places = (axes.transScale + axes.transLimits).transform(np.column_stack([x, y]))
-    named: list[int] = []
-    for i in order:
-        is_covered = any((abs(places[i] - places[j]) < (0.3, 0.05)).all() for j in named)
-        if is_covered or len(named) == _MOST_NAMED:
-            continue
-        named.append(i)
-        is_right = places[i, 0] > 0.5
-        axes.annotate(
-            sheet.short(str(ids[i]), 18),
-            (x[i], y[i]),
-            (-5 if is_right else 5, 0),
-            textcoords="offset points",
-            ha="right" if is_right else "left",
-            va="center",
-            fontsize=7.5,
-            **sheet.PLAIN,
-        )

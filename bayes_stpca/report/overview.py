@@ -63,7 +63,17 @@ def labellings(array: xr.DataArray) -> list[str]:
 
 
 def is_continuous(coordinate: xr.DataArray) -> bool:
-    return coordinate.dtype.kind == "f" and len(np.unique(coordinate)) > len(COLOURS)
+    """Whether it takes a colour bar: numbers or dates, with too many values for a colour each."""
+    kinds = "f" if coordinate.name in ("label", "group", "batch") else "iufM"
+    return coordinate.dtype.kind in kinds and len(np.unique(coordinate)) > len(COLOURS)
+
+
+def numbers(coordinate: xr.DataArray) -> np.ndarray:
+    """A continuous coordinate's values; dates as days since the first."""
+    values = coordinate.values
+    if values.dtype.kind == "M":
+        return (values - np.nanmin(values)) / np.timedelta64(1, "D")
+    return values.astype(float)
 
 
 def classes(array: xr.DataArray, by: str | None) -> tuple[list[str], np.ndarray]:
@@ -71,9 +81,14 @@ def classes(array: xr.DataArray, by: str | None) -> tuple[list[str], np.ndarray]
     if by is None:
         return [""], np.zeros(len(array), dtype=int)
     levels, codes = np.unique(array[by].values, return_inverse=True)
+    return level_names(levels), codes
+
+
+def level_names(levels: np.ndarray) -> list[str]:
+    """As a reader would write them."""
     if levels.dtype.kind == "M":
         levels = np.datetime_as_string(levels, unit="auto")
-    return [str(level) or "blank" for level in levels], codes
+    return [str(level) or "blank" for level in levels]
 
 
 def value_label(array: xr.DataArray) -> str:

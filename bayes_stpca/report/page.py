@@ -20,21 +20,32 @@ from bayes_stpca.data.describe import describe
 from bayes_stpca.diagnostics.approximation import check_approximation
 from bayes_stpca.diagnostics.calibration import Calibration
 from bayes_stpca.diagnostics.comparison import Comparison
+from bayes_stpca.diagnostics.effects.table import compare_effects
 from bayes_stpca.diagnostics.model_checks import check_model
 from bayes_stpca.inference.evidence import evidence as evidence_of
-from bayes_stpca.report import comparisons, components, outliers, sampler, samples, tiles
+from bayes_stpca.report import (
+    comparisons,
+    components,
+    findings,
+    maps,
+    outliers,
+    sampler,
+    samples,
+    tiles,
+)
 from bayes_stpca.report.canvas import Canvas
 from bayes_stpca.report.overview import labellings
 from bayes_stpca.report.reproduction import script
-from bayes_stpca.report.verdicts import verdicts
+from bayes_stpca.report.verdicts import is_interpreted, verdicts
 from bayes_stpca.results import layout
 from bayes_stpca.results.evidence import Evidence
 from bayes_stpca.results.fit import Fit, require_fit
 
 _MAX_LOADING_PANELS = 24
 _MAX_COMPONENTS = 12
-_MAX_COLOURINGS = 3
+_MAX_COLOURINGS = 4
 _MAX_LEVELS = 200  # Of one label, that are listed.
+_MAX_SAMPLES = 1000  # Whose scores are listed.
 
 
 def write_report(
@@ -46,6 +57,7 @@ def write_report(
     calibration: Calibration | None = None,
     checks: pd.DataFrame | None = None,
     evidence: Evidence | None = None,
+    effects: pd.DataFrame | None = None,
 ) -> Path:
     """Write a self-contained HTML report on a fit, and return its path.
 
@@ -57,9 +69,9 @@ def write_report(
         Fits by name, to measure against `fit`, which must then be by `nuts`.
     comparison, calibration
         From `compare_models` and `calibrate`.
-    checks, evidence
-        From `check_model` and `evidence`, if they are at hand. Else the checks are computed, and
-        the evidence is where there are approximations.
+    checks, evidence, effects
+        From `check_model`, `evidence` and `compare_effects`, if they are at hand. Else the checks
+        are computed, the evidence is where there are approximations, and the effects are compared.
     """
     require_fit(fit)
     target = Path(path).expanduser()
@@ -88,7 +100,9 @@ def write_report(
         table = check_approximation(fit, fits, evidence=standard)
     if checks is None:
         checks = attempt("checks", lambda: check_model(fit))
-    count, distances = _components_shown(fit), attempt("outliers", fit.outliers)
+    if effects is None and fit.model.score_prior.effects.names:
+        effects = attempt("effects", lambda: compare_effects(fit, progress=False))
+    count, distances = _components_shown(fit), attempt("outliers", lambda: findings.distances(fit))
     if distances is not None:
         given["outliers"] = tiles.cut(outliers.distances(distances))
     drawn = given | {
@@ -97,9 +111,13 @@ def write_report(
     }
     tiles.shrink([tile for figure in drawn.values() for tile in figure])
 
+    answers = verdicts(fit, checks, table)
     html = _template().render(
         _facts(fit),
-        verdicts=verdicts(fit, checks, table),
+        findings=findings.findings(fit, effects),
+        trust=findings.trust(fit, effects, answers),
+        verdicts=answers,
+        effects=effects,
         figures=drawn,
         skipped=skipped,
         shown=count,
@@ -138,9 +156,12 @@ def _figures(fit: Fit, fits: comparisons.Fits, shown: range) -> dict[str, Callab
     if shown:
         figures["loadings"] = lambda: components.loadings(fit, components=shown)
         some = range(min(fit.model.n_components, _MAX_COMPONENTS))
-        colourings: Sequence[str | None] = labellings(fit.observations.data)[:_MAX_COLOURINGS]
-        for i, by in enumerate(colourings or [None]):
+        for i, by in enumerate(_colourings(fit)):
             figures[f"scores {i}"] = lambda by=by: samples.scores(fit, by=by, components=some)
+        for i, name in enumerate(fit.model.score_prior.effects.names):
+            figures["shares"] = lambda: maps.shares(fit)
+            if name != "group":
+                figures[f"effect {i}"] = lambda n=name: maps.drawn(fit, maps.effect_maps(fit)[n])
         if not fit.model.loading_prior.rotates:
             figures["sparsity"] = lambda: components.sparsity(fit, components=shown)
     if "inclusion_probability" in fit.idata["feature_summary"]:
@@ -152,6 +173,23 @@ def _figures(fit: Fit, fits: comparisons.Fits, shown: range) -> dict[str, Callab
     if fits:
         figures["approximation"] = lambda: comparisons.approximation(fit, fits)
     return figures
+
+
+def _colourings(fit: Fit) -> Sequence[str | None]:
+    """Every effect, and then other variables."""
+    effects = fit.model.score_prior.effects.names
+    names = [*dict.fromkeys([*effects, *labellings(fit.observations.data)])]
+    return names[: max(len(effects), _MAX_COLOURINGS)] or [None]
+
+
+def _scores(fit: Fit) -> pd.DataFrame:
+    """Each sample's id, labels and mean scores."""
+    data, means = fit.observations.data, fit.flat_draws(with_loadings=False).scores.mean(0)
+    table = pd.DataFrame(
+        {f"score {i}": c for i, c in enumerate(means.T[:_MAX_COMPONENTS].round(2))}
+    )
+    labels = pd.DataFrame({name: data[name].values for name in _colourings(fit) if name})
+    return pd.concat([labels, table], axis=1).set_axis(data["sample"].values)
 
 
 def _facts(fit: Fit) -> dict[str, object]:
@@ -169,6 +207,8 @@ def _facts(fit: Fit) -> dict[str, object]:
         "description": describe(data),
         "labels": labels,
         "most_levels": _MAX_LEVELS,
+        "most_maps": maps.count_drawn(Canvas(fit.observations.features)),
+        "scores": _scores(fit).head(_MAX_SAMPLES) if fit.model.n_components else None,
         "canvas": Canvas(fit.observations.features),
         "priors": fit.model.describe(),
         "notes": fit.notes(fit.verdict()),
@@ -184,8 +224,12 @@ def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters["cell"] = _cell
+    environment.filters |= {"cell": _cell, "interpreted_first": _interpreted_first}
     return environment.from_string((files(__package__) / "page.html.j2").read_text("utf-8"))
+
+
+def _interpreted_first(rows: pd.DataFrame) -> pd.DataFrame:
+    return rows.sort_index(key=lambda names: ~names.map(is_interpreted).astype(bool), kind="stable")
 
 
 def _cell(value: object) -> str:

@@ -16,13 +16,21 @@ from bayes_stpca.inference.simulation import from_prior
 from bayes_stpca.report import sheet
 from bayes_stpca.report.canvas import Canvas, Scale
 from bayes_stpca.report.components import chosen_components, interval, kept_draws, transformed_units
-from bayes_stpca.report.overview import classes, is_continuous, labellings, overview, value_label
+from bayes_stpca.report.overview import (
+    classes,
+    is_continuous,
+    labellings,
+    numbers,
+    overview,
+    value_label,
+)
 from bayes_stpca.report.sheet import COLOURS, GREY, Sheet
 from bayes_stpca.results import layout
 from bayes_stpca.results.fit import Fit, require_fit
 
 _PRIOR_SETS, _PRIOR_SAMPLES = 2, 6
 _ADJUSTED_DRAWS = 40
+_ALL_NAMED, _MOST_NAMED = 20, 8  # Samples, among the scores.
 
 
 def data(fit: Fit) -> Figure:
@@ -109,7 +117,10 @@ def residuals(fit: Fit) -> Figure:
 
 
 def scores(fit: Fit, *, by: str | None = None, components: ArrayLike | None = None) -> Figure:
-    """Mean scores with 90% intervals, coloured `by` a coordinate of the samples (the label)."""
+    """Mean scores with 90% intervals, coloured `by` a coordinate of the samples (the label).
+
+    Ids stand beside up to 20 samples, as far as there is room; of more, beside the 8 outermost.
+    """
     shown, array = chosen_components(fit, components), fit.observations.data
     by = next(iter(labellings(array)), None) if by is None else by
     if by is not None and by not in (known := layout.sample_coordinates(array)):
@@ -134,13 +145,17 @@ def scores(fit: Fit, *, by: str | None = None, components: ArrayLike | None = No
         axes.locator_params(axis="x", integer=x < 0)
         axes.hlines(centre[:, y], low[:, x], high[:, x], color=GREY, lw=0.6, alpha=0.5, zorder=1)
         axes.vlines(centre[:, x], low[:, y], high[:, y], color=GREY, lw=0.6, alpha=0.5, zorder=1)
+        points = centre[:, [x, y]] - np.median(centre[:, [x, y]], axis=0)
+        outermost = np.argsort(-((points / (points.std(0) + 1e-300)) ** 2).sum(1), kind="stable")
+        most = len(array) if len(array) <= _ALL_NAMED else _MOST_NAMED
+        ids, outermost = array["sample"].values, outermost[: 3 * most]
+        sheet.name_points(axes, ids, centre[:, x], centre[:, y], outermost, most)
         if is_number:
-            look: sheet.Style = {
-                "cmap": Scale(0, 1, diverging=False).colours,
-                "c": array[by].values,
-            }
+            look: sheet.Style = {"cmap": Scale(0, 1, diverging=False).colours}
+            look["c"], is_date = numbers(array[by]), array[by].dtype.kind == "M"
             dots = axes.scatter(centre[:, x], centre[:, y], size, plotnonfinite=True, **look)
-            sheet.colour_bar(axes, dots, sheet.with_units(by, array[by]))
+            units = f"{by} (days since the first)" if is_date else sheet.with_units(by, array[by])
+            sheet.colour_bar(axes, dots, units)
             continue
         for i in range(len(names)):
             points = centre[codes == i][:, [x, y]].T

@@ -26,6 +26,7 @@ WIDTH, HEIGHT, COLUMNS = 4.2, 3.1, 3  # Of a cell in inches, and cells to a row.
 _LEFT, _RIGHT, _BOTTOM, _TOP, _COLOUR_BAR = 0.8, 0.2, 0.55, 0.55, 0.8
 _KEY_LINE, _KEY_LINES = 48, 2  # Characters in a line above a panel, and lines.
 _KEY_ROWS = 18
+_LETTER = 0.021  # The width of an id's letter, as a share of a panel's.
 
 
 class Sheet:
@@ -138,6 +139,29 @@ def name_ticks(axis: Axis, names: Sequence[str], most: int, letters: int) -> Non
     """Label at most `most` of the positions 0, 1, ... with their names."""
     ticks = range(0, len(names), math.ceil(len(names) / most))
     axis.set_ticks(ticks, [short(names[i], letters) for i in ticks], **PLAIN)
+
+
+def name_points(
+    axes: Axes, ids: Any, x: np.ndarray, y: np.ndarray, order: np.ndarray, most: int = 8
+) -> None:
+    """Write ids towards the middle of the panel, and skip those that would cover an earlier one."""
+    axes.autoscale_view()
+    places = (axes.transScale + axes.transLimits).transform(np.column_stack([x, y]))
+    taken: list[tuple[float, float, float]] = []
+    for i in order:
+        text, (across, up) = short(str(ids[i]), 18), places[i]
+        is_right, width = across > 0.5, _LETTER * (len(text) + 1)
+        left = across - width * is_right
+        if any(
+            left < end and start < left + width and abs(up - at) < 0.05 for start, end, at in taken
+        ):
+            continue
+        taken.append((left, left + width, up))
+        look: Style = {"ha": "right" if is_right else "left", "va": "center", "fontsize": 7.5}
+        offset = -5 if is_right else 5, 0
+        axes.annotate(text, (x[i], y[i]), offset, textcoords="offset points", **look, **PLAIN)
+        if len(taken) == most:
+            return
 
 
 def with_units(name: object, array: xr.DataArray) -> str:

@@ -1,4 +1,4 @@
-"""The three answers that open a report, in plain words."""
+"""The three answers on which trust in a report rests, in plain words."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -8,6 +8,16 @@ import pandas as pd
 from bayes_stpca.published.variants import variants
 from bayes_stpca.results.fit import Fit
 
+# What users interpret, by the quantities' names. The other hyper-parameters are nuisances.
+_INTERPRETED = {
+    "loadings": "loadings",
+    "scores": "scores",
+    "component_variance": "component variances",
+    "signal": "de-noised signal",
+    "effect_variance": "effects' shares",
+}
+_EVIDENCE_TOLERANCE = 1.0  # Nats, within which a Bayes factor keeps its reading.
+
 
 class Answer(NamedTuple):
     """One verdict. `passed` is None where nothing was checked; `details` say why."""
@@ -16,6 +26,7 @@ class Answer(NamedTuple):
     passed: bool | None
     sentence: str
     details: tuple[str, ...] = ()
+    is_minor: bool = False  # It failed, but in nothing that a user would interpret.
 
 
 class Verdicts(NamedTuple):
@@ -40,35 +51,51 @@ def verdicts(
     )
 
 
-_Finding = tuple[bool | None, str, tuple[str, ...]]
+class _Finding(NamedTuple):
+    passed: bool | None
+    sentence: str
+    details: tuple[str, ...] = ()
+    is_minor: bool = False
+
+
+def is_interpreted(quantity: str) -> bool:
+    """Whether a row of `check_approximation` is a result, and no nuisance parameter."""
+    return quantity.partition("[")[0] in _INTERPRETED
+
+
+def listed(items: Iterable[object]) -> str:
+    """Such as "a, b and c"."""
+    *others, last = map(str, items)
+    return f"{', '.join(others)} and {last}" if others else last
 
 
 def _sampler(fit: Fit, problems: tuple[str, ...]) -> _Finding:
     if not fit.is_exact:
         opening = f"No sampler ran here: this fit is by {fit.method.replace('laplace', 'Laplace')}"
         if problems:
-            return False, f"{opening}, and it failed its own checks.", problems
-        return None, f"{opening}, and it passed its own checks.", ()
+            return _Finding(False, f"{opening}, and it failed its own checks.", problems)
+        return _Finding(None, f"{opening}, and it passed its own checks.")
     if problems:
-        return False, "No. Do not rely on these results yet.", problems
+        return _Finding(False, "No. Do not rely on these results yet.", problems)
     figures = fit.diagnostics
     sentence = (
         f"Yes. R-hat is at most {figures['r_hat']:.3f}, the effective sample size is at least "
         f"{min(figures['ess_bulk'], figures['ess_tail']):,.0f}, and "
         f"{figures['divergences'] or 'none'} of the draws diverged."
     )
-    return True, sentence, ()
+    return _Finding(True, sentence)
 
 
 def _model(checks: pd.DataFrame | None, is_reliable: bool) -> _Finding:
     if checks is None or checks.empty:
-        return None, "Not checked.", ()
+        return _Finding(None, "Not checked.")
     failed = checks[~checks["passed"].astype(bool)]
     doubt = () if is_reliable else ("These checks rest on a fit that is not reliable.",)
     if failed.empty:
-        return True, f"Yes. It passes all {len(checks)} posterior predictive checks.", doubt
+        sentence = f"Yes. It passes all {len(checks)} posterior predictive checks."
+        return _Finding(True, sentence, doubt)
     count = f"fails {len(failed)} of {len(checks)} posterior predictive checks"
-    sentence = f"No. It {count}, so its intervals may be too narrow."
+    sentence, large = f"No. It {count}, so its intervals may be too narrow.", len(failed)
     if "matters" in failed:  # A table that an earlier release saved has no sizes.
         failed = failed.sort_values(["matters", "factor"], ascending=False)
         large, factor = int(failed["matters"].sum()), failed["factor"].max()
@@ -79,36 +106,63 @@ def _model(checks: pd.DataFrame | None, is_reliable: bool) -> _Finding:
             else f"Nearly. It {count}, but by too little to change conclusions: it misstates a "
             f"standard deviation by at most {factor - 1:.0%}."
         )
-    return False, sentence, (*dict.fromkeys(filter(None, failed["advice"])), *doubt)
+    advice = dict.fromkeys(filter(None, failed["advice"]))
+    return _Finding(False, sentence, (*advice, *doubt), not large)
+
+
+class _Judged(NamedTuple):
+    """One approximation."""
+
+    name: str
+    matched: list[str]  # Of what users interpret, in words.
+    missed: list[str]
+    nuisances: list[str]  # Those that it misses, by name.
+    evidence: list[str]  # A sentence, if it has one.
+
+    @classmethod
+    def of(cls, key: object, rows: pd.DataFrame) -> "_Judged":
+        name, adequate = f"“{key}”", rows["adequate"].astype(bool).droplevel("approximation")
+        kinds = adequate.groupby(lambda quantity: quantity.partition("[")[0]).all()
+        results = {words: kinds[kind] for kind, words in _INTERPRETED.items() if kind in kinds}
+        evidence = []
+        if pd.notna(error := rows["evidence_error"].iloc[0]):
+            is_standard = rows["exact_reliable"].iloc[0]
+            doubt = "" if is_standard else ", which is itself not reliable"
+            gap = f"{abs(error):,.1f} nats {'above' if error > 0 else 'below'}"
+            evidence.append(f"The log evidence of {name} is {gap} the exact one{doubt}.")
+            results |= {"evidence": abs(error) <= _EVIDENCE_TOLERANCE} if is_standard else {}
+        matched, missed = ([w for w, is_so in results.items() if is_so == s] for s in (True, False))
+        nuisances = [q for q in adequate.index[~adequate] if not is_interpreted(q)]
+        return cls(name, matched, missed, nuisances, evidence)
+
+    @property
+    def sentence(self) -> str:
+        parts = [f"matches the {listed(self.matched)}"] if self.matched else []
+        parts += [f"misses the {listed(self.missed)}"] if self.missed else []
+        return f"{self.name} {', but '.join(parts)}." if parts else ""
 
 
 def _approximation(fit: Fit, table: pd.DataFrame | None, is_reliable: bool) -> _Finding:
+    """First by what users interpret. It passes only if every quantity is adequate."""
     if table is None:
         if fit.is_exact:
-            return None, "Not checked: no approximation was given.", ()
-        return None, "Not checked: that takes a fit by nuts to compare with.", ()
-    good: list[str] = []
-    bad: list[str] = []
-    details = []
-    for name, rows in table.groupby(level="approximation", sort=False):
-        missed = rows.index.get_level_values("quantity")[~rows["adequate"].astype(bool)]
-        (bad if len(missed) else good).append(f"“{name}”")
-        if len(missed):
-            details.append(f"The approximation “{name}” misses {_listed(missed)}.")
-        if pd.notna(error := rows["evidence_error"].iloc[0]):
-            doubt = "" if rows["exact_reliable"].iloc[0] else ", which is itself not reliable"
-            gap = f"{abs(error):,.1f} nats {'above' if error > 0 else 'below'}"
-            details.append(f"The log evidence of “{name}” is {gap} the exact one{doubt}.")
+            return _Finding(None, "Not checked: no approximation was given.")
+        return _Finding(None, "Not checked: that takes a fit by nuts to compare with.")
+    judged = [_Judged.of(*item) for item in table.groupby(level="approximation", sort=False)]
+    details = [sentence for one in judged for sentence in one.evidence]
+    details += [
+        f"Among the nuisance parameters, {one.name} misses {listed(one.nuisances)}."
+        for one in judged
+        if one.nuisances
+    ]
     if not is_reliable:
-        return None, "Not known: the exact fit is not a reliable standard.", tuple(details)
-    if not bad:
-        return True, f"Yes. The exact posterior is matched by {_listed(good)}.", tuple(details)
-    if good:
-        sentence = f"In part. The exact posterior is matched by {_listed(good)}, not by "
-        return False, f"{sentence}{_listed(bad)}.", tuple(details)
-    return False, "No. Use the exact fit for the quantities that are missed.", tuple(details)
-
-
-def _listed(items: Iterable[object]) -> str:
-    *others, last = map(str, items)
-    return f"{', '.join(others)} and {last}" if others else last
+        sentence = "Not known: the exact fit is not a reliable standard."
+        return _Finding(None, sentence, tuple(details))
+    passed, good = bool(table["adequate"].all()), [one for one in judged if not one.missed]
+    if len(good) == len(judged):
+        opening = "Yes." if passed else "Yes, but for nuisance parameters."
+    else:
+        is_close = any(set(one.missed) <= {"evidence"} for one in judged)
+        opening = "In part." if is_close else "No. Use the exact fit for what is missed."
+    sentence = " ".join(filter(None, (opening, *(one.sentence for one in judged))))
+    return _Finding(passed, sentence, tuple(details), not passed and len(good) == len(judged))

@@ -139,7 +139,7 @@ def test_a_labels_probability_is_the_ratio_of_joint_densities():
     scores = white(13, 2) + (label == "a")[:, None]
     scores -= scores[:12].mean(0)
     labels, training = Labels.of(data, np.arange(13), ("label", "batch"), None), np.arange(12)
-    found = labels.log_probability(
+    found, _ = labels.predict(
         training, np.array([12]), np.ones((12, 1)), np.full((1, 12), 1 / 12), scores
     )
     few, every = scipy.linalg.helmert(12), scipy.linalg.helmert(13)

@@ -18,7 +18,7 @@ from bayes_stpca.diagnostics.choice import folds as folding
 from bayes_stpca.diagnostics.choice.folds import Candidate, Evaluator
 from bayes_stpca.diagnostics.choice.labels import Labels
 from bayes_stpca.diagnostics.choice.steps import Search
-from bayes_stpca.models.base import MAX_SMALLER_SIDE
+from bayes_stpca.models.base import MAX_SMALLER_SIDE, Model
 from bayes_stpca.models.stpca.model import StPCA
 from bayes_stpca.results.spread import chance_spread
 
@@ -63,6 +63,12 @@ class Choice:
             if value != plain.get(name)
         ]
         return f"bs.StPCA({', '.join([str(self.model.n_components), *arguments])})"
+
+    @property
+    def rivals(self) -> list[Candidate]:
+        """For the package's own use: the models that competed in predicting the first effect."""
+        rows = self.table.loc[self.table.index == "prediction", list(Candidate._fields)]
+        return [Candidate(**row) for row in rows.to_dict("records")]  # type: ignore[misc]
 
     def __str__(self) -> str:
         path = self.table[self.table["chosen"]]
@@ -140,7 +146,7 @@ def choose_model(
     with numerics(), Progress(progress) as bar:
         observations = base.prepare(data, locations, fitting=False)[1]
         base.check_size(observations)
-        evaluator, groups, notes = _evaluator(observations, base, folds, rng)
+        evaluator, groups, notes = folded(observations.data, base, rng, folds)
         ks = _components(components, observations, evaluator.fewest_rows)
         options = _options(observations)
         search = Search(evaluator.scores, groups, len(observations.sites), bar)
@@ -173,11 +179,16 @@ def choose_model(
     return Choice(model, search.table(), len(rivals) if by_labels else 1, notes)
 
 
-def _evaluator(
-    observations: Observations, base: StPCA, folds: int | None, rng: np.random.Generator
+def folded(
+    data: xr.DataArray,
+    base: Model,
+    rng: np.random.Generator,
+    folds: int | None = None,
+    *,
+    most: int = folding.FOLDS,
 ) -> tuple[Evaluator, np.ndarray, list[str]]:
     """The folds of the samples, their groups as integers, and notes on them."""
-    data, notes = observations.data, []
+    notes = []
     kept = np.sort(rng.permutation(len(data))[:_MOST_SAMPLES])
     if len(kept) < len(data):
         notes.append(f"The choice rests on a random {len(kept)} of the {len(data):,} samples.")
@@ -189,7 +200,7 @@ def _evaluator(
     if base.effects:
         labels = Labels.of(data, kept, base.effects, base.drift)
         strata = labels.first[:, 0] if labels.is_number else labels.first.argmax(1)
-    count = min(folding.FOLDS, len(np.unique(groups))) if folds is None else folds
+    count = min(most, len(np.unique(groups))) if folds is None else folds
     splits = folding.split(groups, strata, count, rng)
     if not (base.effects or base.adjust):  # Their names are known not to mark repeats.
         notes += held_out.split_repeats(data[kept], splits)

@@ -16,6 +16,7 @@ from bayes_stpca.data.transformation import Transformation, choose_knee
 from bayes_stpca.diagnostics.choice.basis import KernelBasis
 from bayes_stpca.diagnostics.choice.labels import Labels
 from bayes_stpca.diagnostics.choice.plug_in import Cells, PlugIn
+from bayes_stpca.models.base import Model
 
 FOLDS = 5
 _MIN_TRAINING_ROWS = 2
@@ -33,12 +34,19 @@ class Candidate(NamedTuple):
     transformation: str | None = None
     scale: str | None = None
 
+    @classmethod
+    def like(cls, model: Model) -> "Candidate":
+        """The nearest to any model. Every kind of scaling counts as that by the noise."""
+        noise = model.robust, not model.noise.is_white, model.by
+        return cls(model.n_components, *noise, model.transformation, model.scale and "noise")
+
 
 class Scores(NamedTuple):
     """By sample, when it was held out; NaN where that tells nothing."""
 
     density: np.ndarray  # The log density per feature, in the data's units.
     label: np.ndarray  # The log probability of its value of the first effect.
+    guess: np.ndarray  # That effect's likeliest level, or its standardised mean.
 
 
 def split(
@@ -86,6 +94,10 @@ class Evaluator:
         fixed = Design(data, True, adjust).columns[kept]
         return cls(features, values, jittered, fixed, KernelBasis.of(features.sites), splits)
 
+    def with_splits(self, splits: list[Split]) -> "Evaluator":
+        """The same samples in other folds."""
+        return replace(self, splits=splits, _units={})
+
     @property
     def fewest_rows(self) -> int:
         """The contrasts of the smallest training set."""
@@ -112,7 +124,7 @@ class Evaluator:
                 found.append(scores._replace(density=scores.density + jacobian[test]))
             return found
 
-        table = np.full((len(candidates), 2, len(self.values)), np.nan)
+        table = np.full((len(candidates), len(Scores._fields), len(self.values)), np.nan)
         by_fold = parallel_map(in_fold, range(len(self.splits)))
         for (_, test), found in zip(self.splits, by_fold, strict=True):
             table[..., test] = found
@@ -181,12 +193,12 @@ class Evaluator:
         residuals = (residuals - axes @ (axes.T @ residuals)) / np.sqrt(room.clip(1e-6))[:, None]
         density, scores = fit.predict(residuals, weights**2 @ fit.noise_scale)
 
-        label = np.full(len(test), np.nan)
+        label = guess = np.full(len(test), np.nan)
         if labels and self.labels:
             own = fit.predict(seen - self.fixed[training] @ coefficients, np.zeros(len(seen)))
             scores = np.vstack([own.scores, scores])
-            label = self.labels.log_probability(training, test, fixed, weights, scores)
-        return Scores(*np.where(room > 1e-6, [density / samples.shape[1], label], np.nan))
+            label, guess = self.labels.predict(training, test, fixed, weights, scores)
+        return Scores(*np.where(room > 1e-6, [density / samples.shape[1], label, guess], np.nan))
 
 
 def levels(features: Features, dim: str | None) -> np.ndarray:

@@ -39,15 +39,17 @@ class Labels:
             kernels.append(matern(math.sqrt(3) * np.abs(steps[:, None] - steps)))
         return cls(columns[0], terms[0].levels is None, np.array(kernels))
 
-    def log_probability(
+    def predict(
         self,
         training: np.ndarray,
         test: np.ndarray,
         fixed: np.ndarray,
         weights: np.ndarray,
         scores: np.ndarray,
-    ) -> np.ndarray:
-        """Of each test sample's own value; NaN for a level that training lacks.
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each test sample's log probability of its own value, and its likeliest level or its mean.
+
+        The first is NaN for a level that training lacks.
 
         `scores` are the training samples' and then the test samples', less the fit of the `fixed`
         columns, which for a test sample is `weights` times the training samples. Its other
@@ -77,12 +79,13 @@ class Labels:
         if self.is_number:
             logs -= _NUMBERS**2 / 2
             logs -= scipy.special.logsumexp(logs, 1, keepdims=True) + np.log(np.diff(_NUMBERS)[0])
-            truths = self.first[test, 0]
-            return np.array([np.interp(x, _NUMBERS, p) for x, p in zip(truths, logs, strict=True)])
+            pairs = zip(self.first[test, 0], logs, strict=True)
+            means = scipy.special.softmax(logs, 1) @ _NUMBERS
+            return np.array([np.interp(x, _NUMBERS, p) for x, p in pairs]), means
         counts, level = z.sum(0), self.first[test].argmax(1)
         total = scipy.special.logsumexp(logs, 1, b=counts)
-        logs = logs[np.arange(len(test)), level] + np.log(counts[level].clip(1)) - total
-        return np.where(counts[level] > 0, logs, np.nan)
+        logs = np.where(counts > 0, logs + np.log(counts.clip(1)) - total[:, None], np.nan)
+        return logs[np.arange(len(test)), level], np.nanargmax(logs, 1)
 
 
 def effect_variances(kernels: np.ndarray, rows: np.ndarray) -> np.ndarray:

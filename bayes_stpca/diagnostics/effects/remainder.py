@@ -33,6 +33,9 @@ def remainders(fit: Fit, rng: np.random.Generator) -> dict[str, Remainder]:
         for values in (observations.values, observations.values - signal)
     )
     gram, free = left @ left.T, scipy.linalg.orth(roots * design.columns)
+    # Only the part of a labelling that the scores do not span can show in the residuals.
+    spanned = scipy.linalg.orth(roots * np.hstack([design.columns, draws.scores.mean(0)]))
+    room = np.eye(len(data)) * (1 + 1e-9) - spanned @ spanned.T
 
     terms = {name: Term.of(data, name) for name in (*fit.model.effects, *fit.model.adjust)}
     names = [name for name, term in terms.items() if term.levels is not None]
@@ -45,7 +48,7 @@ def remainders(fit: Fit, rng: np.random.Generator) -> dict[str, Remainder]:
         held = 1 - np.sum((span.T @ left) ** 2) / max(np.sum((span.T @ raw) ** 2), 1e-300)
         values = codes.get(name, columns[:, 0])
         shuffled = permutations(values, {n: c for n, c in codes.items() if n != name}, rng)
-        observed, *chance = (_between(gram, v) for v in (values, *shuffled))
+        observed, *chance = (_between(gram, v) / _between(room, v) for v in (values, *shuffled))
         as_large = np.sum(np.array(chance) >= observed * (1 - 1e-9))
         found[name] = Remainder(float(np.clip(held, 0, 1)), (1 + as_large) / (1 + len(chance)))
     return found
