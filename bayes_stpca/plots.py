@@ -2,6 +2,7 @@
 
 from bayes_stpca.report.comparisons import approximation, calibration, evidence
 from bayes_stpca.report.components import inclusion, loadings, sparsity
+from bayes_stpca.report.gaps import missing
 from bayes_stpca.report.maps import effect, shares
 from bayes_stpca.report.outliers import noise_scales, outliers
 from bayes_stpca.report.sampler import energy, prior_posterior, ranks
@@ -17,6 +18,7 @@ __all__ = [
     "evidence",
     "inclusion",
     "loadings",
+    "missing",
     "noise_scales",
     "outliers",
     "prior_posterior",

@@ -72,7 +72,7 @@ def run(
     outcome = Outcome(fit, settings.seed, comparison)
     outcome.write(folder.path / "scores.csv", write_csv, lambda: tables.scores(fit))
     outcome.write(folder.path / "loadings.csv", write_csv, lambda: tables.loadings(fit))
-    outcome.check(names or variants(fit.model))
+    outcome.check(names or _own_variants(fit))
     outcome.draw(folder.path / "report.html")
     outcome.write(folder.path / "summary.json", write_json, outcome.summary)
     return outcome.conclude(folder, FILES)
@@ -84,9 +84,15 @@ def report(path: Path, folder: Folder, name: str, *, laplace: bool) -> int:
     say(f"Read {path}: {str(fit).splitlines()[0]}")
     show(fit.observations.data)
     outcome = Outcome(fit, json.loads(fit.idata.attrs["settings"])["seed"])
-    outcome.check(variants(fit.model) if laplace and fit.is_exact else ())
+    outcome.check(_own_variants(fit) if laplace and fit.is_exact else ())
     outcome.draw(folder.path / name)
     return outcome.conclude(folder, (name,))
+
+
+def _own_variants(fit: Fit) -> list[str]:
+    """The Laplace approximations that are measured unasked. The published ones take no gaps."""
+    known = variants(fit.model).items()
+    return [name for name, published in known if not (published and fit.observations.has_gaps)]
 
 
 @dataclass

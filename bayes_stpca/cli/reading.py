@@ -28,6 +28,8 @@ OPTIONS: dict[str, tuple[Any, str, str | None, str]] = {
     "separator": (str, SYNTAX, "CHAR", "Character between cells, or 'tab'."),
     "decimal": (str, SYNTAX, "CHAR", "Decimal mark: '.' or ','."),
     "encoding": (str, SYNTAX, "NAME", "Encoding of text that is not UTF-8, such as cp1252."),
+    "missing": (bool, LAYOUT, None, "Keep empty cells, and pad traces that end early."),
+    "missing_value": (list[str], LAYOUT, "VALUE", "Also means missing. It may be repeated."),
     "resample": (bool, PREPARATION, None, "Interpolate files whose axes differ to the first's."),
     "baseline": (list[str], PREPARATION, "DIM=LOW:HIGH", "Subtract the mean over this range."),
     "crop": (list[str], PREPARATION, "DIM=LOW:HIGH", "Keep this range. An end may be left out."),
@@ -60,6 +62,8 @@ def with_reading_options(command: Callable[..., Any]) -> Callable[..., Any]:
             given["align"] = dict(map(_largest_shift, given["align"]))
         if "normalise" in given:
             given["normalise"] = given["normalise"].casefold()
+        if "missing_value" in given:
+            given["missing"] = given.pop("missing_value")
         if "bin" in given:
             given["bin"] = _bin_sizes(given["bin"])
         return command(**arguments, reading=given)

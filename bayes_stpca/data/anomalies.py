@@ -16,7 +16,8 @@ def anomalies(observations: Observations) -> list[str]:
 
 def constant_features(observations: Observations) -> list[str]:
     """A sentence on the unmasked features that never vary, if there are any."""
-    constant = np.flatnonzero(np.ptp(observations.values, axis=0) == 0)
+    seen, counts = observations.observed, (~observations.is_missing).sum(0)
+    constant = np.flatnonzero((np.nanmin(seen, 0) == np.nanmax(seen, 0)) & (counts > 1))
     if not constant.size:
         return []
     counted = "1 feature is" if constant.size == 1 else f"{constant.size:,} features are"
@@ -29,8 +30,8 @@ def constant_features(observations: Observations) -> list[str]:
 def _extreme_cells(observations: Observations) -> list[str]:
     """Cells far outside their features' range that also hold most of the data's variation."""
     given = observations.features.flatten(observations.data.values)
-    values = observations.transformation.forward(given)
-    distances = np.abs(values - np.median(values, axis=0))
+    values = observations.values * observations.scale
+    distances = np.abs(values - np.median(values, axis=0)) * ~observations.is_missing
     if not distances.any():
         return []
     # A feature that hardly varies is measured by the livelier ones, so that a lone peak passes.

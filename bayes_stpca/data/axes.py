@@ -157,4 +157,7 @@ def _remedy(own: np.ndarray, target: np.ndarray) -> str:
     resampling = f"read all with {option('resample')}"
     if _nearest(own, kept, shared) is None:
         return f"their points do not line up, so {resampling}"
-    return f"keep a range that all share with {option('crop')}, or {resampling}"
+    return (
+        f"keep a range that all share with {option('crop')}, pad the shorter with "
+        f"{option('missing')}, or {resampling}"
+    )

@@ -21,6 +21,10 @@ def describe(data: xr.DataArray) -> list[str]:
     if masked := int(data.isnull().all("sample").sum()):
         lines.append(f"masked: {_count(masked, 'feature')}, left out of the fit")
 
+    gaps = np.isnan(data.values).reshape(samples, -1).sum(1) - masked
+    if count := int(gaps.sum()):
+        share, among = count / (samples * (features - masked)), int(np.count_nonzero(gaps))
+        lines.append(f"missing: {_count(count, 'cell')} ({share:.1%}) in {_count(among, 'sample')}")
     if data["sample"].dtype.kind in "OUT":
         lines.append(f"ids: {listing(data['sample'].values, 3)}")
     labels = [c for name, c in data.coords.items() if c.dims == ("sample",) and name != "sample"]

@@ -195,17 +195,20 @@ def saved_name(name: Hashable) -> str:
 
 
 def check_cells(data: xr.DataArray, active: xr.DataArray) -> None:
-    """Refuse the first cell of an unmasked feature that is not a finite number."""
-    bad = ~np.isfinite(data.values) & active.values
-    if bad.any():
+    """Refuse an infinite cell of an unmasked feature, and a sample with nothing observed."""
+    if (bad := np.isinf(data.values) & active.values).any():
         cell = np.unravel_index(bad.argmax(), bad.shape)
         place = ", ".join(
             f"{dim} {data[dim].values[i]}" for dim, i in zip(data.dims, cell, strict=True)
         )
-        value = "NaN" if np.isnan(data.values[cell]) else "infinite"
         raise InputError(
-            f"The value at {place} is {value}: drop that sample, or mask the feature by making it "
-            "NaN in every sample."
+            f"The value at {place} is infinite: correct it, or make it NaN to mark it as missing."
+        )
+    is_empty = (np.isnan(data.values) | ~active.values).reshape(len(data), -1).all(1)
+    if is_empty.any():
+        raise InputError(
+            f"Sample {data['sample'].values[is_empty.argmax()]} is NaN at every feature, so "
+            "nothing of it was observed: drop that sample."
         )
 
 

@@ -10,6 +10,8 @@ import xarray as xr
 from bayes_stpca._errors import InputError
 from bayes_stpca.data.axes import match_axes
 from bayes_stpca.data.features import check_cells, column_order, labelled, saved_name
+from bayes_stpca.data.missing import require_few
+from bayes_stpca.data.normalisation import require_whole
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.data.preparation import apply_preparation
 
@@ -52,6 +54,8 @@ def match(new: Any, training: Observations, locations: Any = None) -> xr.DataArr
     new = new.transpose("sample", *features.dims)
     _check_points(new, training)
     check_cells(new, features.active)
+    require_whole(new, features.active.values, json.loads(record or "{}").get("normalise"))
+    require_few(int(np.isnan(features.flatten(new.values)).sum()))
     return new
 
 

@@ -41,6 +41,16 @@ def normalised(data: xr.DataArray, method: str, reference: np.ndarray, source: s
     return data.copy(data=rows.reshape(data.shape))
 
 
+def require_whole(data: xr.DataArray, is_active: np.ndarray, method: str | None) -> None:
+    """Refuse gaps that would bias a sample's divisor. A median quotient does not mind them."""
+    has_gaps = (np.isnan(data.values) & is_active).reshape(len(data), -1).any(1)
+    if method in ("area", "snv") and has_gaps.any():
+        raise InputError(
+            f"Sample {data['sample'].values[has_gaps.argmax()]} has missing cells, which would "
+            f"bias its {method} normalisation: use normalise='pqn', or drop the sample."
+        )
+
+
 def _unit_area(data: xr.DataArray, source: str) -> np.ndarray:
     rows = data.values.reshape(len(data), -1)
     # Peaks that point down keep their sign.

@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 
 from bayes_stpca._errors import InputError
+from bayes_stpca.data import missing
 from bayes_stpca.data.design import Design
 from bayes_stpca.data.features import Features, Sites, check_cells
 from bayes_stpca.data.scaling import noise_sds
@@ -25,6 +26,7 @@ class Observations:
     center: bool
     adjust: tuple[str, ...] = ()
     transformation: Transformation = field(default_factory=Transformation)
+    cells: np.ndarray | None = None  # What stands in for the missing ones; by default a rough fill.
 
     @classmethod
     def of(
@@ -44,7 +46,9 @@ class Observations:
         if not features.active.any():
             raise InputError("The data hold no numbers: every feature is NaN in every sample.")
         check_cells(data, features.active)
-        if not np.ptp(features.flatten(data.values), axis=0).any():
+        given = features.flatten(data.values)
+        missing.require_few(int(np.isnan(given).sum()))
+        if np.array_equal(np.nanmin(given, 0), np.nanmax(given, 0)):
             raise InputError("The data are constant: every sample is the same, so nothing varies.")
         function = Transformation.of(transformation, knee, data, features)
         unscaled = cls(
@@ -55,6 +59,8 @@ class Observations:
                 f"Adjusting for {', '.join(adjust)} uses up nearly all of the {len(data)} samples: "
                 "adjust for less, or make them effects."
             )
+        if unscaled.has_gaps:
+            missing.require_estimable(unscaled.design.columns, unscaled.is_missing, features)
         return unscaled if scale is None else replace(unscaled, scale=_divisors(unscaled, scale))
 
     def equals(self, other: "Observations") -> bool:
@@ -75,8 +81,39 @@ class Observations:
 
     @cached_property
     def values(self) -> np.ndarray:
-        """(N, d), transformed and scaled."""
+        """(N, d), transformed and scaled, with `cells` in the gaps."""
+        if not self.has_gaps:
+            return self.observed
+        values = self.observed.copy()
+        values[self.is_missing] = missing.rough_cells(values) if self.cells is None else self.cells
+        return values
+
+    @cached_property
+    def observed(self) -> np.ndarray:
+        """The same with NaN in the gaps."""
         return self.to_model_units(self.features.flatten(self.data.values))
+
+    @cached_property
+    def is_missing(self) -> np.ndarray:
+        """(N, d). The M missing cells are always listed in row-major order."""
+        return np.isnan(self.features.flatten(self.data.values))
+
+    @property
+    def has_gaps(self) -> bool:
+        """Whether any cell of an unmasked feature is missing."""
+        return bool(self.is_missing.any())
+
+    def completed(self, cells: np.ndarray) -> "Observations":
+        """With these (M,) values in the gaps, in the model's units."""
+        found = replace(self, cells=cells)
+        vars(found).update(design=self.design, observed=self.observed, is_missing=self.is_missing)
+        return found
+
+    def require_complete(self, user: str, remedy: str) -> None:
+        """Refuse missing cells on behalf of a model or method."""
+        if self.has_gaps:
+            count = self.is_missing.sum()
+            raise InputError(f"{user} takes no missing cells, and there are {count:,}: {remedy}.")
 
     @cached_property
     def offset(self) -> np.ndarray:
@@ -91,7 +128,16 @@ class Observations:
     @cached_property
     def variance(self) -> float:
         """The mean variance of a feature, which sets the scale of the default priors."""
-        return float(np.mean(self.rows**2))
+        return self.variance_of(slice(None))
+
+    def variance_of(self, positions: slice | np.ndarray) -> float:
+        """The same for some features. Only observed cells count."""
+        if not self.has_gaps:
+            return float(np.mean(self.rows[:, positions] ** 2))
+        squares, freedom = missing.observed_squares(
+            self.design.columns, self.observed[:, positions]
+        )
+        return float(squares.sum() / max(freedom.sum(), 1))
 
     @cached_property
     def spectrum(self) -> np.ndarray:
@@ -114,13 +160,17 @@ def spectrum(rows: np.ndarray) -> np.ndarray:
 
 
 def _divisors(unscaled: Observations, scale: str) -> np.ndarray:
-    features, values = unscaled.features, unscaled.values
+    features, values = unscaled.features, unscaled.observed
     if scale == "noise" and scale not in features.dims:
         return noise_sds(unscaled.rows, features)
-    # Taken about one sample, the variance of a constant feature is exactly zero.
-    variance = np.var(values - values[0], axis=0, ddof=1)
+
+    def variance_about(columns: np.ndarray) -> np.ndarray:
+        squares, freedom = missing.observed_squares(columns, values)
+        return squares / freedom.clip(1)
+
+    variance = variance_about(np.ones((len(values), 1)))
     if unscaled.adjust:
-        left = np.mean(unscaled.rows**2, axis=0)
+        left = variance_about(unscaled.design.columns)
         variance = np.where(left > 1e-20 * variance, left, 0.0) * (variance > 0)
     if scale == "pareto":
         variance = np.sqrt(variance)

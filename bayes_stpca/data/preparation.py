@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from bayes_stpca._errors import InputError, require_choice
@@ -24,7 +25,7 @@ from bayes_stpca.data.axes import (
 )
 from bayes_stpca.data.formats.options import option
 from bayes_stpca.data.interpolation import covered, resample
-from bayes_stpca.data.normalisation import METHODS, normalised, quotient_reference
+from bayes_stpca.data.normalisation import METHODS, normalised, quotient_reference, require_whole
 from bayes_stpca.data.record import (
     Exclusions,
     Record,
@@ -38,6 +39,7 @@ from bayes_stpca.data.record import (
 
 # The share of a training axis that a new, resampled sample may fall short of.
 _MOST_UNCOVERED = 0.03
+_MOST_LOST = 0.2  # Of a bin's cells.
 _TRAINING = "the training data"
 
 
@@ -219,8 +221,10 @@ def _transform(
         shifts, _ = profiles.shifts(np.array(record.alignment_references[dim]), largest)
         data = shifted(data, dim, shifts)
     for dim, size in record.bin.items():
-        data = _bin(data, dim, size, source)
+        data = _bin(data, dim, size, source, is_training)
     if record.normalise is not None:
+        if is_training:
+            require_whole(data, data.notnull().any("sample").values, record.normalise)
         if is_training and record.normalise == "pqn":
             record.quotient_reference = quotient_reference(data, source).tolist()
         data = normalised(data, record.normalise, np.array(record.quotient_reference), source)
@@ -249,7 +253,7 @@ def _require_room(locations: np.ndarray, dim: str, largest: float, source: str) 
         )
 
 
-def _bin(data: xr.DataArray, dim: str, size: int, source: str) -> xr.DataArray:
+def _bin(data: xr.DataArray, dim: str, size: int, source: str, is_training: bool) -> xr.DataArray:
     """Average runs of neighbours, dropping what is left before each gap and at the end."""
     locations = locations_of(data, dim, "bin", source)
     kept = np.concatenate([run[: len(run) - len(run) % size] for run in stretches(locations)])
@@ -259,9 +263,15 @@ def _bin(data: xr.DataArray, dim: str, size: int, source: str) -> xr.DataArray:
             f"smaller {option('bin')}."
         )
     others = [name for name in data.coords if name != dim and dim in data[name].dims]
-    # numpy's mean, unlike xarray's, masks a bin that holds a masked feature.
-    binned = data.drop_vars(others).isel({dim: kept}).coarsen({dim: size})
-    return binned.reduce(np.mean, keep_attrs=True)
+    data = data.drop_vars(others).isel({dim: kept})
+    # A masked feature masks its bin. A few gaps do not: the bin is then the mean of the rest.
+    lost = data.isnull() + size * is_training * data.isnull().all("sample")
+    is_kept = lost.coarsen({dim: size}).reduce(np.sum) <= _MOST_LOST * size
+    return data.coarsen({dim: size}).reduce(_mean_of_rest, keep_attrs=True).where(is_kept.variable)
+
+
+def _mean_of_rest(values: np.ndarray, axis: tuple[int, ...]) -> np.ndarray:
+    return np.nansum(values, axis) / (~np.isnan(values)).sum(axis).clip(1)
 
 
 def _quiet_features(data: xr.DataArray, min_sd: float, source: str) -> list[int]:
@@ -270,7 +280,8 @@ def _quiet_features(data: xr.DataArray, min_sd: float, source: str) -> list[int]
         raise InputError(f"{source}: {option('min_sd')} needs several samples; leave it out.")
     values = data.values.reshape(len(data), -1)
     # The shift makes a constant feature's deviation exactly zero.
-    sd = np.std(values - values[0], axis=0, ddof=1)
+    table = pd.DataFrame(values)
+    sd = (table - table.max()).std().to_numpy()
     if not (sd > min_sd).any():
         raise InputError(
             f"{source}: no feature has a standard deviation above {min_sd:g}; give a smaller "

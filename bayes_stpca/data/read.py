@@ -16,8 +16,17 @@ from bayes_stpca.data.formats.arrays import ARRAYS, read_array
 from bayes_stpca.data.formats.files import ending, require_known_format
 from bayes_stpca.data.formats.folders import SPECTRA, find_files, join_sheet, stack_files
 from bayes_stpca.data.formats.frames import read_frame
+from bayes_stpca.data.formats.gaps import missing_option, unmarked
 from bayes_stpca.data.formats.instruments import instrument_reader
-from bayes_stpca.data.formats.options import ROLES, Options, key, listing, option
+from bayes_stpca.data.formats.options import (
+    ROLES,
+    Missing,
+    Options,
+    gap_remedy,
+    key,
+    listing,
+    option,
+)
 from bayes_stpca.data.formats.tables import read_samples
 from bayes_stpca.data.preparation import prepare, record_resampling
 from bayes_stpca.data.record import Exclusions, raw_window
@@ -45,6 +54,7 @@ def read(
     separator: str | None = None,
     decimal: str | None = None,
     encoding: str | None = None,
+    missing: bool | float | Sequence[float | str] = False,
     resample: bool = False,
     baseline: Ranges | None = None,
     crop: Ranges | None = None,
@@ -82,6 +92,9 @@ def read(
         The line on which the header is, or 0 if there is none.
     separator, decimal, encoding
         How the text is written, where that cannot be told or is not UTF-8.
+    missing
+        True keeps empty cells as NaN, and pads traces that end early. A list also gives the values
+        that mean missing, such as ``[-9999, "lost"]``. By default a gap is refused.
     resample
         Interpolate files whose axes differ to the first one's, over the range that all share.
     baseline, crop, exclude, align, bin, normalise, min_sd
@@ -123,6 +136,7 @@ def read(
         separator="\t" if separator in ("tab", r"\t") else separator,
         decimal=decimal,
         encoding=encoding,
+        missing=missing_option(missing),
     )
     sheet = None if sample_sheet is None else Path(sample_sheet).expanduser()
     # With a sheet, the roles name its columns and not the source's.
@@ -130,7 +144,7 @@ def read(
     layout = options if sheet is None else without_roles
     try:
         window = raw_window(crop, baseline)
-        data = _standardise(*_read_source(source, layout, sheet, window, resample))
+        data = _standardise(*_read_source(source, layout, sheet, window, resample), options.missing)
         if sheet is not None:
             sheet_options = Options(id, label, group, batch, encoding=encoding)
             data = join_sheet(data, sheet, sheet_options)
@@ -155,7 +169,7 @@ def read(
 def from_frame(frame: pd.DataFrame) -> xr.DataArray:
     """Read a DataFrame with a row per sample, by the rules for a table with no options."""
     given = read_frame(frame)
-    data, axis = _standardise(given, "DataFrame"), given[given.dims[1]].values
+    data, axis = _standardise(given, "DataFrame", Missing()), given[given.dims[1]].values
     if not np.array_equal(axis, data[data.dims[1]].values):  # A bare row keeps the frame's order.
         data.attrs["column_order"] = json.dumps(axis.tolist())
     return data
@@ -192,11 +206,11 @@ def _read_source(
     return stack_files(files, options, window, resample), name
 
 
-def _standardise(data: xr.DataArray, source: str) -> xr.DataArray:
+def _standardise(data: xr.DataArray, source: str, missing: Missing | None) -> xr.DataArray:
     """Give data of any format the same types, order and checks."""
     if data.size == 0:
         raise InputError(f"{source} is empty: give a file that holds data.")
-    data = data.astype(float).assign_attrs(source=source)
+    data = unmarked(data.astype(float), missing).assign_attrs(source=source)
     for name, coordinate in data.coords.items():
         if coordinate.dtype.kind in "OS":
             data = data.assign_coords({name: coordinate.variable.astype(str)})
@@ -213,7 +227,7 @@ def _standardise(data: xr.DataArray, source: str) -> xr.DataArray:
             if not data.indexes[dim].is_monotonic_increasing:
                 data = data.sortby(dim)
     _check_coordinates(data, source)
-    _check_values(data, source)
+    _check_values(data, source, missing)
     return data
 
 
@@ -235,18 +249,23 @@ def _check_coordinates(data: xr.DataArray, source: str) -> None:
             )
 
 
-def _check_values(data: xr.DataArray, source: str) -> None:
+def _check_values(data: xr.DataArray, source: str, missing: Missing | None) -> None:
     is_masked = np.isnan(data.values).all(axis=0)
     if is_masked.all():
         raise InputError(f"{source} holds only NaN: give a file that holds data.")
-    unusable = ~np.isfinite(data.values) & ~is_masked
+    is_empty = np.isnan(data.values).reshape(len(data), -1).all(1)
+    if missing and is_empty.any():
+        raise InputError(
+            f"{source}: sample {data['sample'].values[is_empty.argmax()]} has no value at all; "
+            "drop the sample."
+        )
+    unusable = np.isinf(data.values) if missing else ~np.isfinite(data.values) & ~is_masked
     if unusable.any():
         cell = np.unravel_index(unusable.argmax(), data.shape)
         place = ", ".join(f"{d} {data[d].values[i]}" for d, i in zip(data.dims, cell, strict=True))
         fault = "missing (NaN)" if np.isnan(data.values[cell]) else "infinite"
         raise InputError(
-            f"{source}, {place}: the value is {fault}; drop the sample, or mask the feature by "
-            "making it NaN in every sample."
+            f"{source}, {place}: the value is {fault}; {gap_remedy(float(data.values[cell]))}."
         )
 
 

@@ -22,6 +22,7 @@ from bayes_stpca.inference.simulation import from_prior, template
 from bayes_stpca.models import priors
 from bayes_stpca.models.base import Model, require_model
 from bayes_stpca.results.fit import Fit
+from bayes_stpca.results.layout import MISSING
 
 _CHAINS, _FIRST_DRAWS = 2, 500  # A fit is extended where these are too few to be reliable.
 _MAX_REPLICATES = 10**6
@@ -201,7 +202,7 @@ def _by_function(function: Method, posterior: Posterior, settings: nuts.Settings
     """The function gets scaled data, since a scale estimated anew would not be the truth's."""
     observations, model = posterior.observations, posterior.model.on_prepared_data()
     data = observations.data.copy(
-        data=observations.features.expand(observations.values, "sample").values
+        data=observations.features.expand(observations.observed, "sample").values
     )
     fit = function(model, data, settings.seed)
     if not isinstance(fit, Fit):
@@ -219,6 +220,17 @@ def _replicate(run: Callable[..., _Replicate], seed: int, index: int) -> _Replic
     return run(rng, nuts.Settings(chains=_CHAINS, seed=int(rng.integers(2**31))))
 
 
+def _simulated(
+    model: Model, like: Observations, rng: np.random.Generator
+) -> tuple[Observations, xr.Dataset]:
+    """Data from the prior, with the gaps that `like` has; and the truth behind them."""
+    truth = from_prior(model, like, len(like.data), rng)
+    if like.has_gaps:
+        hidden = replace(like, data=truth["X"]).values[like.is_missing]
+        truth[MISSING] = "missing_cell", hidden
+    return replace(like, data=truth["X"].where(like.data.notnull().variable)), truth
+
+
 def _fit(
     model: Model,
     source: Model,
@@ -227,8 +239,8 @@ def _fit(
     rng: np.random.Generator,
     settings: nuts.Settings,
 ) -> _Replicate:
-    truth = from_prior(source, like, len(like.data), rng)
-    fit = fitter(Posterior(model, replace(like, data=truth["X"])), settings)
+    observations, truth = _simulated(source, like, rng)
+    fit = fitter(Posterior(model, observations), settings)
     return _Replicate(ranks.positions(fit, source, truth, rng), fit.problems)
 
 
@@ -240,7 +252,7 @@ def _compare(
     settings: nuts.Settings,
 ) -> _Replicate:
     true = int(rng.integers(len(models)))
-    observations = replace(like, data=from_prior(models[true], like, len(like.data), rng)["X"])
+    observations = _simulated(models[true], like, rng)[0]
     fitter = Fitter(method, settings, Progress(False))
     estimates = [fitter.with_evidence(model, observations)[1] for model in models]
     stated = scipy.special.softmax([estimate.log_evidence for estimate in estimates])

@@ -56,7 +56,7 @@ def check_model(fit: Fit, *, seed: int = 0) -> pd.DataFrame:
     'robust'
     """
     observations, k = require_fit(fit).observations, fit.model.n_components
-    rng, samples = generator(seed, "check_model"), observations.values - observations.offset
+    rng, samples = generator(seed, "check_model"), observations.values
     replicates = int(np.clip(_CELLS / samples.size, *_REPLICATES))
     residuals = Residuals(observations.features)
 
@@ -70,7 +70,8 @@ def check_model(fit: Fit, *, seed: int = 0) -> pd.DataFrame:
             )
             return residuals.measure(rows, free / sds, scores / sds, noise)
 
-        observed, replicated = measure(samples[None] / sds, flat.scores[draw, None]), []
+        centred = flat.data_at(draw) - observations.offset
+        observed, replicated = measure(centred[None] / sds, flat.scores[draw, None]), []
         covariance = fit.model.score_prior.effects.covariance(observations.data)
         root = None if covariance is None else covariance.root(flat.values_at(draw))
         count, step = math.ceil(replicates / len(draws)), max(_BATCH_CELLS // samples.size, 1)

@@ -56,11 +56,13 @@ def _quantities(fit: Fit, model: Model, group: xr.Dataset) -> dict[str, np.ndarr
     if k or observations.center:
         for a, b in ((0, d // 2), (n - 1, d // 4)):
             found[f"signal[{a}, {b}]"] = means[:, b] + (scores[:, a] * loadings[:, :, b]).sum(1)
+    if observations.has_gaps:
+        found[f"{layout.MISSING}[0]"] = draws.cells[:, 0]
     if NOISE_SCALE.name in draws.variables:
         found[f"{NOISE_SCALE.name}[0]"] = draws.noise_scales[:, 0]
     found["log_likelihood"] = np.empty(len(draws))
     for i, scales in enumerate(draws.noise_scales):
-        residuals = (observations.values - draws.signal(i)) / np.sqrt(scales)[:, None]
+        residuals = (draws.data_at(i) - draws.signal(i)) / np.sqrt(scales)[:, None]
         solved, logdet = draws.noise_at(i).precision(residuals)
         terms = n * logdet + d * np.log(scales).sum() + np.vdot(solved, residuals)
         found["log_likelihood"][i] = -0.5 * terms

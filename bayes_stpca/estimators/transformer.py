@@ -9,6 +9,7 @@ import xarray as xr
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags
 from sklearn.utils.validation import (
     check_array,
     check_consistent_length,
@@ -87,7 +88,9 @@ class BayesianPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
             self.__dict__.pop("feature_names_in_", None)
         else:
             least = {"ensure_min_samples": MIN_SAMPLES, "ensure_min_features": 2}
-            values = validate_data(self, X, dtype=np.float64, **least)
+            values = validate_data(
+                self, X, dtype=np.float64, ensure_all_finite="allow-nan", **least
+            )
             X = _on_headers(values, X) if self.locations is None else values
             self._has_axis = X is not values
         X = labelled(X, self.locations)
@@ -139,6 +142,11 @@ class BayesianPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         """The mean log posterior predictive density."""
         return float(self.score_samples(X).mean())
 
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
     @property
     def _n_features_out(self) -> int:
         return self.n_components_
@@ -147,7 +155,9 @@ class BayesianPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         check_is_fitted(self, "fit_")
         if isinstance(X, xr.DataArray):
             return X
-        values = validate_data(self, X, dtype=np.float64, reset=False)
+        values = validate_data(
+            self, X, dtype=np.float64, ensure_all_finite="allow-nan", reset=False
+        )
         return _on_headers(values, X) if getattr(self, "_has_axis", False) else values
 
 
@@ -157,7 +167,7 @@ def _on_headers(values: np.ndarray, frame: object) -> np.ndarray | xr.DataArray:
     if not headers or headers == list(range(len(headers))):
         return values
     try:
-        row = labelled(pd.DataFrame(values[:MIN_SAMPLES], columns=headers))
+        row = labelled(pd.DataFrame(np.nan_to_num(values[:MIN_SAMPLES]), columns=headers))
     except InputError:
         return values
     dim = row.dims[1]

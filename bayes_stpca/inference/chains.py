@@ -1,5 +1,6 @@
 """Chains of NumPyro's NUTS on a target, with one compilation for all data of a shape."""
 
+import copy
 import time
 from functools import partial
 from typing import Any, NamedTuple
@@ -18,7 +19,7 @@ from numpyro.infer.hmc_util import (
 from bayes_stpca._runtime import Progress, checkpoint, compiled, parallel_map, random_key
 from bayes_stpca.inference.geometry import Geometry
 from bayes_stpca.models.optimisation import evaluate, evaluate_all
-from bayes_stpca.models.target import Density, Target
+from bayes_stpca.models.target import Density, Job, Target
 
 STATISTICS = ("lp", "energy", "acceptance_rate", "n_steps", "diverging", "step_size")
 # Shares of the warm-up, and whether the geometry is refitted after each.
@@ -84,6 +85,16 @@ class Chains:
     def sample(self, draws: int) -> Segment:
         """Continue every chain."""
         return self._run(draws, None)
+
+    def alone(self, chain: int, rng: np.random.Generator, progress: Progress) -> "Chains":
+        """One chain where it stands, to be continued apart."""
+        found: Chains = copy.copy(self)
+        found._points, found._rng, found._progress = self._points[[chain]], rng, progress
+        return found
+
+    def jobs(self, points: np.ndarray) -> list[Job]:
+        """The work that completes all (S, D) draws since the warm-up, chain after chain."""
+        return self.target.jobs(points)
 
     def points(self, white: np.ndarray) -> np.ndarray:
         """The target's coordinates of (..., D) white draws."""

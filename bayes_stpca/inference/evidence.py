@@ -15,7 +15,7 @@ from bayes_stpca.inference.mixture import Mixture
 from bayes_stpca.inference.posterior import Posterior
 from bayes_stpca.inference.sampler import Settings
 from bayes_stpca.models import priors
-from bayes_stpca.models.target import TABLE_TOLERANCE, Draws, Target
+from bayes_stpca.models.target import MAX_COST, TABLE_TOLERANCE, TOO_COSTLY, Draws, Target
 from bayes_stpca.results.evidence import Evidence
 from bayes_stpca.results.fit import Fit, require_fit
 from bayes_stpca.results.verdict import table_problems
@@ -48,6 +48,8 @@ def estimate_evidence(
     progress: Progress,
 ) -> Evidence:
     """`evidence`, within a call that has its own random stream and progress."""
+    if fit.model.marginal_cost(fit.observations) > MAX_COST:
+        return Evidence(math.nan, math.nan, fit.method, (TOO_COSTLY,))
     if not fit.is_exact:
         return _own_evidence(fit)
     require_jax()

@@ -82,6 +82,7 @@ def from_draws(
     attrs, rng = outside.attributes(method, seconds, seed), generator(seed, "from_draws")
     with numerics():
         posterior = Posterior.of(model, data, locations)
+        posterior.observations.require_complete("from_draws", "use posterior and its to_fit")
         given = _Given(_by_name(draws), posterior.model, posterior.observations)
         flat = given.draws(rng)
         jobs = [Job(at, partial(_batches, flat, at)) for at in split(np.arange(len(flat.scores)))]

@@ -10,6 +10,7 @@ import scipy.special
 from bayes_stpca._errors import InputError, require_choice, require_count
 from bayes_stpca._fork import require_jax
 from bayes_stpca._runtime import Progress, generator, numerics
+from bayes_stpca.inference.augmentation import gaussian_sweeps
 from bayes_stpca.inference.geometry import Preconditioned, precondition
 from bayes_stpca.inference.importance import MIN_DRAWS, Importance, log_densities
 from bayes_stpca.inference.memory import require_memory
@@ -18,7 +19,14 @@ from bayes_stpca.inference.mode import MANY, find_mode
 from bayes_stpca.inference.posterior import Posterior
 from bayes_stpca.models.base import Model, require_model
 from bayes_stpca.models.modes import MIN_MASS
-from bayes_stpca.models.target import TABLE_TOLERANCE, Approximation, Target
+from bayes_stpca.models.target import (
+    MAX_COST,
+    TABLE_TOLERANCE,
+    TOO_COSTLY,
+    Approximation,
+    Augmented,
+    Target,
+)
 from bayes_stpca.published.variants import variants
 from bayes_stpca.results.fit import Fit, add_log_likelihood
 
@@ -116,10 +124,14 @@ def approximate(
     began, rng = time.perf_counter(), generator(seed, "laplace")
     require_memory(posterior.model, posterior.observations, draws)
     if published := variants(posterior.model)[variant]:
+        posterior.observations.require_complete(f"The {variant} variant", "leave variant out")
         if variant != "block":  # It alone needs no JAX.
             require_jax()
         found, importance = published(posterior.observations, draws, progress), None
     else:
+        if corrected and posterior.model.marginal_cost(posterior.observations) > MAX_COST:
+            raise InputError(TOO_COSTLY)
+        posterior = posterior.within(MAX_COST, progress)
         found, importance = _at_modes(posterior, draws, rng, progress, corrected)
     # A Laplace fit is judged by its mode, so a high k-hat counts only against its correction.
     doubts = importance.problems(corrected=corrected) if importance else []
@@ -160,6 +172,11 @@ def _at_modes(
             "direction in the data, so the posterior is far from Gaussian and the evidence is too "
             "low: use nuts, or another number of components."
         )
+    target, mode, _, _ = at_modes[weights.values.argmax()]
+    centre = target.estimate(target.centre(mode.point))
+    if isinstance(target, Augmented):
+        jobs = gaussian_sweeps(target, mode, draws, rng, progress)
+        return Approximation(centre, jobs, np.nan, problems, at_modes[0].table_error), None
     chosen, is_judged = weights.choose(draws, rng), corrected or draws >= MIN_DRAWS
     points, log_ratios = np.empty((draws, len(targets[0].start))), np.empty(draws)
     table_error = max(one.table_error for one in important)
@@ -183,9 +200,8 @@ def _at_modes(
         for i in np.unique(chosen)
         for job in placed_jobs(at_modes[i].target, points[chosen == i], np.flatnonzero(chosen == i))
     ]
-    target, mode, _, _ = at_modes[weights.values.argmax()]
     found = Approximation(
-        target.estimate(target.centre(mode.point)),
+        centre,
         jobs,
         scipy.special.logsumexp(log_evidences),
         problems,

@@ -108,7 +108,7 @@ class Mixture:
         """The runs that are drawn from, the work that completes the draws, and the statistics."""
         if len(self.runs) == 1:  # Selecting would copy the points, which can be very many.
             (run,) = self.runs
-            return self.runs, run.chains.target.jobs(run.flat_points), run.statistics()
+            return self.runs, run.chains.jobs(run.flat_points), run.statistics()
         chosen, jobs = weights.choose(self.shape, self._rng), []
         statistics = {
             name: np.empty(self.shape, v.dtype) for name, v in self.runs[0].statistics().items()

@@ -13,7 +13,7 @@ from bayes_stpca.inference.mode import centre_of
 from bayes_stpca.inference.posterior import Posterior
 from bayes_stpca.inference.sampler import DRAWS, WARMUP, Settings
 from bayes_stpca.models.base import Model
-from bayes_stpca.models.target import TABLE_TOLERANCE
+from bayes_stpca.models.target import QUICK_COST, TABLE_TOLERANCE
 from bayes_stpca.results import layout
 from bayes_stpca.results.fit import Fit, add_log_likelihood
 
@@ -67,8 +67,9 @@ def sample(
 ) -> Fit:
     """`nuts` on a posterior. `length` is the number of draws to start from."""
     began, rng = time.perf_counter(), generator(settings.seed, "nuts")
+    require_feasible(posterior.model, posterior.observations, settings)
+    posterior = posterior.within(QUICK_COST, progress)
     model, observations = posterior.model, posterior.observations
-    require_feasible(model, observations, settings)
     (_, names, unfound), modes = posterior.targets(progress), posterior.modes(progress)
     mixture = Mixture(modes, settings, settings.draws or length or DRAWS, rng, progress)
     while True:

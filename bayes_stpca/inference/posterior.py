@@ -23,6 +23,7 @@ from bayes_stpca.inference.memory import require_memory
 from bayes_stpca.inference.mode import centre_of
 from bayes_stpca.inference.whitening import Whitening, log_density
 from bayes_stpca.models.base import Model, require_model
+from bayes_stpca.models.priors import is_free
 from bayes_stpca.models.target import Draws, Job, Targets
 from bayes_stpca.results import layout
 from bayes_stpca.results.alignment import canonical
@@ -52,6 +53,8 @@ class Posterior:
     _found: Targets | None = field(default=None, init=False, repr=False)
     _modes: list[Preconditioned] = field(default_factory=list, init=False, repr=False)
     _strict: Whitening | None = field(default=None, init=False, repr=False)
+    _augmented: "Posterior | None" = field(default=None, init=False, repr=False)
+    _source: "Posterior | None" = field(default=None, init=False, repr=False)  # If this is one.
 
     @property
     def start(self) -> np.ndarray:
@@ -205,6 +208,19 @@ class Posterior:
             self._found = self.model.targets(self.observations, progress)
         return self._found
 
+    def within(self, cost: float, progress: Progress) -> "Posterior":
+        """This one; or, if missing cells make a density cost more, one that draws them in turn."""
+        if self.model.marginal_cost(self.observations) <= cost:
+            return self
+        if self._augmented is None:
+            require_jax()
+            self.model.refuse_jeffreys()
+            model, completed, found = self.model.augmented(self.observations, progress)
+            augmented = Posterior(model, completed)
+            augmented._found, augmented._source = found, self
+            self._augmented = augmented
+        return self._augmented
+
     def modes(self, progress: Progress) -> list[Preconditioned]:
         """The same, each with its mode and the geometry that a sampler starts from."""
         if not self._modes:
@@ -249,10 +265,15 @@ class Posterior:
         add_log_likelihood(fit)
         return fit
 
-    def fit(self, groups: Mapping[str, xr.Dataset], **attrs: object) -> Fit:
+    def fit(self, groups: Mapping[str, xr.Dataset], **attrs: Any) -> Fit:
         """A fit that keeps this posterior."""
+        behind = self
+        if self._source:
+            attrs["notes"] = [*attrs["notes"], *_held(self._source.model, self.model)]
+            behind = Posterior(self.model, self.observations)
+            behind._augmented = self
         fit = assemble(self.model, self.observations, groups, **attrs)
-        _OF_FITS[fit] = self
+        _OF_FITS[fit] = behind
         return fit
 
     def whitened(self, progress: Progress) -> Whitening:
@@ -268,6 +289,17 @@ class Posterior:
             return self._strict
         with numerics():
             return self.whitened(Progress(False))
+
+
+def _held(model: Model, held: Model) -> list[str]:
+    """A note on the hyper-parameters that augmentation had to fix."""
+    free = [name for name, prior in model.hyperparameters().items() if is_free(prior)]
+    names = [name for name in free if not is_free(held.hyperparameters()[name])]
+    note = (
+        "With so many features and missing cells, the kernel's shape is held at a pilot's "
+        f"estimate ({', '.join(names)}), so the intervals leave its uncertainty out."
+    )
+    return [note] * bool(names)
 
 
 def posterior(

@@ -7,9 +7,10 @@ import numpy as np
 
 from bayes_stpca._errors import InputError, require_count
 from bayes_stpca._runtime import Progress
+from bayes_stpca.inference.augmentation import AugmentedChains
 from bayes_stpca.inference.chains import STATISTICS, Chains
 from bayes_stpca.inference.geometry import Preconditioned
-from bayes_stpca.models.target import TABLE_TOLERANCE
+from bayes_stpca.models.target import TABLE_TOLERANCE, Augmented
 from bayes_stpca.results.verdict import MAX_DIVERGENT_SHARE, Verdict, judge_mixing
 
 DRAWS, WARMUP = 1000, 200
@@ -46,7 +47,12 @@ class Run:
     def __init__(
         self, mode: Preconditioned, settings: Settings, rng: np.random.Generator, progress: Progress
     ) -> None:
-        self.chains = Chains(mode.target, mode.geometry, settings.chains, rng, progress)
+        target, shared = mode.target, (mode.geometry, settings.chains, rng, progress)
+        self.chains = (
+            AugmentedChains(target, *shared, mode.mode)
+            if isinstance(target, Augmented)
+            else Chains(target, *shared)
+        )
         self._progress, self._count = progress, settings.chains
         self._warmup = WARMUP if settings.warmup is None else settings.warmup
         self._accepts = [settings.target_accept] if settings.target_accept else list(_ACCEPTS)

@@ -72,7 +72,7 @@ def template(model: Model, like: Data, locations: Data) -> tuple[Model, Observat
         )
         function = Transformation(model.transformation, knee and float(knee))
         observations = Observations(data, features, ones, model.center, model.adjust, function)
-        vars(observations).update(variance=1.0, values=0 * values)
+        vars(observations).update(variance=1.0, observed=0 * values)
     return model.resolve(observations), observations
 
 

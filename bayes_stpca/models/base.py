@@ -17,6 +17,7 @@ from bayes_stpca.data.features import labelled
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.models import priors
 from bayes_stpca.models.effects import Effects
+from bayes_stpca.models.gaps.conditional import require_affordable
 from bayes_stpca.models.levels import Levels
 from bayes_stpca.models.noise import Noise
 from bayes_stpca.models.parts import LoadingPrior, Part, Variable
@@ -109,6 +110,16 @@ class Model(Specification, ABC):
     def targets(self, observations: Observations, progress: Progress) -> Targets:
         """The posterior in fast coordinates."""
 
+    def marginal_cost(self, observations: Observations) -> float:
+        """The dense operations that missing cells add to each density of `targets`."""
+        return 0.0
+
+    def augmented(
+        self, observations: Observations, progress: Progress
+    ) -> tuple[Self, Observations, Targets]:
+        """Where that cost is too high: this model with what must be held, and a completion."""
+        raise NotImplementedError
+
     def numpyro_model(
         self, data: Data, *, locations: Data = None
     ) -> Callable[..., dict[str, Array]]:
@@ -153,6 +164,7 @@ class Model(Specification, ABC):
         """
         with numerics():
             model, observations = self.prepare(data, locations, fitting=False)
+            observations.require_complete("numpyro_model", "drop them, or use nuts")
             hyperparameters = model.hyperparameters()
             for name, prior in hyperparameters.items():
                 priors.require_proper(name, prior, "The model is not generative")
@@ -213,13 +225,18 @@ class Model(Specification, ABC):
     def observe(self, data: Data, locations: Data = None) -> Observations:
         """The data as this model sees them."""
         array = labelled(data, locations)
-        if len(array) > MAX_SMALLER_SIDE and (self.adjust or not self.is_exchangeable):
+        has_gaps = np.ptp(np.isnan(array.values).view(np.int8), axis=0).any() if len(array) else 0
+        if len(array) > MAX_SMALLER_SIDE and (self.adjust or has_gaps or not self.is_exchangeable):
             raise InputError(
-                f"With robust, effects, drift or adjust the limit is {MAX_SMALLER_SIDE:,} samples, "
-                f"and there are {len(array):,}: fit a subset, or leave those options out."
+                f"With robust, effects, drift, adjust or missing cells the limit is "
+                f"{MAX_SMALLER_SIDE:,} samples, and there are {len(array):,}: fit a subset, or "
+                "leave those out."
             )
         names = ("center", "scale", "adjust", "transformation", "knee")
-        return Observations.of(array, **{name: getattr(self, name) for name in names})
+        observations = Observations.of(array, **{name: getattr(self, name) for name in names})
+        if has_gaps and not self.noise.is_white:
+            require_affordable(observations.is_missing, observations.sites.category)
+        return observations
 
     def check_size(self, observations: Observations) -> None:
         """Refuse data that are too few for the components, or too many for the machine."""
@@ -261,6 +278,10 @@ class Model(Specification, ABC):
     def is_exchangeable(self) -> bool:
         """Whether every rotation of the rows has the same density."""
         return self.score_prior.is_exchangeable and type(self.noise.scales) is Scales
+
+    def has_spare_rows(self, observations: Observations) -> bool:
+        """Whether rows beyond the span of the data can be treated alike."""
+        return self.is_exchangeable and not observations.has_gaps
 
     @property
     def is_published(self) -> bool:

@@ -54,7 +54,7 @@ class Level(NamedTuple):
         at = self.positions(observations.features)
         if self.dim is None or not np.ptp(observations.values, axis=0).any():  # Or a blank form.
             return observations.variance
-        variance = float(np.mean(observations.rows[:, at] ** 2))
+        variance = observations.variance_of(at)
         if not (variance and np.ptp(observations.values[:, at], axis=0).any()):
             raise InputError(
                 f"{self.dim} {self.label} is the same in every sample, so it has no noise variance "

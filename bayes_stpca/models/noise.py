@@ -62,15 +62,31 @@ class Covariance(NamedTuple):
 
     def precision(self, rows: np.ndarray) -> tuple[np.ndarray, float]:
         """The rows times one draw's inverse covariance, and its log determinant."""
-        solved, logdet = np.empty(rows.shape), 0.0
-        for positions, white, smooth, solvers in self.blocks:
-            own = rows[:, positions] / white
-            logdet += own.shape[1] * np.log(white)
-            if solvers:
-                shifted = solvers[0].shifted(smooth / white)
-                own, logdet = shifted.solve(own), logdet + shifted.logdet
-            solved[:, positions] = own
-        return solved, logdet
+        solve, logdet = self.factorised(rows.shape[1])
+        return solve(rows), logdet
+
+    def factorised(self, d: int) -> tuple[Callable[[np.ndarray], np.ndarray], float]:
+        """The same as a function, for many products."""
+        parts = [
+            b.solvers[0].shifted(b.smooth / b.white) if b.solvers else None for b in self.blocks
+        ]
+        logdet = sum(part.logdet for part in parts if part) + sum(
+            np.arange(d)[block.positions].size * np.log(block.white) for block in self.blocks
+        )
+
+        def solve(rows: np.ndarray) -> np.ndarray:
+            solved = np.empty(rows.shape)
+            for block, part in zip(self.blocks, parts, strict=True):
+                own = rows[:, block.positions] / block.white
+                solved[:, block.positions] = part.solve(own) if part else own
+            return solved
+
+        return solve, logdet
+
+    @property
+    def is_white(self) -> bool:
+        """Whether it is diagonal."""
+        return not self.blocks[0].solvers
 
     def variances(self, d: int) -> np.ndarray:
         """(d,) diagonal, at one draw."""

@@ -13,6 +13,13 @@ from bayes_stpca.models.priors import Parameters
 from bayes_stpca.solvers.base import Solver
 
 TABLE_TOLERANCE = 0.01  # Nats. A fit whose density is further from the direct formula is flagged.
+# Dense operations in a density with missing cells: what NUTS can afford, and what anything can.
+QUICK_COST, MAX_COST = 4e6, 3e8
+TOO_COSTLY = (
+    "These data have too many features or missing cells for the cells to be integrated out, which "
+    "the evidence and outside methods need: bin or crop the data, or compare models by "
+    "compare_models(folds=)."
+)
 _BATCH_NUMBERS = 2**20
 
 
@@ -31,6 +38,7 @@ class Draws(NamedTuple):
     loadings: np.ndarray  # (B, k, d)
     variables: Mapping[str, np.ndarray] = {}  # (B, ...) the others that the model declares.
     solvers: Sequence[Sequence[Solver]] = ()  # R by level and draw, where that is at hand.
+    cells: np.ndarray | None = None  # (B, M) the missing ones, in the model's units.
 
 
 class Job(NamedTuple):
@@ -122,6 +130,23 @@ class Target(ABC):
     @abstractmethod
     def locate(self, draws: Draws, rng: np.random.Generator) -> np.ndarray:
         """Points that have the target's distribution if `draws` have the posterior's."""
+
+
+class Augmented(Target):
+    """The posterior given one completion of data with missing cells."""
+
+    @property
+    @abstractmethod
+    def cells(self) -> np.ndarray:
+        """(M,) what stands in the gaps."""
+
+    @abstractmethod
+    def given(self, cells: np.ndarray, *, tabulated: bool = True) -> "Augmented":
+        """In the same coordinates, for another completion. Only its density needs the tables."""
+
+    @abstractmethod
+    def redraw(self, point: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """New cells, by a step that keeps their distribution given the point and what was seen."""
 
 
 class Targets(NamedTuple):

@@ -1,6 +1,7 @@
 """The figure of the data as read, which needs no fit, and the classes that colour samples."""
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from matplotlib.figure import Figure
 
@@ -25,12 +26,12 @@ def overview(array: xr.DataArray) -> Figure:
     if not canvas.is_line:
         if len(names) * len(canvas.levels) > _MAX_DATA_IMAGES:
             names, codes = classes(array, None)
-        means = [values[codes == i].mean(0) for i in range(len(names))]
+        means = [pd.DataFrame(values[codes == i]).mean().to_numpy() for i in range(len(names))]
         page, scale = canvas.sheet(len(names) + (len(values) > 1)), Scale.of(means)
         for name, mean in zip(names, means, strict=True):
             canvas.show(page, mean, f"Mean of {name or 'the samples'}", label, scale=scale)
         if len(values) > 1:
-            canvas.show(page, values.std(0, ddof=1), "Sd of the samples", label)
+            canvas.show(page, pd.DataFrame(values).std().to_numpy(), "Sd of the samples", label)
         return page.figure
     entries = {name: sheet.swatch(COLOURS[i]) for i, name in enumerate(names) if name}
     page = Sheet(len(canvas.levels) + sheet.key_cells([*entries]), wide=canvas.is_wide)

@@ -27,6 +27,7 @@ from bayes_stpca.report import (
     comparisons,
     components,
     findings,
+    gaps,
     maps,
     outliers,
     sampler,
@@ -166,6 +167,8 @@ def _figures(fit: Fit, fits: comparisons.Fits, shown: range) -> dict[str, Callab
             figures["sparsity"] = lambda: components.sparsity(fit, components=shown)
     if "inclusion_probability" in fit.idata["feature_summary"]:
         figures["inclusion"] = lambda: components.inclusion(fit)
+    if fit.observations.has_gaps:
+        figures["missing"] = lambda: gaps.missing(fit)
     if fit.model.robust:
         figures["noise_scales"] = lambda: outliers.noise_scales(fit)
     if fit.is_exact:

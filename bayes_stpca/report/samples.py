@@ -85,7 +85,8 @@ def denoised(fit: Fit, *, samples: ArrayLike | None = None) -> Figure:
         name = f"{role} {sheet.short(str(ids.values[i]), 14)}"
         measured = observations.features.flatten(observations.data.values[i])
         centre = observations.values[i] - residuals[i]
-        rest = measured - observations.to_data_units(centre)
+        clean = observations.to_data_units(centre)
+        rest = measured - clean
         # About the mean signal, which also holds what is adjusted for.
         signal = means + np.einsum("bk,bkd->bd", scores[:, i], loadings)
         signal = observations.to_data_units(signal - signal.mean(0) + centre)
@@ -93,7 +94,7 @@ def denoised(fit: Fit, *, samples: ArrayLike | None = None) -> Figure:
         for level in canvas.images:
             show = partial(canvas.show, page, label=label, level=level)
             (first,) = show(measured, f"{name}, as read", scale=scale)
-            (second,) = show(measured - rest, f"{name}, de-noised", band=band, scale=scale)
+            (second,) = show(clean, f"{name}, de-noised", band=band, scale=scale)
             show(rest, f"{name}, residual", scale=Scale.of(rest, signed=True))
         if canvas.is_line:
             ends = (*first.get_ylim(), *second.get_ylim())

@@ -37,6 +37,7 @@ class Collection:
         self._dims = {name: dims for name, dims in declared.items() if name not in by_feature}
         self._completion = model.score_prior.completion(observations)
         bytes_each = 8 * observations.features.active.size * (k + len(by_feature))
+        bytes_each += 8 * (gaps := int(observations.is_missing.sum()))
         room = max(FEATURE_BUDGET // bytes_each, _LEAST_KEPT, chains) // chains
         self.stride = -(-draws // room)
         kept, d = (chains, -(-draws // self.stride)), reference.shape[1]
@@ -47,6 +48,7 @@ class Collection:
         self.explained_variance = np.empty((*shape, k))
         self.loadings = np.empty((*kept, k, d))
         self.by_feature = {name: np.empty((*kept, d)) for name in by_feature}
+        self.cells = np.empty((*kept, gaps))
         sizes = {"sample": count} | dict.fromkeys(COMPONENT_PAIRS, k)
         sizes |= {dim: len(labels) for v in model.variables() for dim, labels in v.labels.items()}
         self.variables = {
@@ -132,6 +134,8 @@ class Collection:
             self.by_feature["mean"][kept] = self._means(
                 draws, at, scales[at], scores[at], chosen, rng
             )
+            if draws.cells is not None:
+                self.cells[kept] = draws.cells[at]
             for name in self.by_feature.keys() - {"mean"}:
                 self.by_feature[name][kept] = draws.variables[name][at]
 
@@ -159,6 +163,9 @@ class Collection:
         weights, covariance = (array[:, :1] for array in observations.design.regression(scales))
         is_even = NOISE_SCALE.name not in draws.variables
         means = observations.offset if is_even else weights[:, 0] @ observations.values
+        if draws.cells is not None:
+            each = zip(weights[:, 0], draws.cells[at], strict=True)
+            means = np.array([w @ observations.completed(cells).values for w, cells in each])
         means = means - (weights @ scores @ loadings)[:, 0]
         if rng is None:
             return means

@@ -82,6 +82,17 @@ class FlatDraws:
         ones = np.broadcast_to(1.0, (len(self), len(self.observations.data)))
         return self.variables.get(NOISE_SCALE.name, ones)
 
+    @cached_property
+    def cells(self) -> np.ndarray:
+        """(B, M) the missing ones."""
+        return self._flat(layout.MISSING)
+
+    def data_at(self, draw: int) -> np.ndarray:
+        """(N, d) training samples in the model's units, with one draw's missing cells."""
+        if layout.MISSING not in self.group:
+            return self.observations.values
+        return self.observations.completed(self.cells[draw]).values
+
     def values_at(self, draw: int) -> dict[str, float]:
         """One draw's hyper-parameters."""
         return {name: float(value[draw]) for name, value in self.values.items()}
@@ -92,9 +103,8 @@ class FlatDraws:
 
     def adjustment(self, draw: int) -> np.ndarray:
         """(p − 1, d) coefficients of the adjusted columns, at their mean given one draw."""
-        observations = self.observations
-        weights = observations.design.regression(self.noise_scales[draw])[0][1:]
-        return weights @ observations.values - weights @ self.scores[draw] @ self.loadings[draw]
+        weights = self.observations.design.regression(self.noise_scales[draw])[0][1:]
+        return weights @ self.data_at(draw) - weights @ self.scores[draw] @ self.loadings[draw]
 
     def signal(self, draw: int) -> np.ndarray:
         """(N, d) training samples without their noise, in the model's units."""

@@ -27,6 +27,7 @@ from bayes_stpca.results import layout, statistics
 from bayes_stpca.results.draws import FlatDraws
 from bayes_stpca.results.effects import MAP_DRAWS, effect_map
 from bayes_stpca.results.generative import site_values
+from bayes_stpca.results.imputation import MOST_NUMBERS, imputed
 from bayes_stpca.results.inversion import predict
 from bayes_stpca.results.outliers import find_outliers
 from bayes_stpca.results.prediction import Predictor
@@ -262,6 +263,48 @@ class Fit:
             data = None if new is None else self.matched(new, locations)
             return find_outliers(self.predictor(), data)
 
+    def impute(self, new: Data = None, *, locations: Data = None) -> xr.Dataset:
+        """Fill in missing cells, from the other samples and from each cell's own neighbours.
+
+        Parameters
+        ----------
+        new, locations
+            Samples as for `transform`, with NaN where a cell is missing. By default the training
+            samples.
+
+        Returns
+        -------
+        `mean`, `sd`, and the 90% interval from `low` to `high`, shaped like the data and in their
+        units. They are of the value that would have been measured, noise included. An observed
+        cell keeps its value, with an sd of zero, and a masked feature stays NaN.
+
+        Raises
+        ------
+        InputError
+            If the new samples do not have the training data's features, or one is all NaN.
+
+        Examples
+        --------
+        >>> import numpy as np, bayes_stpca as bs
+        >>> data = np.random.default_rng(0).normal(size=(12, 30))
+        >>> data[4, 7] = np.nan
+        >>> filled = bs.laplace(bs.StPCA(0), data, progress=False).impute()
+        >>> bool(filled["low"][4, 7] < 0 < filled["high"][4, 7])
+        True
+        """
+        observations = self.observations
+        data = observations.data if new is None else self.matched(new, locations)
+        count = int(np.isnan(observations.features.flatten(data.values)).sum())
+        with numerics():
+            if not count:
+                cells = np.zeros((1, 0))
+            elif new is None:
+                cells = self.flat_draws().cells
+            else:
+                predictor = self.predictor(max(MOST_NUMBERS // count, 100))
+                cells = predictor.cells(data, self._stream("prediction"))
+        return imputed(observations, data, cells)
+
     def generative_draws(self) -> dict[str, np.ndarray]:
         """The draws as the sites of `model.numpyro_model`, for NumPyro's `Predictive`.
 
@@ -368,7 +411,12 @@ class Fit:
         scale = observations.features.flatten(
             self.idata["constant_data"].to_dataset()["scale"].values
         )
-        return replace(observations, scale=scale)  # As it was estimated then.
+        observations = replace(observations, scale=scale)  # As it was estimated then.
+        if not observations.has_gaps:
+            return observations
+        return observations.completed(
+            layout.with_loadings(self.idata)[layout.MISSING].values[0, -1]
+        )
 
     @cached_property
     def _artefacts(self) -> list[str]:
@@ -436,7 +484,8 @@ def assemble(
     attrs = stamp() | {"model": encode(model)} | attrs
     attrs = {k: json.dumps(v) if isinstance(v, dict | list) else v for k, v in attrs.items()}
     fit = Fit(xr.DataTree.from_dict({"/": xr.Dataset(attrs=attrs), **groups}), model)
-    vars(fit)["observations"] = observations
+    if not observations.has_gaps:  # Else its fill comes from the draws, as a loaded fit's does.
+        vars(fit)["observations"] = observations
     return fit
 
 

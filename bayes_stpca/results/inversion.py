@@ -15,7 +15,8 @@ from bayes_stpca._errors import InputError
 from bayes_stpca.data.design import Term
 from bayes_stpca.results import layout
 from bayes_stpca.results.effects import Coefficients
-from bayes_stpca.results.prediction import Predictor, Projection
+from bayes_stpca.results.prediction import Predictor
+from bayes_stpca.results.projection import Projection
 from bayes_stpca.results.statistics import INTERVAL
 
 _LEAST_EFFECTIVE = 0.5  # Of the draws, once a new sample has weighted them.
@@ -91,7 +92,7 @@ def _level(
         found = np.empty(len(samples))
         for start in range(0, len(found), _CASES_AT_ONCE):
             part = slice(start, start + _CASES_AT_ONCE)
-            cases, at = _of_samples(given, samples[part]), levels[part]
+            cases, at = given.of_samples(samples[part]), levels[part]
             found[part] = cases.conditional(means[at], variances[at]).log_density[0]
         return found.reshape(m, -1)
 
@@ -110,8 +111,8 @@ def _number(
         centre, slopes, variance = unknowns[given.part.start]
         sd, mean = np.sqrt(variance), np.pad(centre, (0, len(slopes)))
         found = _with_numbers(given, slopes / sd).conditional(mean, variance)
-        axis = found.axes[0, len(centre)] / sd
-        moments = found.centres[0] @ axis, np.sqrt(found.variances[0] @ axis**2)
+        axis = found.axes[0, :, None, len(centre)] / sd
+        moments = (found.centres[0] * axis).sum(-1), np.sqrt((found.variances[0] * axis**2).sum(-1))
         return found.log_density[0], found.weights[0], *moments
 
     by_draw = predictor.over_draws(data, mixture, own_means=False)
@@ -146,10 +147,3 @@ def _with_numbers(given: Projection, slopes: np.ndarray) -> Projection:
     """An unknown number is one more score, which moves the others by its (k,) slope."""
     mixing = np.vstack([np.eye(slopes.shape[1]), slopes])
     return given._replace(gram=mixing @ given.gram @ mixing.T, projected=given.projected @ mixing.T)
-
-
-def _of_samples(given: Projection, at: np.ndarray) -> Projection:
-    extra = np.broadcast_to(given.extra_noise, given.distance.shape[1])[at]
-    return given._replace(
-        projected=given.projected[:, at], distance=given.distance[:, at], extra_noise=extra
-    )

@@ -15,6 +15,7 @@ from bayes_stpca.models.priors import is_free
 from bayes_stpca.results.collection import Collection
 
 SAMPLE_DIMS = ("chain", "draw")
+MISSING = "missing_value"
 
 
 def groups(
@@ -135,6 +136,8 @@ def _variables(
             coords |= {dim: list(labels) for dim, labels in variable.labels.items()}
             coords |= sample_coordinates(observations.data) if "sample" in variable.dims else {}
     large = {name: features.expand(v, *SAMPLE_DIMS) for name, v in draws.by_feature.items()}
+    if observations.has_gaps:
+        large[MISSING] = xr.DataArray(draws.cells, dims=(*SAMPLE_DIMS, "missing_cell"))
     if k:
         small["component_variance"] = ((*SAMPLE_DIMS, "rank"), draws.component_variance)
         small["explained_variance"] = ((*SAMPLE_DIMS, "component"), draws.explained_variance)

@@ -15,6 +15,7 @@ import scipy.linalg
 import scipy.stats
 import xarray as xr
 
+from bayes_stpca._arrays import Array
 from bayes_stpca.results.prediction import Predictor
 
 FALSE_ALARMS = 0.01
@@ -31,6 +32,7 @@ class Samples(NamedTuple):
     values: np.ndarray  # (m, d) transformed and scaled, less the training mean.
     fixed: np.ndarray  # (m, p) the columns of the mean and of what is adjusted for.
     scores: np.ndarray  # (m, k) posterior means.
+    gaps: np.ndarray | int = 0  # (m,) missing cells, which have their expected values above.
 
 
 class Distance(NamedTuple):
@@ -46,8 +48,10 @@ def find_outliers(predictor: Predictor, new: xr.DataArray | None) -> pd.DataFram
 
     def samples(array: xr.DataArray) -> Samples:
         values = observations.to_model_units(observations.features.flatten(array.values))
-        columns = observations.design.columns_of(array)
-        return Samples(values - observations.offset, columns, predictor.mean_scores(array))
+        if (is_missing := np.isnan(values)).any():
+            values[is_missing] = predictor.cells(array, None).mean(0)
+        columns, scores = observations.design.columns_of(array), predictor.mean_scores(array)
+        return Samples(values - observations.offset, columns, scores, is_missing.sum(1))
 
     medians = {name: float(np.median(draws)) for name, draws in predictor.draws.values.items()}
     noise = predictor.model.noise.covariance(medians, observations.features)
@@ -143,19 +147,21 @@ class _Residuals:
 
     def distance(self, kept: np.ndarray, new: Samples | None = None) -> Distance:
         """In noise sds: about one for an ordinary sample."""
-        values, fixed, scores = self.training
-        white, freedom = values @ self.whitener, values.shape[1] - scores.shape[1]
+        values, fixed, scores, gaps = self.training
+        white, whole = values @ self.whitener, values.shape[1] - scores.shape[1]
+        freedom = np.broadcast_to(np.maximum(whole - gaps, 1), len(values))
         squares = np.empty(len(values))
         for fold in np.unique(self.fold):
             out = self.fold == fold
             squares[out] = self._squares(white, kept & ~out, white[out], fixed[out])
-        reference = squares[kept] / freedom
+        reference, usual = (squares / freedom)[kept], float(np.median(freedom))
         if new is not None:
+            freedom = np.maximum(whole - new.gaps, 1)
             inside = new.values @ self.whitener
             outside = (new.values * self.precision(new.values)).sum(1) - (inside**2).sum(1)
             squares = self._squares(white, kept, inside, new.fixed, outside.clip(0))
         return Distance(
-            np.sqrt(squares / freedom), lambda rate: residual_limit(reference, freedom, rate)
+            np.sqrt(squares / freedom), lambda rate: residual_limit(reference, usual, rate, freedom)
         )
 
     def _squares(
@@ -182,20 +188,22 @@ class _Residuals:
         return ((judged**2).sum(1) + outside) / widening
 
 
-def residual_limit(variances: np.ndarray, freedom: int, rate: float) -> float:
-    """The residual sd that a share `rate` of samples like these exceeds.
+def residual_limit(variances: np.ndarray, usual: float, rate: float, freedom: Array) -> Array:
+    """The residual sd that a share `rate` of samples like these exceeds, if they have `freedom`.
 
+    These have about the `usual` degrees of freedom.
     The log of a variance has a χ²'s spread, and whatever more these show: real samples differ in
     their noise. The median and its absolute deviation are used, which outliers barely move.
     """
     logs, count = np.log(variances.clip(np.finfo(float).tiny)), len(variances)
-    low, middle, high, end = np.log(scipy.stats.chi2.ppf([0.25, 0.5, 0.75, 1 - rate], freedom))
+    low, middle, high = np.log(scipy.stats.chi2.ppf([0.25, 0.5, 0.75], usual) / usual)
+    end = np.log(scipy.stats.chi2.isf(rate, freedom) / freedom)
     seen, own = np.array([scipy.stats.median_abs_deviation(logs), (high - low) / 2]) / 0.6745
     more = max(seen**2 - own**2, 0) * scipy.stats.t.isf(rate, count / 2) ** 2
     # The median's own error counts twice: in the prediction, and so that most fits keep the rate.
     error = math.sqrt(math.pi / 2 / count) * max(seen, own)
-    reach = math.sqrt((end - middle) ** 2 + more + (scipy.stats.norm.isf(rate) * error) ** 2)
-    return math.exp((np.median(logs) + error + reach) / 2)
+    reach = np.sqrt((end - middle) ** 2 + more + (scipy.stats.norm.isf(rate) * error) ** 2)
+    return np.exp((np.median(logs) + error + reach) / 2)
 
 
 def _inverse(scatter: np.ndarray) -> np.ndarray:

@@ -10,113 +10,29 @@ from functools import cache, cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
-import scipy.special
 import xarray as xr
 
-from bayes_stpca._arrays import Array
 from bayes_stpca._runtime import Result, parallel_map
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.models.base import Model
+from bayes_stpca.models.gaps.conditional import GapNoise
 from bayes_stpca.models.levels import Level
 from bayes_stpca.models.noise import Covariance
 from bayes_stpca.models.target import batches
 from bayes_stpca.results.draws import FlatDraws
+from bayes_stpca.results.projection import Projection
 from bayes_stpca.solvers.base import Solver
 from bayes_stpca.solvers.sharing import group_shapes
 
 # Any but the plainest model is worked out one draw at a time, so fewer are used: by the features.
 _SINGLE_DRAWS = ((100, 1000), (math.inf, 120))
-_NODES = np.linspace(-6, 6, 25)  # Of a log noise scale, in its posterior sds.
+_REFACTORISED = 20_000  # Features with gaps times all features, up to which each draw has its own.
 
 
-class Conditional(NamedTuple):
-    """m samples given each of B draws. Their scores are a mixture of J normals, one for each node
-    of the noise scale, and all are diagonal along the same axes."""
-
-    log_density: np.ndarray  # (B, m), in the model's units.
-    weights: np.ndarray  # (B, m, J)
-    noise_scales: np.ndarray  # (B, m, J)
-    centres: np.ndarray  # (B, m, J, k)
-    variances: np.ndarray  # (B, m, J, k)
-    axes: np.ndarray  # (B, k, k)
-
-    @property
-    def means(self) -> np.ndarray:
-        """(B, m, k) of the scores."""
-        return (self.weights[..., None] * self.centres).sum(2) @ self.axes.mT
-
-    def draw(self, white: np.ndarray, uniform: np.ndarray) -> np.ndarray:
-        """(B, m, k) scores, from as many standard normals and (B, m) uniforms."""
-        node = (self.weights.cumsum(-1)[..., :-1] < uniform[..., None]).sum(-1)[..., None, None]
-        centre, variance = (
-            np.take_along_axis(np.broadcast_to(a, self.centres.shape), node, 2)[:, :, 0]
-            for a in (self.centres, self.variances)
-        )
-        return (centre + np.sqrt(variance) * white) @ self.axes.mT
-
-
-class Projection(NamedTuple):
-    """All that m samples say of their scores under each of B draws, whatever the scores' prior.
-
-    With r a sample less its baseline, and N the noise's covariance at a scale of one.
-    """
-
-    part: slice  # Which draws.
-    baselines: np.ndarray  # (B, m, d), or what broadcasts to it.
-    gram: np.ndarray  # (B, k, k) WᵀN⁻¹W.
-    projected: np.ndarray  # (B, m, k) WᵀN⁻¹r.
-    distance: np.ndarray  # (B, m) rᵀN⁻¹r.
-    logdet: np.ndarray  # (B, 1) of 2πN.
-    d: int
-    spread: Array  # (B, 1) prior sd of a log noise scale, or zero.
-    extra_noise: Array = 0.0  # (m,) that the baseline's uncertainty adds to the noise scale.
-    extra_variance: Array = 0.0  # (m,) and to the scores' variance.
-
-    def conditional(self, mean: Array = 0.0, variance: Array = 1.0) -> Conditional:
-        """If the scores are N(mean, variance·I) a priori: (B, m, k) and (B, m), or broadcasting."""
-        sizes, axes = np.linalg.eigh(self.gram)
-        sizes, mean = sizes.clip(0)[:, None, None], (mean + np.zeros_like(self.projected)) @ axes
-        along = self.projected @ axes
-        distance = self.distance - (mean * (2 * along - sizes[:, 0] * mean)).sum(-1)
-        along = (along - sizes[:, 0] * mean)[:, :, None]
-        prior = np.broadcast_to(variance + self.extra_variance, distance.shape)[..., None, None]
-        extra = np.reshape(self.extra_noise, (-1, 1))
-
-        def unexplained(noise: np.ndarray) -> np.ndarray:
-            return distance[..., None] - (along**2 / (noise[..., None] / prior + sizes)).sum(-1)
-
-        log_scales, log_weights = self._nodes(unexplained, extra)
-        noise = np.exp(log_scales) + extra
-        terms = log_weights - 0.5 * (
-            self.logdet[..., None]
-            + self.d * np.log(noise)
-            + np.log1p(prior * sizes / noise[..., None]).sum(-1)
-            + unexplained(noise) / noise
-        )
-        total = scipy.special.logsumexp(terms, axis=-1, keepdims=True)
-        variances = 1 / (1 / prior + sizes / noise[..., None])
-        centres = mean[:, :, None] + variances * along / noise[..., None]
-        weights = np.exp(terms - total)
-        return Conditional(total[..., 0], weights, np.exp(log_scales), centres, variances, axes)
-
-    def _nodes(
-        self, unexplained: Callable[[np.ndarray], np.ndarray], extra: np.ndarray
-    ) -> tuple[np.ndarray, Array]:
-        """The log noise scales to sum over, around their mode, and their log prior masses."""
-        centre = np.zeros((*self.distance.shape, 1))
-        if not np.any(self.spread):
-            return centre, 0.0
-        spread = self.spread[..., None]
-        for _ in range(25):  # Newton's method, with the larger of two curvatures.
-            noise = np.exp(centre) + extra
-            share, squares = np.exp(centre) / noise, unexplained(noise) / noise
-            curvature = share / 2 * np.maximum(share * self.d, abs(squares - self.d)) + spread**-2
-            step = (share * (squares - self.d) / 2 - centre / spread**2) / curvature
-            centre = centre + step
-            if np.abs(step * np.sqrt(curvature)).max() < 0.1:
-                break
-        nodes, width = centre + _NODES * curvature**-0.5, np.diff(_NODES)[0] * curvature**-0.5
-        return nodes, np.log(width / spread / math.sqrt(2 * math.pi)) - (nodes / spread) ** 2 / 2
+class _Samples(NamedTuple):
+    values: np.ndarray  # (m, d) in the model's units, with any gaps filled.
+    columns: np.ndarray  # (m, p) of the mean and of what is adjusted for.
+    gaps: GapNoise | None
 
 
 class Predictor:
@@ -126,10 +42,12 @@ class Predictor:
         self, model: Model, observations: Observations, tree: xr.DataTree, most: float = math.inf
     ) -> None:
         self.model, self.observations, d = model, observations, len(observations.scale)
-        self._is_plain = model.noise.is_plain and model.is_exchangeable and not model.adjust
+        is_plain = model.noise.is_plain and model.is_exchangeable and not model.adjust
+        self._is_plain = is_plain and not observations.has_gaps
         if not self._is_plain:
             most = min(most, next(count for size, count in _SINGLE_DRAWS if d <= size))
         self.draws = FlatDraws.of(model, observations, tree, most)
+        self._last: tuple[xr.DataArray, _Samples] | None = None  # Factorising gaps is dear.
 
     def noise(self, draw: int) -> Covariance:
         """One draw's noise. With several levels, draws of nearly one shape share their solvers."""
@@ -141,22 +59,22 @@ class Predictor:
         self, data: xr.DataArray, use: Callable[[Projection], Result], *, own_means: bool
     ) -> Iterator[Result]:
         """Apply `use` to the samples, about each draw's mean or with the mean integrated out."""
-        observations, (count, k, d) = self.observations, self.draws.loadings.shape
-        samples = observations.to_model_units(observations.features.flatten(data.values))
-        if self._is_plain:
-            project = partial(self._project_plain, samples - observations.offset, own_means)
-            parts = batches(count, (k + 1) * max(d, len(samples)))
+        (count, k, d), samples = self.draws.loadings.shape, self._samples(data)
+        if self._is_plain and samples.gaps is None:
+            project = partial(
+                self._project_plain, samples.values - self.observations.offset, own_means
+            )
+            parts = batches(count, (k + 1) * max(d, len(data)))
         else:
-            columns, _ = observations.design.columns_of(data), self._shared_solvers
-            project = partial(self._project_one, samples, columns, own_means)
+            project = partial(self._project_one, samples, own_means)
             parts = (slice(i, i + 1) for i in range(count))
         return parallel_map(lambda part: use(project(part)), parts)
 
     def log_density(self, data: xr.DataArray, *, own_means: bool) -> np.ndarray:
         """(draws, m) log densities, in the data's units."""
-        observations = self.observations
-        slopes = observations.transformation.log_slope(observations.features.flatten(data.values))
-        jacobian = slopes.sum(1) - np.log(observations.scale).sum()
+        observations, given = self.observations, self.observations.features.flatten(data.values)
+        slopes = observations.transformation.log_slope(given) - np.log(observations.scale)
+        jacobian = slopes.sum(1, where=~np.isnan(given))
         densities = self.over_draws(
             data, lambda p: p.conditional().log_density, own_means=own_means
         )
@@ -187,6 +105,47 @@ class Predictor:
 
         return np.concatenate([*self.over_draws(data, draw, own_means=True)])
 
+    def cells(self, data: xr.DataArray, rng: np.random.Generator | None) -> np.ndarray:
+        """(draws, M) missing cells in the model's units; without `rng`, each draw's means."""
+        samples, count = self._samples(data), len(self.draws)
+        streams = [None] * count if rng is None else rng.spawn(count)
+        return np.array(
+            [*parallel_map(lambda i: self._cells(samples, i, streams[i]), range(count))]
+        )
+
+    def _cells(self, samples: _Samples, i: int, rng: np.random.Generator | None) -> np.ndarray:
+        given, noise = self._project_one(samples, True, slice(i, i + 1)), self.noise(i)
+        found, gaps = given.conditional(), self._gaps_at(samples, noise)
+        scores, scales = found.means, np.ones(given.distance.shape)
+        if rng is not None:
+            uniform = rng.random(scales.shape)
+            scores = found.draw(rng.standard_normal(scores.shape), uniform)
+            scales = found.noise_scale(uniform)
+        residuals = samples.values - given.baselines[0] - scores[0] @ self.draws.loadings[i]
+        return samples.values[gaps.is_missing] + gaps.steps(residuals, noise, scales[0], rng)
+
+    def _samples(self, data: xr.DataArray) -> _Samples:
+        """With any gaps filled as the first draw expects them to be."""
+        observations, _ = self.observations, self._shared_solvers
+        values = observations.to_model_units(observations.features.flatten(data.values))
+        columns, is_missing = observations.design.columns_of(data), np.isnan(values)
+        if not is_missing.any():
+            return _Samples(values, columns, None)
+        if self._last is None or self._last[0] is not data:
+            gaps = GapNoise.of(is_missing, self.noise(0), observations.sites.category)
+            samples = _Samples(np.where(is_missing, observations.offset, values), columns, gaps)
+            samples.values[is_missing] = self._cells(samples, 0, None)
+            self._last = data, samples
+        return self._last[1]
+
+    def _gaps_at(self, samples: _Samples, noise: Covariance) -> GapNoise:
+        """Large data fix the noise so well that the first draw's factors serve for all."""
+        assert samples.gaps is not None
+        is_missing = samples.gaps.is_missing
+        if noise.is_white or is_missing.any(0).sum() * is_missing.shape[1] <= _REFACTORISED:
+            return GapNoise.of(is_missing, noise, self.observations.sites.category)
+        return samples.gaps
+
     def _project_plain(self, centred: np.ndarray, own_means: bool, part: slice) -> Projection:
         """Many draws at once, with no (B, m, d) array."""
         observations, loadings = self.observations, self.draws.loadings[part]
@@ -198,20 +157,23 @@ class Predictor:
         return Projection(
             part,
             (observations.offset + shifts)[:, None],
-            loadings @ loadings.mT / noise,
+            (loadings @ loadings.mT / noise)[:, None],
             (projected - loadings @ shifts[..., None]).mT / noise,
             squares / noise[:, 0],
             d * np.log(2 * math.pi * noise[:, 0]),
-            d,
+            np.array([[d]]),
             spread=0.0,
             extra_noise=extra,
             extra_variance=extra,
         )
 
-    def _project_one(
-        self, samples: np.ndarray, columns: np.ndarray, own_means: bool, part: slice
-    ) -> Projection:
-        draws, i, design = self.draws, part.start, self.observations.design
+    def _project_one(self, samples: _Samples, own_means: bool, part: slice) -> Projection:
+        draws, i, design, columns = (
+            self.draws,
+            part.start,
+            self.observations.design,
+            samples.columns,
+        )
         loadings, scores, extra_noise, extra_variance = draws.loadings[i], draws.scores[i], 0.0, 0.0
         if own_means:
             baselines = draws.means[i][None]
@@ -225,20 +187,23 @@ class Predictor:
                 extra_variance = (
                     columns @ design.regression(np.ones(len(scores)))[1] * columns
                 ).sum(1)
-            baselines = columns @ (weights @ self.observations.values - weights @ scores @ loadings)
-        residuals, (k, d) = samples - baselines, loadings.shape
-        solved, logdet = self.noise(i).precision(np.vstack([loadings, residuals]))
-        return Projection(
+            baselines = columns @ (weights @ draws.data_at(i) - weights @ scores @ loadings)
+        residuals, (k, d), noise = samples.values - baselines, loadings.shape, self.noise(i)
+        solved, logdet = noise.precision(np.vstack([loadings, residuals]))
+        whole = Projection(
             part,
             baselines[None],
-            (loadings @ solved[:k].T)[None],
+            (loadings @ solved[:k].T)[None, None],
             (solved[k:] @ loadings.T)[None],
             (residuals * solved[k:]).sum(1)[None],
             np.array([[logdet + d * math.log(2 * math.pi)]]),
-            d,
+            np.array([[d]]),
             np.full((1, 1), self.model.noise.scales.new_spread(draws.values_at(i))),
             extra_noise,
             extra_variance,
+        )
+        return (
+            whole if samples.gaps is None else whole.without(self._gaps_at(samples, noise), solved)
         )
 
     @cached_property

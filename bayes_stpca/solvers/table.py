@@ -33,7 +33,7 @@ _TILE_NODES = {0: 1, 1: 28, 2: 9, 3: 5}  # Along each axis, by the number of sha
 _SMALL_TILE_NODES, _FIRST_TILES, _PADDED_TILES = 11, 6, 16
 _MOST_TAU_NODES, _USUAL_TAU_NODES = 56, 28
 _MANY_FEATURES = 30_000
-_PADDED_RANK = 56
+_PADDED_RANK, _SPARE_RANK = 56, 3
 _RANK_TOLERANCE = 3e-3  # In units of the noise variance; the error in nats is smaller.
 _SINGLE_PRECISION = 1e5  # Terms below this many tolerances lose nothing in float32.
 _LEAST_SPARED = 100_000  # Numbers in float32 that make up for a second set of terms.
@@ -237,6 +237,16 @@ def stacked(tables: Sequence[Table]) -> Table:
         terms.append([part.padded(nodes, columns) for part in own])
     alike = [t._replace(terms=own) for t, own in zip(tables, zip(*terms, strict=True), strict=True)]
     return jax.tree.map(lambda *arrays: np.stack(arrays), *alike)
+
+
+def padded_like(table: Table, model: Table) -> Table:
+    """Padded to the size of a table of similar data, with room for somewhat higher ranks."""
+    terms = (*model.terms, _no_terms(model))[: 1 + (model.terms[0].edge.shape[-1] > _PADDED_ROWS)]
+    room = np.array([0, _SPARE_RANK, _SPARE_RANK]) * (len(terms) > 1)
+    roomy = (
+        part.padded(np.array(part.coefficients.shape[:-1]), part.columns + room) for part in terms
+    )
+    return jax.tree.map(lambda both: both[0], stacked([table, model._replace(terms=tuple(roomy))]))
 
 
 def _no_terms(table: Table) -> _Terms:

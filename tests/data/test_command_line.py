@@ -25,7 +25,7 @@ def run(*arguments):
 
 
 def test_every_option_of_read_is_offered():
-    assert set(OPTIONS) == set(inspect.signature(read).parameters) - {"source"}
+    assert set(OPTIONS) - {"missing_value"} == set(inspect.signature(read).parameters) - {"source"}
 
 
 def test_a_prepared_folder_is_described(tmp_path):

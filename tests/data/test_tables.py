@@ -95,8 +95,8 @@ def test_one_of_several_worksheets_must_be_named(tmp_path):
 
 def test_a_data_frame_follows_the_rules_of_a_table():
     xr.testing.assert_equal(from_frame(frame()), EXPECTED)
-    with pytest.raises(InputError, match=r"row 'b'.*missing"):
-        from_frame(frame().replace(0.125, np.nan))
+    with pytest.raises(InputError, match=r"row 'b'.*inf"):
+        from_frame(frame().replace(0.125, np.inf))
 
 
 def test_samples_may_be_columns(table):

@@ -12,7 +12,7 @@ from bayes_stpca._errors import InputError
 from bayes_stpca.data.formats import margins
 from bayes_stpca.data.formats.files import ending, read_text
 from bayes_stpca.data.formats.headers import UNIT, find_locations
-from bayes_stpca.data.formats.options import Options, key, listing, option
+from bayes_stpca.data.formats.options import Options, gap_remedy, key, listing, option
 from bayes_stpca.data.formats.text import GROUPED, OTHER_MARK, find_separator, text_rows, to_number
 from bayes_stpca.data.formats.workbooks import WORKBOOKS, Uncomputed, workbook_rows
 
@@ -30,6 +30,7 @@ class Table:
     names: list[str]
     doubtful_mark: str | None = None  # the mark that could as well group thousands in this file
     units: Sequence[str] = ()  # by column, if a row below the header gave them
+    keeps_gaps: bool = False
 
     @classmethod
     def of(cls, source: str, cells: np.ndarray, rows: list[str], decimal: str | None) -> Self:
@@ -146,14 +147,16 @@ class Table:
                 f"{self.place(row, columns[position])}: {cell[:40]!r} is not a number; {remedy}."
             )
         self.require_computed(columns)
-        unusable = np.isinf(values) if gaps else ~np.isfinite(values) & ~np.isnan(values).all(0)
+        unusable = np.isinf(values)
+        if not (gaps or self.keeps_gaps):
+            unusable |= np.isnan(values) & ~np.isnan(values).all(0)
         if unusable.any():
             row, position = np.argwhere(unusable)[0]
             cell = str(self.cells[row, columns[position]])
+            remedy = gap_remedy(values[row, position])
             raise InputError(
                 f"{self.place(row, columns[position])}: the value is "
-                f"{repr(cell) if cell else 'missing (NaN)'}; drop the sample, or mask the feature "
-                "by leaving it empty in every sample."
+                f"{repr(cell) if cell else 'missing (NaN)'}; {remedy}."
             )
         self._check_decimal_mark(columns)
         return values
@@ -236,6 +239,8 @@ def read_table(path: Path, options: Options, *, is_trace: bool = False) -> Table
     rows = margins.with_corner(rows)
 
     width = max(margins.usual_width(rows), rows[0].width)
+    if options.missing and not is_trace:  # A run that stopped early may leave its row short.
+        rows = [row._replace(cells=[*row.cells, *[""] * (width - len(row.cells))]) for row in rows]
     for row in rows:
         if len(row.cells) < width or row.width > width:
             raise InputError(
@@ -249,4 +254,11 @@ def read_table(path: Path, options: Options, *, is_trace: bool = False) -> Table
     table = Table.of(path.name, grid[:, used[0] :], places, options.decimal)
     # Semicolons go with decimal commas, and every other separator with decimal points.
     unusual_mark = "." if separator == ";" else ","
-    return replace(table, doubtful_mark=None if options.decimal else unusual_mark)
+    table = replace(table, doubtful_mark=None if options.decimal else unusual_mark)
+    if options.missing is None:
+        return table
+    is_text = table.is_text.copy()
+    is_text[is_text] = [
+        str(c).casefold() not in options.missing.texts for c in table.cells[is_text]
+    ]
+    return replace(table, is_text=is_text, keeps_gaps=True)

@@ -1,8 +1,9 @@
 """Many files of one sample each, and the sheet that labels them."""
 
 import glob
+import itertools
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePosixPath
 
 import numpy as np
@@ -12,6 +13,7 @@ from bayes_stpca._errors import InputError
 from bayes_stpca.data.axes import Ranges, crop_to, extent, match_axes, numeric_dims, require_dims
 from bayes_stpca.data.formats.cells import Table, read_table
 from bayes_stpca.data.formats.files import require_known_format
+from bayes_stpca.data.formats.gaps import longest, padded, unmarked
 from bayes_stpca.data.formats.instruments import instrument_reader
 from bayes_stpca.data.formats.jcamp import JCAMP
 from bayes_stpca.data.formats.options import Options, key, listing, option
@@ -53,15 +55,27 @@ def stack_files(
     """One sample from each file, on the axes of the first inside `window`.
 
     With `resampling`, the others are interpolated, and only locations that all cover are kept.
+    Where gaps are kept, the longest gives the axes instead, and the others are padded.
     """
-    first = files[0].name
-    reference = crop_to(_read_sample(files[0], options, resampling), window, first)
+    samples: Iterable[xr.DataArray] = (_read_sample(path, options, resampling) for path in files)
+    if options.missing:
+        samples = list(samples)
+        model = longest(samples)
+        reference = samples[model]
+    else:
+        model, reference = 0, next(iter(samples))
+        samples = itertools.chain([reference], samples)
+    first = files[model].name
+    reference = crop_to(reference, window, first)
     axes = {str(dim): reference[dim].values for dim in reference.dims}
     shared = {dim: np.ones(len(axes[dim]), dtype=bool) for dim in numeric_dims(reference)}
     values = np.empty((len(files), *reference.shape))
-    values[0] = reference
-    for row, path in enumerate(files[1:], start=1):
-        sample = _read_sample(path, options, resampling)
+    values[model] = reference
+    for row, (path, sample) in enumerate(zip(files, samples, strict=True)):
+        if row == model:
+            continue
+        if options.missing:
+            sample = padded(sample, axes)
         if sample.attrs.get("settings") != reference.attrs.get("settings"):
             raise InputError(
                 f"{path.name} was measured with the settings {sample.attrs.get('settings')}, but "
@@ -80,7 +94,8 @@ def stack_files(
             sample = resample(sample, axes)
         values[row] = match_axes(sample, axes, window, path.name, first)
     data = reference.expand_dims(sample=_ids(files)).copy(data=values)
-    _require_sensors(data, files)
+    if not options.missing:
+        _require_sensors(data, files)
     return data.isel(shared) if resampling else data
 
 
@@ -156,6 +171,7 @@ def _read_sample(path: Path, options: Options, resampling: bool) -> xr.DataArray
     else:
         options.allow_only((), path.name, "an instrument's file")
         sample = reader(path)
+    sample = unmarked(sample, options.missing)
     for dim in numeric_dims(sample):
         if (index := sample.indexes[dim]).has_duplicates:
             if not resampling:
@@ -185,7 +201,8 @@ def _require_sensors(data: xr.DataArray, files: Sequence[Path]) -> None:
         row = int(lost.any(axis=1).argmax())
         raise InputError(
             f"{files[row].name} is NaN throughout in {listing(data.sensor.values[lost[row]])}: "
-            f"drop the sample, or choose the other columns with {option('columns')}."
+            f"keep the gap with {option('missing')}, drop the sample, or choose the other columns "
+            f"with {option('columns')}."
         )
 
 

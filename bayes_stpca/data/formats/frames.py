@@ -30,7 +30,7 @@ def read_frame(frame: pd.DataFrame) -> xr.DataArray:
         if index.nlevels == 1 and (index.is_unique or index.name is None):
             options = Options(id=str(frame.columns[0]))
     kinds = np.array([dtype.kind for dtype in frame.dtypes])
-    table = _as_table(frame, np.isin(kinds, ["i", "u", "f"]), index)
+    table = replace(_as_table(frame, np.isin(kinds, ["i", "u", "f"]), index), keeps_gaps=True)
     roles = find_roles(table, options)
     free = free_columns(table, roles)
     features = feature_columns(table, [c for c in free if c >= frame.shape[1] - width])

@@ -1,14 +1,23 @@
 """The options of `read` that say how a file is laid out."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
+from typing import NamedTuple
 from unicodedata import normalize
 
 from bayes_stpca._errors import InputError, require_choice, require_count
 
 ROLES = ("id", "label", "group", "batch")
-SWITCHES = ("transpose", "resample")
+SWITCHES = ("transpose", "resample", "missing")
 TABLE_SYNTAX = ("header", "separator", "decimal", "encoding", "worksheet")
+
+
+class Missing(NamedTuple):
+    """The values that mark a missing cell, as an empty one does."""
+
+    numbers: tuple[float, ...] = ()
+    texts: tuple[str, ...] = ()  # In lower case.
 
 
 @dataclass(frozen=True)
@@ -29,6 +38,7 @@ class Options:
     separator: str | None = None
     decimal: str | None = None
     encoding: str | None = None
+    missing: Missing | None = None
 
     def __post_init__(self) -> None:
         if self.header is not None:
@@ -46,7 +56,7 @@ class Options:
     def allow_only(self, names: tuple[str, ...], source: str, kind: str) -> None:
         """Refuse an option that would have no effect on this kind of file."""
         for field in fields(self):
-            if field.name not in names and getattr(self, field.name) != field.default:
+            if field.name not in (*names, "missing") and getattr(self, field.name) != field.default:
                 raise InputError(
                     f"{source} is read as {kind}, to which {option(field.name)} does not apply: "
                     "leave it out."
@@ -56,6 +66,16 @@ class Options:
 def option(name: str) -> str:
     """An option as it is spelled in Python and on the command line."""
     return f"{name}={'True' if name in SWITCHES else ''} (--{name.replace('_', '-')})"
+
+
+def gap_remedy(value: float) -> str:
+    """What to do about a cell that is NaN or infinite."""
+    if math.isinf(value):
+        return "correct it, drop the sample, or mask the feature by making it NaN in every sample"
+    return (
+        f"keep such gaps with {option('missing')}, drop the sample, or mask the feature by "
+        "leaving it empty in every sample"
+    )
 
 
 def key(name: object) -> str:

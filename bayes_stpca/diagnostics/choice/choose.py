@@ -189,6 +189,12 @@ def folded(
 ) -> tuple[Evaluator, np.ndarray, list[str]]:
     """The folds of the samples, their groups as integers, and notes on them."""
     notes = []
+    if base.observe(data).has_gaps:
+        data = _roughly_filled(data)
+        notes.append(
+            "Missing cells were filled roughly for this choice, which makes the noise look a "
+            "little smoother than it is. The fit itself uses only what was observed."
+        )
     kept = np.sort(rng.permutation(len(data))[:_MOST_SAMPLES])
     if len(kept) < len(data):
         notes.append(f"The choice rests on a random {len(kept)} of the {len(data):,} samples.")
@@ -235,18 +241,29 @@ def _components(given: object, observations: Observations, rows: int) -> list[in
     return [k for k in ks if k < rank]
 
 
+def _roughly_filled(data: xr.DataArray) -> xr.DataArray:
+    """Within each feature's observed range, so that whatever transformation suits it still does."""
+    observations = Observations.of(data, center=True, scale=None, transformation="asinh")
+    given = observations.features.flatten(data.values)
+    filled = observations.to_data_units(observations.values)
+    filled = filled.round() if folding.is_whole(given[~observations.is_missing]) else filled
+    filled = np.where(observations.is_missing, filled, given)
+    filled = filled.clip(np.nanmin(given, 0), np.nanmax(given, 0))
+    return data.copy(data=observations.features.expand(filled, "sample").values)
+
+
 def _options(observations: Observations) -> dict[str, list]:
     """The values that these data allow for each option, the published model's first."""
     features = observations.features
     values = features.flatten(observations.data.values)
-    varies, by = np.ptp(values, axis=0) > 0, []
+    varies, by, least = np.nanmax(values, 0) > np.nanmin(values, 0), [], np.nanmin(values)
     for dim in features.dims:
         level = folding.levels(features, dim)
         counts = np.bincount(level, varies)
         is_rich = 1 < len(counts) <= _MOST_LEVELS and counts.min() >= _FEWEST_PER_LEVEL
         by += [dim] * bool(is_rich and not features.location_names(dim))
     # A root's infinite slope would reward exact zeros, unless they are rounded counts.
-    has_root = values.min() > 0 or (values.min() == 0 and folding.is_whole(values))
+    has_root = least > 0 or (least == 0 and folding.is_whole(np.nan_to_num(values)))
     # Robust comes first, since one odd sample drowns every other difference without it.
     options: dict[str, list] = {
         "robust": [False] + [True] * (len(values) <= MAX_SMALLER_SIDE),
@@ -254,7 +271,7 @@ def _options(observations: Observations) -> dict[str, list]:
         "by": [None, *by],
         "transformation": [
             None,
-            *["log"] * bool(values.min() > 0),
+            *["log"] * bool(least > 0),
             *["sqrt"] * bool(has_root),
             "asinh",
         ],

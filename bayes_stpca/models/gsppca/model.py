@@ -16,6 +16,7 @@ from bayes_stpca.data.features import Features
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.models import priors
 from bayes_stpca.models.base import Model
+from bayes_stpca.models.gaps.structured import marginal_targets
 from bayes_stpca.models.gsppca.target import INCLUSION, mixture_targets
 from bayes_stpca.models.kernels import Independent
 from bayes_stpca.models.parts import LoadingPrior, Values, Variable
@@ -132,6 +133,7 @@ class GsPPCA(Model):
     def targets(self, observations: Observations, progress: Progress) -> Targets:
         if not self.n_components:
             none = GaussianLoadings(0, Independent(), self.noise.levels)
-            return collapsed_targets(Problem.of(self, none, observations), progress)
+            targets = marginal_targets if observations.has_gaps else collapsed_targets
+            return targets(Problem.of(self, none, observations), progress)
         progress.stage("Searching for modes")
         return mixture_targets(self, observations)

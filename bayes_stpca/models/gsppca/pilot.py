@@ -31,7 +31,7 @@ class _Peak(NamedTuple):
 def find_modes(model: Model, observations: Observations, parameters: Parameters) -> Modes:
     """Optimise from many starts, and let the priors have their say on the best peaks."""
     scales = model.noise.scales.starts(observations.design, observations.rows, model.n_components)
-    searches = [_Search(model, observations.rows, whitening, parameters) for whitening in scales]
+    searches = [_Search(model, observations, whitening, parameters) for whitening in scales]
     for count in (_STARTS, _MORE_STARTS):
         peaks = [(s, s.optimise(start)) for s in searches for start in s.starts(count)]
         least = max(peak.value for _, peak in peaks) - NEGLIGIBLE
@@ -50,14 +50,19 @@ def mixture(log_ratios: Array, rate: Array, xp: Namespace = np) -> tuple[Array, 
 
 class _Search:
     def __init__(
-        self, model: Model, rows: np.ndarray, whitening: Whitening | None, parameters: Parameters
+        self,
+        model: Model,
+        observations: Observations,
+        whitening: Whitening | None,
+        parameters: Parameters,
     ) -> None:
         self.whitening, self.parameters, self.prior = whitening, parameters, model.score_prior
+        rows, is_reduced = observations.rows, model.has_spare_rows(observations)
         self.n, self.k, self.constant = len(rows), model.n_components, 0.0
         if whitening:
             rows = whitening.whiten(rows)
             self.constant = whitening.log_prior - (rows.shape[1] - self.k) * whitening.logdet / 2
-        self.basis = row_basis(rows, self.k) if model.is_exchangeable else np.eye(self.n)
+        self.basis = row_basis(rows, self.k) if is_reduced else np.eye(self.n)
         self.rows = self.basis.T @ rows
         self.squares = (self.rows**2).sum(0)
 

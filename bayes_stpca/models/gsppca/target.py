@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,8 +18,9 @@ from bayes_stpca._arrays import Array, Namespace
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.models.base import Model
 from bayes_stpca.models.coordinates import ChartedScores, Coordinates, Point, chart_around
+from bayes_stpca.models.gaps.by_feature import ByFeatureTarget
 from bayes_stpca.models.gsppca.pilot import find_modes, mixture
-from bayes_stpca.models.parts import FEATURES, Variable
+from bayes_stpca.models.parts import FEATURES, Values, Variable
 from bayes_stpca.models.priors import Parameters
 from bayes_stpca.models.target import Draws, Job, Target, Targets, batches, split
 
@@ -63,13 +65,13 @@ def mixture_targets(model: Model, observations: Observations) -> Targets:
     """Search for the modes, and chart the scores around each."""
     parameters = Parameters.of(model.hyperparameters())
     modes = find_modes(model, observations, parameters)
-    targets: list[Target] = [
-        MixtureTarget(
-            *chart_around(model, observations, parameters, pilot, share),
-            pilot.frame.project(observations.rows),
-        )
-        for pilot, share in modes.shares()
-    ]
+    targets: list[Target] = []
+    for pilot, share in modes.shares():
+        charted = chart_around(model, observations, parameters, pilot, share)
+        if observations.has_gaps:
+            targets.append(_MixtureWithGaps(*charted, observations, _SpikeAndSlab()))
+        else:
+            targets.append(MixtureTarget(*charted, pilot.frame.project(observations.rows)))
     return Targets(targets, modes.names, modes.problems)
 
 
@@ -88,11 +90,7 @@ class MixtureTarget(ChartedScores, Target):  # type: ignore[override]
         return next(self._complete(mode[None], None))
 
     def estimate(self, centre: Draws) -> Draws:
-        """The features that are more likely in than out, with exact zeros for the others."""
-        probability = centre.variables[INCLUSION.name][:, None]
-        return centre._replace(
-            loadings=centre.loadings * (probability > 0.5) / probability.clip(0.5)
-        )
+        return _selected(centre)
 
     def jobs(self, points: np.ndarray) -> list[Job]:
         parts = split(np.arange(len(points)))
@@ -109,3 +107,27 @@ class MixtureTarget(ChartedScores, Target):  # type: ignore[override]
                 means += rng.standard_normal(means.shape)
             draws = self.draws(point, root @ means * included[:, None], rng)
             yield draws._replace(variables={**draws.variables, INCLUSION.name: probability})
+
+
+class _SpikeAndSlab(NamedTuple):
+    """gsPPCA's `FeaturePrior`."""
+
+    def variances(self, values: Values, xp: Namespace) -> tuple[Array, Array]:
+        return values["loading_variance"], values["noise_variance"]
+
+    def mixed(self, log_ratios: Array, values: Values, xp: Namespace) -> tuple[Array, Array]:
+        return mixture(log_ratios, values["inclusion_rate"], xp)
+
+    def variables(self, probability: np.ndarray) -> dict[str, np.ndarray]:
+        return {INCLUSION.name: probability}
+
+
+class _MixtureWithGaps(ByFeatureTarget):
+    def estimate(self, centre: Draws) -> Draws:
+        return _selected(centre)
+
+
+def _selected(centre: Draws) -> Draws:
+    """The features that are more likely in than out, with exact zeros for the others."""
+    probability = centre.variables[INCLUSION.name][:, None]
+    return centre._replace(loadings=centre.loadings * (probability > 0.5) / probability.clip(0.5))

@@ -87,6 +87,10 @@ class SpStPCA(KernelModel):
         settings["kernel"] = kernel or self.kernel
         return StPCA(**settings)
 
+    def check_size(self, observations: Observations) -> None:
+        observations.require_complete("SpStPCA", "use StPCA or GsPPCA, or drop those samples")
+        super().check_size(observations)
+
     def quick_stand_in(self) -> Model:
         return self.dense()._replace(noise_variance=None)
 

@@ -22,7 +22,7 @@ _QUICK_CELLS = 20_000  # And up to this many numbers rotated.
 
 def applies(block: Block, most: int) -> bool:
     """Whether the formula applies, with no matrix to decompose that has a side over `most`."""
-    if block.level.dim or _is_independent(block):
+    if block.level.dim or is_independent(block):
         return not block.level.dim
     grid = block.sites.grid
     return (max(grid.shape[1:]) if grid and _on_grid(block) else len(block.sites)) <= most
@@ -66,7 +66,7 @@ class Direct:
         sites, kernel = block.sites, block.kernel
         blank = kernel.with_values(dict.fromkeys(kernel.hyperparameters(), 1.0))
         statics = blank, sites.names, tuple(block.shape.tolist()), block.k
-        if _is_independent(block):  # Each feature is a category of its own.
+        if is_independent(block):  # Each feature is a category of its own.
             return cls(block.parameters, rows[..., None], samples, (), None, None, *statics)
         if sites.grid and _on_grid(block):
             order = np.argsort(sites.grid.cells)
@@ -92,7 +92,8 @@ class Direct:
         return direct_forms(factors, self.rows, self.samples, taus, directions, weights, self.k)
 
 
-def _is_independent(block: Block) -> bool:
+def is_independent(block: Block) -> bool:
+    """Whether R is the identity."""
     return block.correlation(block.parameters.centre[block.shape]) is None
 
 

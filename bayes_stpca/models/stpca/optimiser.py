@@ -40,7 +40,8 @@ class Rows(NamedTuple):
         if whitening:
             rows = whitening.whiten(rows)
             constant = whitening.log_prior - (rows.shape[1] - problem.k) * whitening.logdet / 2
-        basis = row_basis(rows, problem.k) if problem.model.is_exchangeable else np.eye(len(rows))
+        is_reduced = problem.model.has_spare_rows(problem.observations)
+        basis = row_basis(rows, problem.k) if is_reduced else np.eye(len(rows))
         spanning = basis.T @ rows
         return cls(whitening, basis, [spanning[:, b.positions] for b in problem.blocks], constant)
 

@@ -11,7 +11,7 @@ from bayes_stpca.models.stpca import direct
 from bayes_stpca.models.stpca.likelihood import Block, log_likelihood, taus
 from bayes_stpca.models.target import TABLE_TOLERANCE
 from bayes_stpca.solvers.base import Forms
-from bayes_stpca.solvers.table import Table, Window, tabulate, tau_coordinate
+from bayes_stpca.solvers.table import Table, Window, padded_like, tabulate, tau_coordinate
 
 _MAX_TABLE_NUMBERS = 2**28
 _MAX_SHAPE_NODES, _MAX_AXIS_NODES = 1500, 600
@@ -46,6 +46,7 @@ class Tabulation:
     table: Table | None = None
     tails: np.ndarray = field(default_factory=lambda: np.zeros(0))  # Its likely error by axis.
     is_final: bool = False  # Refining the table has stopped helping.
+    visits: Visits | None = None  # That the table was made for.
 
     def around(self, visits: Visits, sd: np.ndarray, progress: Progress) -> "Tabulation":
         """A first table, from points at the pilot's hyper-parameters and the pilot's sds."""
@@ -155,7 +156,16 @@ class Tabulation:
             k=self.block.k,
             lift=lift,
         )
-        return replace(self, window=window, table=table, tails=tails)
+        return replace(self, window=window, table=table, tails=tails, visits=visits)
+
+    def of_rows(self, rows: np.ndarray, *, tabulated: bool) -> "Tabulation":
+        """For data much like these. Such tables get one size, so that they share a compilation."""
+        bare = replace(self, rows=rows, table=None)
+        if not (tabulated and self.window and self.visits and self.table):
+            return bare
+        found = bare.over(self.window, self.visits, Progress(False))
+        assert found.table is not None
+        return replace(found, table=padded_like(found.table, self.table))
 
     def error(self, visits: Visits, probes: np.ndarray) -> float:
         """How far the table is from the direct formula, at the worst of some of the points."""

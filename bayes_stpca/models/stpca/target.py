@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -25,6 +26,7 @@ from bayes_stpca.solvers.sharing import group_shapes
 from bayes_stpca.solvers.table import Table, stacked
 
 _LEAST_SHARED_SD = 0.03
+Collapsed = TypeVar("Collapsed", bound="CollapsedTarget")
 
 
 @jax.tree_util.register_dataclass
@@ -90,14 +92,24 @@ def collapsed_targets(problem: Problem, progress: Progress) -> Targets:
 
 def _around(pilot: Pilot, share: Share, problem: Problem, progress: Progress) -> Target:
     charted = chart_around(problem.model, problem.observations, problem.parameters, pilot, share)
-    target, rows = (
-        CollapsedTarget(*charted, problem),
-        pilot.frame.project(problem.observations.rows),
+    return with_tables(untabulated(CollapsedTarget(*charted, problem)), pilot, progress)
+
+
+def untabulated(target: Collapsed) -> Collapsed:
+    """With each block's data, which is enough to draw loadings."""
+    rows, scales = target.frame.project(target.problem.observations.rows), target.coordinates.scales
+    bare = (
+        Tabulation(block, rows[:, block.positions], scales.lift if scales else None, target.weak)
+        for block in target.problem.blocks
     )
-    lift = target.coordinates.scales.lift if target.coordinates.scales else None
-    bare = [Tabulation(b, rows[:, b.positions], lift, target.weak) for b in problem.blocks]
-    if direct.is_cheaper(problem.blocks[0], len(rows)):
-        return replace(target, tabulations=tuple(bare))
+    return replace(target, tabulations=tuple(bare))
+
+
+def with_tables(target: Collapsed, pilot: Pilot, progress: Progress) -> Collapsed:
+    """With first tables around the pilot, unless the direct formula is cheaper."""
+    bare = target.tabulations
+    if direct.is_cheaper(bare[0].block, len(bare[0].rows)):
+        return target
     visits = target.visits_near(target.start)
     # Blocks that take turns creep along the ridge between their shapes and the scores.
     sd = pilot.sd.clip(_LEAST_SHARED_SD * (len(bare) > 1))

@@ -54,6 +54,7 @@ def vem(
         )
     with numerics():
         observations = model.observe(data, locations)
+        observations.require_complete("Variational EM", "use nuts or laplace")
         model.check_fits(observations)
         result = select_variables(
             observations.values - observations.offset, model.n_components, noise=noise

@@ -1,0 +1,1 @@
+"""Models given data with missing cells."""

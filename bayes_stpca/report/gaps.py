@@ -1,0 +1,50 @@
+"""Where cells are missing, and how a fit fills them."""
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from bayes_stpca._errors import InputError
+from bayes_stpca.report import sheet
+from bayes_stpca.report.canvas import Canvas, Scale
+from bayes_stpca.report.overview import value_label
+from bayes_stpca.results.fit import Fit, require_fit
+
+_SHOWN = 2  # Samples.
+
+
+def missing(fit: Fit) -> Figure:
+    """How often each feature is missing, and the samples that lack most, as read and filled in.
+
+    Parameters
+    ----------
+    fit
+        A fit of data with missing cells.
+
+    Examples
+    --------
+    >>> import numpy as np, bayes_stpca as bs
+    >>> data = np.random.default_rng(0).normal(size=(12, 30))
+    >>> data[4, 7] = np.nan
+    >>> figure = bs.plots.missing(bs.laplace(bs.StPCA(0), data, progress=False))
+    """
+    observations = require_fit(fit).observations
+    if not observations.has_gaps:
+        raise InputError("No cell of these data is missing, so there is nothing to fill in.")
+    features, is_missing = observations.features, observations.is_missing
+    canvas, label, filled = Canvas(features), value_label(observations.data), fit.impute()
+    counts = is_missing.sum(1)
+    shown = [i for i in np.argsort(-counts, kind="stable")[:_SHOWN] if counts[i]]
+    page = canvas.sheet(1 + 2 * len(shown))
+    canvas.show(page, 100 * is_missing.mean(0), "Samples that lack the feature", "percent")
+    for i in shown:
+        name = f"Sample {sheet.short(str(observations.data['sample'].values[i]), 14)}"
+        mean, *ends = (features.flatten(filled[key].values[i]) for key in ("mean", "low", "high"))
+        given, scale = np.where(is_missing[i], np.nan, mean), Scale.of(mean)
+        for level in canvas.images:
+            (first,) = canvas.show(page, given, f"{name}, as read", label, scale=scale, level=level)
+            (second,) = canvas.show(
+                page, mean, f"{name}, filled", label, band=np.array(ends), scale=scale, level=level
+            )
+            first.set(xlim=second.get_xlim(), ylim=second.get_ylim())
+    canvas.key(page)
+    return page.figure

@@ -1,0 +1,184 @@
+"""Fits of data with missing cells, from the oracles to the filled-in values."""
+
+import numpy as np
+import numpyro.distributions as dist
+import pytest
+import scipy.stats
+import xarray as xr
+
+import bayes_stpca as bs
+from bayes_stpca.data import missing
+from bayes_stpca.inference import laplace, nuts
+from bayes_stpca.models.gaps import conditional
+from bayes_stpca.results import prediction
+from tests.inference.test_options import SLOW, assert_matches, oracle
+from tests.models.test_gaps import gappy, noise_matrix
+
+
+def traces(count=16, points=60):
+    """Complete data with smooth noise, and the same with gaps."""
+    like = xr.DataArray(np.zeros((count, points)), {"t": np.arange(points)}, ("sample", "t"))
+    kernel = bs.kernels.Matern(signal_variance=1.0, length=8.0, nugget=0.01)
+    source = bs.StPCA(1, kernel, noise_variance=0.02, smooth_noise=True, smooth_noise_variance=0.2)
+    data = bs.simulate(source, like=like)["X"]
+    is_hidden = np.random.default_rng(0).random(data.shape) < 0.1
+    is_hidden[::4, -20:] = True
+    return data, data.where(~is_hidden)
+
+
+def coverage(filled, data, given):
+    return ((filled["low"] <= data) & (data <= filled["high"])).values[given.isnull().values].mean()
+
+
+@pytest.fixture(scope="module")
+def augmented():
+    """By Laplace within Gibbs, as on large data."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(laplace, "MAX_COST", 0)
+        return bs.laplace(bs.StPCA(1, smooth_noise=True), traces()[1], draws=600, progress=False)
+
+
+@pytest.mark.parametrize(
+    "name", ["scattered", *(pytest.param(n, marks=SLOW) for n in ("tail", "level"))]
+)
+def test_a_saved_fit_matches_its_oracle(name, tmp_path):
+    model, data, case = oracle(f"missing_{name}")
+    fit = bs.nuts(model, data, progress=False)
+    fit.save(tmp_path / "fit.nc")
+    assert_matches(bs.load(tmp_path / "fit.nc"), case)
+    xr.testing.assert_equal(bs.load(tmp_path / "fit.nc").impute(), fit.impute())
+    assert f"missing: {int(data.isnull().sum())} cells" in str(fit)
+
+
+@SLOW
+def test_augmentation_gives_the_posterior_that_integration_gives(monkeypatch):
+    given = traces()[1]
+    monkeypatch.setattr(nuts, "QUICK_COST", 0)
+    drawn = bs.nuts(bs.StPCA(1, smooth_noise=True, robust=True), given, progress=False)
+    monkeypatch.setattr(nuts, "QUICK_COST", np.inf)
+    exact = bs.nuts(drawn.model, given, progress=False)
+    assert drawn.reliable and exact.reliable
+    for name in ("missing_value", "noise_scale", "noise_variance", "component_variance", "mean"):
+        a, b = (fit.idata["posterior"][name].values for fit in (drawn, exact))
+        assert np.abs((a.mean((0, 1)) - b.mean((0, 1))) / b.std((0, 1))).max() < 0.25, name
+        np.testing.assert_allclose(a.std((0, 1)), b.std((0, 1)), rtol=0.2, err_msg=name)
+    first, second = (bs.evidence(fit, progress=False) for fit in (drawn, exact))
+    assert first.log_evidence == pytest.approx(second.log_evidence, abs=0.2)
+
+
+def test_augmentation_says_what_it_holds_and_fills_the_gaps(augmented):
+    (data, given), filled = traces(), augmented.impute()
+    assert augmented.reliable and "held at a pilot's estimate (length)" in str(augmented)
+    assert 0.8 < coverage(filled, data, given) < 0.97
+    for name in ("mean", "low", "high"):
+        xr.testing.assert_equal(filled[name].where(given.notnull()).rename("X"), given)
+    assert ((filled["sd"] > 0) == given.isnull()).all()
+    error, of_means = (
+        ((g - data).where(given.isnull()) ** 2).mean()
+        for g in (filled["mean"], given.mean("sample"))
+    )
+    assert error < of_means / 4
+
+
+def test_checks_run_on_what_was_observed(augmented):
+    assert bs.check_model(augmented)["passed"].all()
+    table = augmented.outliers()
+    assert not table["flagged"].any()
+    assert table["residual_distance"].iloc[::4].mean() == pytest.approx(1, abs=0.12)
+    odd = traces()[1][:1] + np.resize([0.5, -0.5], 60)
+    assert augmented.outliers(odd)["flagged"].all()
+
+
+@pytest.mark.parametrize("stale", [False, True])
+def test_a_new_sample_has_the_density_of_its_observed_cells(augmented, monkeypatch, stale):
+    monkeypatch.setattr(prediction, "_REFACTORISED", 0 if stale else np.inf)
+    predictor, new = augmented.predictor(10), traces()[1][:3]
+    found, draws = predictor.log_density(new, own_means=True), predictor.draws
+    for i, loadings in enumerate(draws.loadings[: 1 if stale else None]):
+        noise = noise_matrix(augmented.model, draws.values_at(i), augmented.observations)
+        for density, x in zip(found[i], new.values, strict=True):
+            seen = ~np.isnan(x)
+            covariance = (noise + loadings.T @ loadings)[np.ix_(seen, seen)]
+            right = scipy.stats.multivariate_normal(draws.means[i][seen], covariance).logpdf(
+                x[seen]
+            )
+            assert density == pytest.approx(right, abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        bs.StPCA(1, smooth_noise=True, scale="feature", effects=["label", "age"]),
+        pytest.param(bs.SpStPCA(1), marks=SLOW),
+        bs.GsPPCA(1),
+    ],
+    ids=["StPCA", "SpStPCA", "GsPPCA"],
+)
+def test_a_complete_fit_takes_new_samples_with_gaps(model):
+    data, given = traces(40)
+    data = data.assign_coords(label=("sample", data[:, 30].values > 0), age=data[:, 9].variable)
+    fit = bs.laplace(model, data[:24], draws=200, progress=False)
+    assert 0.75 < coverage(fit.impute(given[24:]), data[24:], given[24:]) < 0.98
+    scores = [fit.transform(new[24:]).values.ravel() for new in (data, given)]
+    assert np.corrcoef(scores)[0, 1] > 0.9
+    np.testing.assert_allclose(fit.log_predictive(given[24:])[0], fit.log_predictive(given[24]))
+    for name, key in [("label", "probability"), ("age", "mean")] * bool(model.effects):
+        whole, part = (fit.predict(new[24:], name)[key].values.ravel() for new in (data, given))
+        assert np.corrcoef(whole, part)[0, 1] > 0.9
+
+
+@SLOW
+@pytest.mark.parametrize("kind", [bs.StPCA, bs.GsPPCA])
+def test_calibration_hides_the_cells_that_like_lacks(kind):
+    model = kind(1, noise_variance=dist.LogNormal(-1.0, 0.5))
+    found = bs.calibrate(model, like=gappy(), replicates=60, progress=False)
+    assert found.passed and "missing_value[0]" in found.table.index
+
+
+def test_beyond_the_dense_limit_the_evidence_says_why_there_is_none():
+    values = np.random.default_rng(0).normal(size=(6, 800))
+    values[0, 0] = np.nan
+    model, places = bs.StPCA(0, smooth_noise=True), np.arange(800)
+    fit = bs.laplace(model, values, locations=places, draws=8, progress=False)
+    assert np.isnan(bs.evidence(fit).log_evidence) and "folds=" in bs.evidence(fit).problems[0]
+    with pytest.raises(bs.InputError, match="integrated out"):
+        bs.posterior(model, values, locations=places, progress=False)
+
+
+def test_the_choice_and_the_transformer_take_gaps():
+    given = traces()[1]
+    choice = bs.choose_model(given, progress=False)
+    assert choice.model.smooth_noise and "filled roughly" in str(choice)
+    pca = bs.estimators.BayesianPCA(model=bs.GsPPCA(1), draws=20)
+    assert np.isfinite(pca.fit_transform(given.values)).all()
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda x: bs.nuts(bs.SpStPCA(1), x), "SpStPCA takes no missing cells, and there are 7"),
+        (lambda x: bs.laplace(bs.StPCA(1), x, variant="block"), "block variant takes no missing"),
+        (lambda x: bs.StPCA(1).numpyro_model(x), "numpyro_model takes no missing"),
+        (lambda x: bs.nuts(bs.StPCA(1), x.where(x["age"] != x["age"][3])), "Sample 3 is NaN at"),
+        (
+            lambda x: bs.nuts(
+                bs.StPCA(1, adjust=["batch"]),
+                x.assign_coords(batch=("sample", list("abbbccc"))),
+            ),
+            "sensor b.* is missing in all samples of an adjusted level",
+        ),
+    ],
+)
+def test_what_cannot_take_the_gaps_says_so(call, message):
+    with pytest.raises(bs.InputError, match=message):
+        call(gappy())
+
+
+def test_gaps_past_the_limits_are_refused(monkeypatch):
+    monkeypatch.setattr(conditional, "MAX_BLOCK_NUMBERS", 20)
+    with pytest.raises(bs.InputError, match="of up to 4 cells in a sample"):
+        bs.nuts(bs.StPCA(1, smooth_noise=True), gappy())
+    values = np.random.default_rng(0).normal(size=(4, missing.MAX_MISSING + 2))
+    values[0, 1:] = np.nan
+    with pytest.raises(bs.InputError, match="200,001 cells are missing"):
+        bs.nuts(bs.GsPPCA(1), values)
