@@ -15,16 +15,20 @@ UV_VENV ?= .venv-uv
 PYENV_BINS = $(wildcard $(shell pyenv root 2>/dev/null)/versions/3.*/bin)
 UV = env PATH="$(subst $() ,,$(addsuffix :,$(PYENV_BINS)))$$PATH" $(UV_VENV)/bin/uv
 
-.PHONY: demo test test-all test-lowest test-latest lint bench
+.PHONY: demo docs test test-all test-lowest test-latest lint bench
 
 demo: $(VENV)/.installed
 	$(BIN)/bayes-stpca run
 
+docs: $(VENV)/.installed
+	$(BIN)/python -m pip install --quiet --editable '.[docs]'
+	$(BIN)/mkdocs build --strict
+
 test: lint
 	$(BIN)/pytest -q -n 2 --dist loadfile
 
-test-all: test
-	$(BIN)/pytest -q -m slow
+test-all: test docs
+	$(BIN)/pytest -q -n 2 -m slow
 
 test-lowest: $(UV_VENV)/bin/uv
 	$(UV) venv --quiet --clear --python "$(LOWEST_PYTHON)" $(LOWEST_VENV)

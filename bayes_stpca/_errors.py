@@ -10,7 +10,17 @@ _Result = TypeVar("_Result")
 
 
 class InputError(ValueError):
-    """Data, a file or an option cannot be used. The message names the cause and the remedy."""
+    """Data, a file or an option cannot be used. The message names the cause and the remedy.
+
+    Examples
+    --------
+    >>> import bayes_stpca as bs
+    >>> try:
+    ...     bs.StPCA(-1)
+    ... except bs.InputError as error:
+    ...     "n_components" in str(error)
+    True
+    """
 
 
 @dataclass(frozen=True)

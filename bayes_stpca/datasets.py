@@ -1,4 +1,4 @@
-"""Public data sets, downloaded once from their authors' repositories and checked by SHA-256."""
+"""Example data. The public sets are downloaded once from their authors, and checked by SHA-256."""
 
 import json
 from importlib.resources import files
@@ -9,11 +9,46 @@ import pooch
 import xarray as xr
 
 from bayes_stpca._errors import InputError
+from bayes_stpca.data.faims import simulate_faims
 from bayes_stpca.data.read import read
 
-__all__ = ["ionvision", "smellnet"]
+__all__ = ["ionvision", "simulated_scans", "smellnet"]
 
 CACHE_VARIABLE = "BAYES_STPCA_DATA"
+
+
+def simulated_scans(n_samples: int = 20, *, batches: int = 0, seed: int = 0) -> xr.DataArray:
+    """Simulated ion-mobility (FAIMS) scans of controls and cases, which need no download.
+
+    Each ion is a plume over compensation voltage and dispersion field. The cases have more of one
+    analyte. The scans come from this physical picture, and not from any of the package's models.
+
+    Parameters
+    ----------
+    n_samples
+        The number of scans. Their `label` is "control" and "case" in turn.
+    batches
+        The number of measuring days, over which another analyte builds up in the instrument. With
+        any, the scans have a `batch`.
+    seed
+        The same seed gives the same scans.
+
+    Returns
+    -------
+    A DataArray of 32 x 12 images, with the samples first.
+
+    Raises
+    ------
+    InputError
+        If an argument is not a count.
+
+    Examples
+    --------
+    >>> import bayes_stpca as bs
+    >>> bs.datasets.simulated_scans(48, batches=4).shape
+    (48, 32, 12)
+    """
+    return simulate_faims(n_samples, seed=seed, batches=batches)
 
 
 def ionvision() -> xr.DataArray:
@@ -21,6 +56,16 @@ def ionvision() -> xr.DataArray:
 
     Ion current by polarity, separation voltage and compensation voltage. The two scans of each
     alcohol share a `group`. © 2022 Olfactomics Oy, MIT licence.
+
+    Returns
+    -------
+    A DataArray with the samples first. The files are downloaded once, and kept in the user's cache.
+
+    Examples
+    --------
+    >>> import bayes_stpca as bs
+    >>> bs.datasets.ionvision().shape  # doctest: +SKIP
+    (7, 2, 60, 180)
     """
     *scans, annotations = _fetch("ionvision")
     labels = annotations.read_text(encoding="utf-8").split()[1:]
@@ -36,6 +81,16 @@ def smellnet() -> xr.DataArray:
     """Six e-nose recordings of each of 50 foods: six gas sensors over the first 512 s (10 MB).
 
     By D. Feng, C. Li, W. Dai and P. P. Liang (doi:10.48550/arXiv.2506.00239), MIT licence.
+
+    Returns
+    -------
+    A DataArray with the samples first. The files are downloaded once, and kept in the user's cache.
+
+    Examples
+    --------
+    >>> import bayes_stpca as bs
+    >>> bs.datasets.smellnet().shape  # doctest: +SKIP
+    (300, 6, 512)
     """
     paths = _fetch("smellnet")
     data = read(paths, columns="NO2,C2H5OH,VOC,CO,Alcohol,LPG", crop={"time": (0, 511)})

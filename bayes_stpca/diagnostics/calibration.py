@@ -47,12 +47,23 @@ class Calibration:
         One verdict over all quantities, which a correct method fails less than 1% of the time.
     table
         By quantity: the `p_value` of uniformity, `passed`, and the coverage at 50, 90 and 95%.
+    method, draws
+        The method's name, and the number of draws that each truth is ranked among.
     ranks
         By replicate and quantity, from 0 to `draws`. Unreliable fits are included.
     unreliable, failures
         Why, by replicate, a fit failed its own checks or gave no result.
     frequencies
         For several models: how often the true one had each stated probability.
+
+    Examples
+    --------
+    >>> import numpy as np, bayes_stpca as bs
+    >>> found = bs.calibrate(
+    ...     bs.StPCA(0), like=np.zeros((6, 8)), method="laplace", replicates=10, progress=False
+    ... )
+    >>> len(found.ranks)
+    10
     """
 
     passed: bool

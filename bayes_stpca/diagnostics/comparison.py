@@ -50,6 +50,17 @@ class Comparison:
         reweighting that gave them.
     notes
         What a reader must know before believing `best`.
+
+    Examples
+    --------
+    >>> import numpy as np, bayes_stpca as bs
+    >>> rng = np.random.default_rng(0)
+    >>> data = rng.normal(size=(12, 1)) * np.sin(np.arange(30) / 4)
+    >>> data += rng.normal(scale=0.1, size=(12, 30))
+    >>> models = {k: bs.StPCA(k) for k in (0, 1)}
+    >>> found = bs.compare_models(models, data, method="laplace", progress=False)
+    >>> list(found.table.index), found.best
+    ([0, 1], 1)
     """
 
     table: pd.DataFrame
@@ -101,6 +112,30 @@ def compare_models(
         Also refit without each of this many folds, keeping each `group` in one.
     chains, warmup, draws, target_accept
         As for `nuts`.
+    data, locations
+        As for `nuts`.
+    seed, progress
+        As for `nuts`.
+
+    Returns
+    -------
+    A `Comparison`. A model that fails has a row with the reason.
+
+    Raises
+    ------
+    InputError
+        If the models' evidences would be densities of different numbers, and there are no `folds`.
+
+    Examples
+    --------
+    >>> import numpy as np, bayes_stpca as bs
+    >>> rng = np.random.default_rng(0)
+    >>> data = rng.normal(size=(12, 1)) * np.sin(np.arange(30) / 4)
+    >>> data += rng.normal(scale=0.1, size=(12, 30))
+    >>> models = {k: bs.StPCA(k) for k in (0, 1)}
+    >>> found = bs.compare_models(models, data, method="laplace", progress=False)
+    >>> found.best
+    1
     """
     require_choice("method", method, ("nuts", "laplace"))
     settings = nuts.Settings.checked(chains, warmup, draws, target_accept, seed)

@@ -47,6 +47,16 @@ class GsHDDA(ClassifierMixin, BaseEstimator):
         Whether a class selects a variable.
     specific_ : (classes, features)
         Whether a class selects a variable that no other class does.
+
+    Examples
+    --------
+    >>> import numpy as np, bayes_stpca as bs
+    >>> data = np.random.default_rng(0).normal(size=(12, 30))
+    >>> data[:6] += 3
+    >>> labels = ["ill"] * 6 + ["well"] * 6
+    >>> classifier = bs.estimators.GsHDDA(1).fit(data, labels)
+    >>> classifier.score(data, labels)
+    1.0
     """
 
     def __init__(self, n_components: int = 2, *, noise: str = "bias_corrected") -> None:
@@ -54,7 +64,34 @@ class GsHDDA(ClassifierMixin, BaseEstimator):
         self.noise = noise
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """Select the variables and estimate the Gaussian of each class."""
+        """Select the variables and estimate the Gaussian of each class.
+
+        Parameters
+        ----------
+        X
+            (samples, features) values, with none missing.
+        y
+            Each sample's class.
+
+        Returns
+        -------
+        This estimator.
+
+        Raises
+        ------
+        InputError
+            If a class has no two samples that differ.
+
+        Examples
+        --------
+        >>> import numpy as np, bayes_stpca as bs
+        >>> data = np.random.default_rng(0).normal(size=(12, 30))
+        >>> data[:6] += 3
+        >>> labels = ["ill"] * 6 + ["well"] * 6
+        >>> classifier = bs.estimators.GsHDDA(1).fit(data, labels)
+        >>> classifier.classes_.tolist()
+        ['ill', 'well']
+        """
         require_count("n_components", self.n_components)
         require_choice("noise", self.noise, NOISE_ESTIMATORS)
         data, labels = validate_data(self, X, y, dtype=np.float64)
@@ -78,7 +115,27 @@ class GsHDDA(ClassifierMixin, BaseEstimator):
         return self
 
     def predict_log_proba(self, X: ArrayLike) -> np.ndarray:
-        """The log probability of each class (samples x classes), with the estimates plugged in."""
+        """The log probability of each class (samples x classes), with the estimates plugged in.
+
+        Parameters
+        ----------
+        X
+            (samples, features) values, with none missing.
+
+        Returns
+        -------
+        A (samples, classes) array, in the order of `classes_`.
+
+        Examples
+        --------
+        >>> import numpy as np, bayes_stpca as bs
+        >>> data = np.random.default_rng(0).normal(size=(12, 30))
+        >>> data[:6] += 3
+        >>> labels = ["ill"] * 6 + ["well"] * 6
+        >>> classifier = bs.estimators.GsHDDA(1).fit(data, labels)
+        >>> classifier.predict_log_proba(data[:2]).argmax(1).tolist()
+        [0, 0]
+        """
         check_is_fitted(self)
         data = validate_data(self, X, dtype=np.float64, reset=False)
         gaussians = zip(self.means_, self.loadings_, self.noise_variance_, strict=True)
@@ -90,11 +147,50 @@ class GsHDDA(ClassifierMixin, BaseEstimator):
 
         It ignores the error of the estimates, so with many variables it is 0 or 1 even where the
         class is wrong. `sklearn.calibration.CalibratedClassifierCV` can correct it.
+
+        Parameters
+        ----------
+        X
+            (samples, features) values, with none missing.
+
+        Returns
+        -------
+        A (samples, classes) array, in the order of `classes_`.
+
+        Examples
+        --------
+        >>> import numpy as np, bayes_stpca as bs
+        >>> data = np.random.default_rng(0).normal(size=(12, 30))
+        >>> data[:6] += 3
+        >>> labels = ["ill"] * 6 + ["well"] * 6
+        >>> classifier = bs.estimators.GsHDDA(1).fit(data, labels)
+        >>> classifier.predict_proba(data[:2]).round(2).tolist()
+        [[1.0, 0.0], [1.0, 0.0]]
         """
         return np.exp(self.predict_log_proba(X))
 
     def predict(self, X: ArrayLike) -> np.ndarray:
-        """The most probable class of each sample."""
+        """The most probable class of each sample.
+
+        Parameters
+        ----------
+        X
+            (samples, features) values, with none missing.
+
+        Returns
+        -------
+        A (samples,) array of classes.
+
+        Examples
+        --------
+        >>> import numpy as np, bayes_stpca as bs
+        >>> data = np.random.default_rng(0).normal(size=(12, 30))
+        >>> data[:6] += 3
+        >>> labels = ["ill"] * 6 + ["well"] * 6
+        >>> classifier = bs.estimators.GsHDDA(1).fit(data, labels)
+        >>> classifier.predict(data[:2]).tolist()
+        ['ill', 'ill']
+        """
         best = self.predict_log_proba(X).argmax(axis=1)
         return self.classes_[best]
 

@@ -58,6 +58,16 @@ class BayesianPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
     mean_ : (features,)
         In the same units.
     n_components_
+
+    Examples
+    --------
+    >>> import numpy as np, bayes_stpca as bs
+    >>> rng = np.random.default_rng(0)
+    >>> data = rng.normal(size=(12, 1)) * np.sin(np.arange(30) / 4)
+    >>> data += rng.normal(scale=0.1, size=(12, 30))
+    >>> pca = bs.estimators.BayesianPCA(1)
+    >>> pca.fit_transform(data).shape
+    (12, 1)
     """
 
     def __init__(
@@ -78,7 +88,35 @@ class BayesianPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         self.seed = seed
 
     def fit(self, X: ArrayLike, y: object = None) -> Self:
-        """Find the posterior, and warn if it is not reliable."""
+        """Find the posterior, and warn if it is not reliable.
+
+        Parameters
+        ----------
+        X
+            (samples, features) values, a DataFrame or a DataArray. NaN marks a missing cell.
+        y
+            The values of the model's one effect, if `X` does not carry them. Otherwise it is
+            ignored.
+
+        Returns
+        -------
+        This estimator.
+
+        Raises
+        ------
+        InputError
+            If the data do not suit the model.
+
+        Examples
+        --------
+        >>> import numpy as np, bayes_stpca as bs
+        >>> rng = np.random.default_rng(0)
+        >>> data = rng.normal(size=(12, 1)) * np.sin(np.arange(30) / 4)
+        >>> data += rng.normal(scale=0.1, size=(12, 30))
+        >>> pca = bs.estimators.BayesianPCA(1)
+        >>> pca.fit(data).fit_.reliable
+        True
+        """
         require_choice("method", self.method, ("laplace", "block", "nuts"))
         model = StPCA(2) if self.model is None else require_model(self.model)
         if self.n_components is not None:
@@ -118,12 +156,57 @@ class BayesianPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         return self
 
     def transform(self, X: ArrayLike) -> np.ndarray:
-        """The (samples, n_components) posterior mean scores."""
+        """The (samples, n_components) posterior mean scores.
+
+        Parameters
+        ----------
+        X
+            (samples, features) values, a DataFrame or a DataArray. NaN marks a missing cell.
+
+        Returns
+        -------
+        An array with a row for each sample.
+
+        Examples
+        --------
+        >>> import numpy as np, bayes_stpca as bs
+        >>> rng = np.random.default_rng(0)
+        >>> data = rng.normal(size=(12, 1)) * np.sin(np.arange(30) / 4)
+        >>> data += rng.normal(scale=0.1, size=(12, 30))
+        >>> pca = bs.estimators.BayesianPCA(1)
+        >>> pca.fit(data).transform(data[:3]).shape
+        (3, 1)
+        """
         samples = self._checked(X)
         return self.fit_.transform(samples).values
 
     def inverse_transform(self, X: ArrayLike) -> np.ndarray:
-        """The (samples, features) signal that scores stand for; NaN where a feature is masked."""
+        """The (samples, features) signal that scores stand for; NaN where a feature is masked.
+
+        Parameters
+        ----------
+        X
+            (samples, n_components) scores.
+
+        Returns
+        -------
+        An array in the data's units.
+
+        Raises
+        ------
+        InputError
+            If `X` has another number of columns.
+
+        Examples
+        --------
+        >>> import numpy as np, bayes_stpca as bs
+        >>> rng = np.random.default_rng(0)
+        >>> data = rng.normal(size=(12, 1)) * np.sin(np.arange(30) / 4)
+        >>> data += rng.normal(scale=0.1, size=(12, 30))
+        >>> pca = bs.estimators.BayesianPCA(1)
+        >>> pca.fit(data).inverse_transform([[1.0]]).shape
+        (1, 30)
+        """
         check_is_fitted(self)
         scores = check_array(X, dtype=np.float64, ensure_min_features=0)
         if scores.shape[1] != self.n_components_:
@@ -134,12 +217,54 @@ class BayesianPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         return self.fit_.observations.transformation.inverse(self.mean_ + scores @ self.components_)
 
     def score_samples(self, X: ArrayLike) -> np.ndarray:
-        """The log posterior predictive density of each sample."""
+        """The log posterior predictive density of each sample.
+
+        Parameters
+        ----------
+        X
+            (samples, features) values, a DataFrame or a DataArray. NaN marks a missing cell.
+
+        Returns
+        -------
+        A (samples,) array, in nats.
+
+        Examples
+        --------
+        >>> import numpy as np, bayes_stpca as bs
+        >>> rng = np.random.default_rng(0)
+        >>> data = rng.normal(size=(12, 1)) * np.sin(np.arange(30) / 4)
+        >>> data += rng.normal(scale=0.1, size=(12, 30))
+        >>> pca = bs.estimators.BayesianPCA(1)
+        >>> pca.fit(data).score_samples(data[:3]).shape
+        (3,)
+        """
         samples = self._checked(X)
         return self.fit_.log_predictive(samples).values
 
     def score(self, X: ArrayLike, y: object = None) -> float:
-        """The mean log posterior predictive density."""
+        """The mean log posterior predictive density.
+
+        Parameters
+        ----------
+        X
+            (samples, features) values, a DataFrame or a DataArray. NaN marks a missing cell.
+        y
+            Ignored.
+
+        Returns
+        -------
+        A number, in nats. Higher is better.
+
+        Examples
+        --------
+        >>> import numpy as np, bayes_stpca as bs
+        >>> rng = np.random.default_rng(0)
+        >>> data = rng.normal(size=(12, 1)) * np.sin(np.arange(30) / 4)
+        >>> data += rng.normal(scale=0.1, size=(12, 30))
+        >>> pca = bs.estimators.BayesianPCA(1)
+        >>> pca.fit(data).score(data) > pca.score(data + 1)
+        True
+        """
         return float(self.score_samples(X).mean())
 
     def __sklearn_tags__(self) -> Tags:

@@ -35,6 +35,25 @@ def evidence(fit: Fit, *, method: str = "auto", seed: int = 0, progress: bool = 
         "bridge" sampling, tempered "smc", or "auto": bridge sampling where its proposal overlaps
         the posterior well, SMC where it does not, and quadrature in up to two dimensions. Beyond
         5,000 dimensions, as for SpStPCA on a whole scan, annealing takes the place of SMC.
+    seed, progress
+        As for `nuts`.
+
+    Returns
+    -------
+    An `Evidence`. It is NaN, with the reason, where large data have missing cells.
+
+    Raises
+    ------
+    InputError
+        If a prior is improper.
+
+    Examples
+    --------
+    >>> import numpy as np, bayes_stpca as bs
+    >>> data = np.random.default_rng(0).normal(size=(12, 30))
+    >>> fit = bs.nuts(bs.StPCA(0), data, progress=False)
+    >>> bs.evidence(fit, progress=False).method
+    'quadrature'
     """
     require_choice("method", method, ("auto", "bridge", "smc"))
     with numerics(), Progress(progress) as bar:

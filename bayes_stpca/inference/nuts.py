@@ -38,19 +38,43 @@ def nuts(
     ----------
     model
         `StPCA`, `SpStPCA` or `GsPPCA`.
-    data, locations
-        A DataArray, a DataFrame, or an array with samples first; and the features' (d, q)
-        locations, if the data do not carry them.
+    data
+        A DataArray, a DataFrame or an array, with the samples first. NaN marks a missing cell, and
+        a feature that is NaN in every sample is left out.
+    locations
+        The features' (d, q) locations, if the data do not carry them.
+    chains
+        The number of chains. They run on threads.
     warmup
-        Iterations a chain. 200 by default, as the chains start from the mode and its curvature.
+        The number of warm-up iterations in each chain. It is 200 by default, which is enough
+        because the chains start from the mode and its curvature.
     draws
-        A chain. If left out, 1,000, and up to four times that while only R-hat or ESS falls short.
+        The number of draws in each chain. By default it is 1,000, and is doubled up to twice while
+        R-hat or the effective sample size is all that falls short.
     target_accept
-        If left out, 0.85, raised to 0.95 and 0.99 while too many draws diverge.
+        The acceptance rate that the step size is tuned for. By default it is 0.85, and is raised to
+        0.95 and then 0.99 while too many draws diverge.
+    seed
+        The same seed gives the same result.
+    progress
+        Whether to show a progress bar.
 
     Returns
     -------
     A `Fit`. Print it for the verdict.
+
+    Raises
+    ------
+    InputError
+        If the data do not suit the model, or the fit would pass a limit on its size.
+
+    Examples
+    --------
+    >>> import numpy as np, bayes_stpca as bs
+    >>> data = np.random.default_rng(0).normal(size=(12, 30))
+    >>> fit = bs.nuts(bs.StPCA(0), data, progress=False)
+    >>> fit.reliable
+    True
     """
     settings = Settings.checked(chains, warmup, draws, target_accept, seed)
     with numerics(), Progress(progress) as bar:

@@ -46,6 +46,13 @@ class Posterior:
     ----------
     model
         The model, with its default priors resolved.
+
+    Examples
+    --------
+    >>> import numpy as np, bayes_stpca as bs
+    >>> data = np.random.default_rng(0).normal(size=(12, 30))
+    >>> bs.posterior(bs.StPCA(0), data, progress=False)
+    Posterior of StPCA with 0 components
     """
 
     model: Model

@@ -39,11 +39,26 @@ def simulate(
     like, locations
         Data that give the features, the number of samples and the scale of any default priors. A
         fit has its own.
+    n_samples
+        How many samples to draw, if not as many as `like` or the fit has.
+    seed
+        The same seed gives the same result.
 
     Returns
     -------
     `X`, its `signal` without noise, `scores`, `loadings`, `mean`, `component_variance`, every
     hyper-parameter, and for gsPPCA `included`. `X` and `signal` are in the units of `like`.
+
+    Raises
+    ------
+    InputError
+        If a model comes without `like`, or has an improper prior.
+
+    Examples
+    --------
+    >>> import numpy as np, bayes_stpca as bs
+    >>> bs.simulate(bs.StPCA(2), like=np.zeros((10, 40)))["X"].shape
+    (10, 40)
     """
     rng = generator(seed, "simulate")
     with numerics():

@@ -37,6 +37,12 @@ class Model(Specification, ABC):
 
     A model's arguments make three parts: `loading_prior`, `noise` and `score_prior`. A subclass
     gives the first, and the `targets` that put the three together in fast coordinates.
+
+    Examples
+    --------
+    >>> import bayes_stpca as bs
+    >>> isinstance(bs.GsPPCA(2), bs.Model)
+    True
     """
 
     n_components: int

@@ -99,7 +99,23 @@ class Kernel(Specification):
 
 
 class Independent(Kernel):
-    """R = I, which makes StPCA probabilistic PCA."""
+    """No correlation between features, which makes StPCA probabilistic PCA.
+
+    Parameters
+    ----------
+    signal_variance
+        The variance of a loading: a number, a NumPyro distribution, or nothing for a default prior.
+
+    Raises
+    ------
+    InputError
+        If a value is not positive, or is neither a number nor a distribution.
+
+    Examples
+    --------
+    >>> import numpyro.distributions as dist, bayes_stpca as bs
+    >>> model = bs.StPCA(2, bs.kernels.Independent(signal_variance=dist.LogNormal(0.0, 1.0)))
+    """
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -238,11 +254,30 @@ class _Stationary(_Correlated):
 
 
 class SquaredExponential(_Stationary):
-    """exp(−r²/2ℓ²).
+    """The very smooth correlation exp(−r²/2ℓ²), at the distance r.
 
-    `length` is in the coordinates' units: one number or prior is one radial length, and a mapping
-    by dimension gives a product over dimensions. `taper` is a distance along each axis beyond
-    which the correlation is zero.
+    Parameters
+    ----------
+    signal_variance
+        The variance of a loading's smooth part. Like every hyper-parameter it takes a number, a
+        NumPyro distribution, or nothing for a default prior.
+    nugget
+        The variance of a loading's white part.
+    length
+        ℓ, in the coordinates' units. One value is a radial length, and a mapping by dimension gives
+        a product over dimensions.
+    taper
+        A distance along each axis beyond which the correlation is zero.
+
+    Raises
+    ------
+    InputError
+        If a value is not positive, or is neither a number nor a distribution.
+
+    Examples
+    --------
+    >>> import numpyro.distributions as dist, bayes_stpca as bs
+    >>> model = bs.StPCA(2, bs.kernels.SquaredExponential(length=dist.LogNormal(1.0, 0.5)))
     """
 
     _always_product = True
@@ -255,7 +290,22 @@ class SquaredExponential(_Stationary):
 class Matern(_Stationary):
     """The Matérn kernel with `nu` 0.5, 1.5 or 2.5; at 1.5, (1 + √3r/ℓ)·exp(−√3r/ℓ).
 
-    `length` and `taper` are as for `SquaredExponential`.
+    Parameters
+    ----------
+    nu
+        The smoothness. The loadings are rough at 0.5, and have two derivatives at 2.5.
+    signal_variance, nugget, length, taper
+        As for `SquaredExponential`.
+
+    Raises
+    ------
+    InputError
+        If a value is not positive, or is neither a number nor a distribution.
+
+    Examples
+    --------
+    >>> import numpyro.distributions as dist, bayes_stpca as bs
+    >>> model = bs.StPCA(2, bs.kernels.Matern(nu=2.5, length={"time": dist.LogNormal(3.0, 1.0)}))
     """
 
     nu: float = 1.5
@@ -278,6 +328,21 @@ class MelkumyanRamos(_Stationary):
     """A smooth kernel that is zero beyond `length`.
 
     It is always a product over dimensions, as its radial form is not positive semi-definite.
+
+    Parameters
+    ----------
+    signal_variance, nugget, length, taper
+        As for `SquaredExponential`.
+
+    Raises
+    ------
+    InputError
+        If a value is not positive, or is neither a number nor a distribution.
+
+    Examples
+    --------
+    >>> import numpyro.distributions as dist, bayes_stpca as bs
+    >>> model = bs.StPCA(2, bs.kernels.MelkumyanRamos(length=dist.LogNormal(2.0, 0.5)))
     """
 
     _always_product = True
@@ -288,7 +353,25 @@ class MelkumyanRamos(_Stationary):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class RationalQuadratic(_Stationary):
-    """(1 + r²/2αℓ²)^−α. `length` and `taper` are as for `SquaredExponential`."""
+    """The correlation (1 + r²/2αℓ²)^−α at the distance r, which blends many lengths.
+
+    Parameters
+    ----------
+    alpha
+        α. As it grows, the kernel tends to the squared exponential.
+    signal_variance, nugget, length, taper
+        As for `SquaredExponential`.
+
+    Raises
+    ------
+    InputError
+        If a value is not positive, or is neither a number nor a distribution.
+
+    Examples
+    --------
+    >>> import numpyro.distributions as dist, bayes_stpca as bs
+    >>> model = bs.StPCA(2, bs.kernels.RationalQuadratic(alpha=dist.LogNormal(0.0, 1.0)))
+    """
 
     alpha: Prior = None
 
@@ -311,10 +394,30 @@ class RationalQuadratic(_Stationary):
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
 class Custom(_Correlated):
-    """`function(t1, t2, **parameters)`, a JAX correlation of two locations, each of shape (q,).
+    """A correlation of your own.
 
-    Give each of its keyword parameters a number or a prior. One that is left out keeps the
-    function's own default; if it has none, it gets the default prior of a length.
+    Parameters
+    ----------
+    function
+        `function(t1, t2, **parameters)`, written in JAX, of two locations that each have the shape
+        (q,).
+    signal_variance, nugget
+        As for `SquaredExponential`.
+    **parameters
+        A number or a prior for each of the function's keyword parameters. One that is left out
+        keeps the function's own default; if it has none, it gets the default prior of a length.
+
+    Raises
+    ------
+    InputError
+        If the function lacks a parameter that is given, or a value is not valid.
+
+    Examples
+    --------
+    >>> import jax.numpy as jnp, bayes_stpca as bs
+    >>> def exponential(t1, t2, length):
+    ...     return jnp.exp(-jnp.abs(t1 - t2).sum() / length)
+    >>> model = bs.StPCA(2, bs.kernels.Custom(exponential, length=3.0))
     """
 
     _: KW_ONLY

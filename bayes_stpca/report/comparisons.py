@@ -24,7 +24,32 @@ Fits = Mapping[Any, Fit]  # By any names.
 
 
 def approximation(exact: Fit, approximations: Fits | Fit) -> Figure:
-    """Each approximation against the exact fit: its intervals, and the sd of its loadings."""
+    """Each approximation against the exact fit: its intervals, and the sd of its loadings.
+
+    Parameters
+    ----------
+    exact
+        A fit by `nuts`.
+    approximations
+        Fits of the same model and data, by name.
+
+    Returns
+    -------
+    A matplotlib `Figure`.
+
+    Raises
+    ------
+    InputError
+        If an argument is not a fit.
+
+    Examples
+    --------
+    >>> import numpy as np, bayes_stpca as bs
+    >>> data = np.random.default_rng(0).normal(size=(12, 30))
+    >>> fit = bs.nuts(bs.StPCA(0), data, progress=False)
+    >>> quick = bs.laplace(bs.StPCA(0), data, progress=False)
+    >>> figure = bs.plots.approximation(fit, {"Laplace": quick})
+    """
     fits = named_fits(approximations)
     if not fits or not all(
         fit.observations.equals(require_fit(exact).observations) for fit in fits.values()
@@ -61,7 +86,32 @@ def approximation(exact: Fit, approximations: Fits | Fit) -> Figure:
 
 
 def evidence(comparison: Comparison) -> Figure:
-    """Log Bayes factors against the best model, and any held-out densities, with two errors."""
+    """Log Bayes factors against the best model, and any held-out densities, with two errors.
+
+    Parameters
+    ----------
+    comparison
+        From `compare_models`.
+
+    Returns
+    -------
+    A matplotlib `Figure`.
+
+    Raises
+    ------
+    InputError
+        If `comparison` is not a `Comparison`.
+
+    Examples
+    --------
+    >>> import numpy as np, bayes_stpca as bs
+    >>> rng = np.random.default_rng(0)
+    >>> data = rng.normal(size=(12, 1)) * np.sin(np.arange(30) / 4)
+    >>> data += rng.normal(scale=0.1, size=(12, 30))
+    >>> models = {k: bs.StPCA(k) for k in (0, 1)}
+    >>> found = bs.compare_models(models, data, method="laplace", progress=False)
+    >>> figure = bs.plots.evidence(found)
+    """
     if not isinstance(comparison, Comparison):
         raise InputError("This needs the result of compare_models.")
     table = comparison.table
@@ -96,7 +146,30 @@ def evidence(comparison: Comparison) -> Figure:
 
 
 def calibration(result: Calibration) -> Figure:
-    """The ECDF of the truth's ranks less the uniform one, in the band outside which it fails."""
+    """The ECDF of the truth's ranks less the uniform one, in the band outside which it fails.
+
+    Parameters
+    ----------
+    result
+        From `calibrate`.
+
+    Returns
+    -------
+    A matplotlib `Figure`.
+
+    Raises
+    ------
+    InputError
+        If `result` is not a `Calibration`.
+
+    Examples
+    --------
+    >>> import numpy as np, bayes_stpca as bs
+    >>> found = bs.calibrate(
+    ...     bs.StPCA(0), like=np.zeros((6, 8)), method="laplace", replicates=10, progress=False
+    ... )
+    >>> figure = bs.plots.calibration(found)
+    """
     if not hasattr(result, "ranks"):
         raise InputError("This needs the result of calibrate.")
     page = Sheet(result.ranks.shape[1])

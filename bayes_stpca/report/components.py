@@ -17,7 +17,33 @@ _MOST_DRAWS, _FEW_DRAWS = 400, 100
 
 
 def loadings(fit: Fit, *, components: ArrayLike | None = None) -> Figure:
-    """Mean loadings: traces with 90% bands, or images beside their sd. By default all of them."""
+    """Mean loadings: traces with 90% bands, or images beside their sd. By default all of them.
+
+    Parameters
+    ----------
+    fit
+        A fit by any method.
+    components
+        Which to draw, counted from 0.
+
+    Returns
+    -------
+    A matplotlib `Figure`.
+
+    Raises
+    ------
+    InputError
+        If the fit lacks such a component.
+
+    Examples
+    --------
+    >>> import numpy as np, bayes_stpca as bs
+    >>> rng = np.random.default_rng(0)
+    >>> data = rng.normal(size=(12, 1)) * np.sin(np.arange(30) / 4)
+    >>> data += rng.normal(scale=0.1, size=(12, 30))
+    >>> fit = bs.laplace(bs.StPCA(1), data, progress=False)
+    >>> figure = bs.plots.loadings(fit)
+    """
     shown, canvas = chosen_components(fit, components), Canvas(fit.observations.features)
     means, sds = (_summary(fit, f"loadings_{name}") for name in ("mean", "sd"))
     shares = fit.idata["posterior"].to_dataset()["explained_variance"].values.mean((0, 1))
@@ -40,7 +66,33 @@ def loadings(fit: Fit, *, components: ArrayLike | None = None) -> Figure:
 
 
 def sparsity(fit: Fit, *, components: ArrayLike | None = None) -> Figure:
-    """The mode's loadings with their exact zeros, and the probability that each is positive."""
+    """The mode's loadings with their exact zeros, and the probability that each is positive.
+
+    Parameters
+    ----------
+    fit
+        A fit by any method.
+    components
+        Which to draw, counted from 0.
+
+    Returns
+    -------
+    A matplotlib `Figure`.
+
+    Raises
+    ------
+    InputError
+        If the fit lacks such a component.
+
+    Examples
+    --------
+    >>> import numpy as np, bayes_stpca as bs
+    >>> rng = np.random.default_rng(0)
+    >>> data = rng.normal(size=(12, 1)) * np.sin(np.arange(30) / 4)
+    >>> data += rng.normal(scale=0.1, size=(12, 30))
+    >>> fit = bs.laplace(bs.StPCA(1), data, progress=False)
+    >>> figure = bs.plots.sparsity(fit)
+    """
     shown, features = chosen_components(fit, components), fit.observations.features
     canvas, mode = Canvas(features), layout.flat_loadings(fit.mode, features)
     page, positive = canvas.sheet(2 * len(shown), columns=2), _summary(fit, "sign_probability")
@@ -61,7 +113,31 @@ def sparsity(fit: Fit, *, components: ArrayLike | None = None) -> Figure:
 
 
 def inclusion(fit: Fit) -> Figure:
-    """GsPPCA's probability that each feature is included."""
+    """GsPPCA's probability that each feature is included.
+
+    Parameters
+    ----------
+    fit
+        A fit of `GsPPCA`.
+
+    Returns
+    -------
+    A matplotlib `Figure`.
+
+    Raises
+    ------
+    InputError
+        If the model is another.
+
+    Examples
+    --------
+    >>> import numpy as np, bayes_stpca as bs
+    >>> rng = np.random.default_rng(0)
+    >>> data = rng.normal(size=(12, 1)) * np.sin(np.arange(30) / 4)
+    >>> data += rng.normal(scale=0.1, size=(12, 30))
+    >>> fit = bs.laplace(bs.GsPPCA(1), data, progress=False)
+    >>> figure = bs.plots.inclusion(fit)
+    """
     selected = int(require_fit(fit).selected().sum())
     canvas = Canvas(fit.observations.features)
     page, values = canvas.sheet(1), _summary(fit, "inclusion_probability")

@@ -20,6 +20,15 @@ def missing(fit: Fit) -> Figure:
     fit
         A fit of data with missing cells.
 
+    Returns
+    -------
+    A matplotlib `Figure`.
+
+    Raises
+    ------
+    InputError
+        If no cell is missing.
+
     Examples
     --------
     >>> import numpy as np, bayes_stpca as bs

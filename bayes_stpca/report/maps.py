@@ -92,7 +92,28 @@ def strength(fit: Fit, found: Map) -> np.ndarray:
 def effect(fit: Fit, name: str, between: Sequence[object] | None = None) -> Figure:
     """An effect's maps: traces with 90% bands, or images beside the probability of a rise.
 
-    The arguments are those of `fit.effect`. Of many levels, those that differ most are drawn.
+    Parameters
+    ----------
+    fit
+        A fit by any method.
+    name, between
+        As for `Fit.effect`. Of many levels, those that differ most are drawn.
+
+    Returns
+    -------
+    A matplotlib `Figure`.
+
+    Raises
+    ------
+    InputError
+        If the model lacks the effect.
+
+    Examples
+    --------
+    >>> import numpy as np, bayes_stpca as bs
+    >>> scans = bs.datasets.simulated_scans()
+    >>> fit = bs.laplace(bs.StPCA(2, effects=["label"]), scans, progress=False)
+    >>> figure = bs.plots.effect(fit, "label")
     """
     return drawn(fit, maps_of(require_fit(fit), name, between))
 
@@ -126,7 +147,29 @@ def count_drawn(canvas: Canvas) -> int:
 
 
 def shares(fit: Fit) -> Figure:
-    """Each effect's share of the scores' variance, and the rest, with 90% intervals."""
+    """Each effect's share of the scores' variance, and the rest, with 90% intervals.
+
+    Parameters
+    ----------
+    fit
+        A fit by any method.
+
+    Returns
+    -------
+    A matplotlib `Figure`.
+
+    Raises
+    ------
+    InputError
+        If the model has no effects.
+
+    Examples
+    --------
+    >>> import numpy as np, bayes_stpca as bs
+    >>> scans = bs.datasets.simulated_scans()
+    >>> fit = bs.laplace(bs.StPCA(2, effects=["label"]), scans, progress=False)
+    >>> figure = bs.plots.shares(fit)
+    """
     if not (names := require_fit(fit).model.score_prior.effects.names):
         raise InputError("Only a model with effects or a drift has shares.")
     draws = fit.flat_draws(with_loadings=False).variables["effect_share"]

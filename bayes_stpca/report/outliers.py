@@ -20,7 +20,30 @@ _ODD = COLOURS[5]
 def outliers(fit: Fit, new: Data = None, *, locations: Data = None) -> Figure:
     """Each sample's residual distance against its score distance, with limits and flagged ids.
 
-    The arguments are those of `fit.outliers`.
+    Parameters
+    ----------
+    fit
+        A fit by any method.
+    new, locations
+        As for `Fit.outliers`.
+
+    Returns
+    -------
+    A matplotlib `Figure`.
+
+    Raises
+    ------
+    InputError
+        If the new samples do not have the training data's features.
+
+    Examples
+    --------
+    >>> import numpy as np, bayes_stpca as bs
+    >>> rng = np.random.default_rng(0)
+    >>> data = rng.normal(size=(12, 1)) * np.sin(np.arange(30) / 4)
+    >>> data += rng.normal(scale=0.1, size=(12, 30))
+    >>> fit = bs.laplace(bs.StPCA(1), data, progress=False)
+    >>> figure = bs.plots.outliers(fit)
     """
     return distances(require_fit(fit).outliers(new, locations=locations))
 
@@ -61,7 +84,31 @@ def excess(table: pd.DataFrame) -> np.ndarray:
 
 
 def noise_scales(fit: Fit) -> Figure:
-    """A robust fit's noise scale by sample: medians with 90% intervals, and the largest's ids."""
+    """A robust fit's noise scale by sample: medians with 90% intervals, and the largest's ids.
+
+    Parameters
+    ----------
+    fit
+        A fit of a model with `robust=True`.
+
+    Returns
+    -------
+    A matplotlib `Figure`.
+
+    Raises
+    ------
+    InputError
+        If the model is not robust.
+
+    Examples
+    --------
+    >>> import numpy as np, bayes_stpca as bs
+    >>> rng = np.random.default_rng(0)
+    >>> data = rng.normal(size=(12, 1)) * np.sin(np.arange(30) / 4)
+    >>> data += rng.normal(scale=0.1, size=(12, 30))
+    >>> fit = bs.laplace(bs.StPCA(1, robust=True), data, progress=False)
+    >>> figure = bs.plots.noise_scales(fit)
+    """
     if not require_fit(fit).model.robust:
         raise InputError("Only a model with robust=True has a noise scale for each sample.")
     draws = fit.flat_draws(with_loadings=False).noise_scales

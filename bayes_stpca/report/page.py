@@ -73,6 +73,31 @@ def write_report(
     checks, evidence, effects
         From `check_model`, `evidence` and `compare_effects`, if they are at hand. Else the checks
         are computed, the evidence is where there are approximations, and the effects are compared.
+    fit
+        A fit by any method, fresh or loaded.
+    path
+        The HTML file, in a folder that exists.
+
+    Returns
+    -------
+    The file's path.
+
+    Raises
+    ------
+    InputError
+        If the file cannot be written.
+
+    Examples
+    --------
+    >>> import numpy as np, bayes_stpca as bs
+    >>> rng = np.random.default_rng(0)
+    >>> data = rng.normal(size=(12, 1)) * np.sin(np.arange(30) / 4)
+    >>> data += rng.normal(scale=0.1, size=(12, 30))
+    >>> fit = bs.laplace(bs.StPCA(1), data, progress=False)
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     bs.write_report(fit, f"{folder}/report.html").name
+    'report.html'
     """
     require_fit(fit)
     target = Path(path).expanduser()

@@ -29,7 +29,29 @@ _BARE: dict = {"title": False, "remove_axis": False}
 
 
 def ranks(fit: Fit) -> Figure:
-    """Each chain's rank ECDF less the uniform one, for the nine quantities of highest R-hat."""
+    """Each chain's rank ECDF less the uniform one, for the nine quantities of highest R-hat.
+
+    Parameters
+    ----------
+    fit
+        A fit by `nuts`.
+
+    Returns
+    -------
+    A matplotlib `Figure`.
+
+    Raises
+    ------
+    InputError
+        If the fit is not by `nuts`.
+
+    Examples
+    --------
+    >>> import numpy as np, bayes_stpca as bs
+    >>> data = np.random.default_rng(0).normal(size=(12, 30))
+    >>> fit = bs.nuts(bs.StPCA(0), data, progress=False)
+    >>> figure = bs.plots.ranks(fit)
+    """
     _require_chains(fit, least=2)
     traces = layout.invariants(fit.model, fit.idata["posterior"].to_dataset())
     traces["log density"] = fit.idata["sample_stats"].to_dataset()["lp"].values
@@ -60,7 +82,29 @@ def ranks(fit: Fit) -> Figure:
 
 
 def energy(fit: Fit) -> Figure:
-    """Each chain's BFMI, and the densities of the energy and of its changes."""
+    """Each chain's BFMI, and the densities of the energy and of its changes.
+
+    Parameters
+    ----------
+    fit
+        A fit by `nuts`.
+
+    Returns
+    -------
+    A matplotlib `Figure`.
+
+    Raises
+    ------
+    InputError
+        If the fit is not by `nuts`.
+
+    Examples
+    --------
+    >>> import numpy as np, bayes_stpca as bs
+    >>> data = np.random.default_rng(0).normal(size=(12, 30))
+    >>> fit = bs.nuts(bs.StPCA(0), data, progress=False)
+    >>> figure = bs.plots.energy(fit)
+    """
     _require_chains(fit, least=1)
     stats, kinds = fit.idata["sample_stats"].to_dataset()[["energy"]], ["marginal", "transition"]
     page = Sheet(2)
@@ -87,7 +131,33 @@ def energy(fit: Fit) -> Figure:
 
 
 def prior_posterior(fit: Fit, *, seed: int = 0) -> Figure:
-    """The prior and posterior CDFs of each free hyper-parameter that has a proper prior."""
+    """The prior and posterior CDFs of each free hyper-parameter that has a proper prior.
+
+    Parameters
+    ----------
+    fit
+        A fit by any method.
+    seed
+        For the draws from the priors.
+
+    Returns
+    -------
+    A matplotlib `Figure`.
+
+    Raises
+    ------
+    InputError
+        If `fit` is not a fit.
+
+    Examples
+    --------
+    >>> import numpy as np, bayes_stpca as bs
+    >>> rng = np.random.default_rng(0)
+    >>> data = rng.normal(size=(12, 1)) * np.sin(np.arange(30) / 4)
+    >>> data += rng.normal(scale=0.1, size=(12, 30))
+    >>> fit = bs.laplace(bs.StPCA(1), data, progress=False)
+    >>> figure = bs.plots.prior_posterior(fit)
+    """
     posterior = require_fit(fit).idata["posterior"].to_dataset()
     values = layout.hyperparameter_values(fit.model, posterior)
     rng = generator(seed, "prior against posterior")

@@ -34,12 +34,62 @@ _ALL_NAMED, _MOST_NAMED = 20, 8  # Samples, among the scores.
 
 
 def data(fit: Fit) -> Figure:
-    """The data as read: up to 60 traces coloured by label, or the mean image of each label."""
+    """The data as read: up to 60 traces coloured by label, or the mean image of each label.
+
+    Parameters
+    ----------
+    fit
+        A fit by any method.
+
+    Returns
+    -------
+    A matplotlib `Figure`.
+
+    Raises
+    ------
+    InputError
+        If `fit` is not a fit.
+
+    Examples
+    --------
+    >>> import numpy as np, bayes_stpca as bs
+    >>> rng = np.random.default_rng(0)
+    >>> data = rng.normal(size=(12, 1)) * np.sin(np.arange(30) / 4)
+    >>> data += rng.normal(scale=0.1, size=(12, 30))
+    >>> fit = bs.laplace(bs.StPCA(1), data, progress=False)
+    >>> figure = bs.plots.data(fit)
+    """
     return overview(require_fit(fit).observations.data)
 
 
 def prior_predictive(fit: Fit, *, seed: int = 0) -> Figure:
-    """Samples less their mean, beside two data sets drawn from the priors, where most varies."""
+    """Samples less their mean, beside two data sets drawn from the priors, where most varies.
+
+    Parameters
+    ----------
+    fit
+        A fit by any method.
+    seed
+        For the draws from the priors.
+
+    Returns
+    -------
+    A matplotlib `Figure`.
+
+    Raises
+    ------
+    InputError
+        If `fit` is not a fit.
+
+    Examples
+    --------
+    >>> import numpy as np, bayes_stpca as bs
+    >>> rng = np.random.default_rng(0)
+    >>> data = rng.normal(size=(12, 1)) * np.sin(np.arange(30) / 4)
+    >>> data += rng.normal(scale=0.1, size=(12, 30))
+    >>> fit = bs.laplace(bs.StPCA(1), data, progress=False)
+    >>> figure = bs.plots.prior_predictive(fit)
+    """
     observations, rng = require_fit(fit).observations, generator(seed, "prior predictive")
     canvas, features = Canvas(observations.features), observations.features
     centred = (observations.values - observations.offset) * observations.scale
@@ -67,7 +117,30 @@ def prior_predictive(fit: Fit, *, seed: int = 0) -> Figure:
 def denoised(fit: Fit, *, samples: ArrayLike | None = None) -> Figure:
     """Training samples, their de-noised signal and their residuals.
 
-    `samples` are positions; by default those with the median and the largest residuals.
+    Parameters
+    ----------
+    fit
+        A fit by any method.
+    samples
+        Their positions. By default they are those with the median and the largest residuals.
+
+    Returns
+    -------
+    A matplotlib `Figure`.
+
+    Raises
+    ------
+    InputError
+        If a position is out of range.
+
+    Examples
+    --------
+    >>> import numpy as np, bayes_stpca as bs
+    >>> rng = np.random.default_rng(0)
+    >>> data = rng.normal(size=(12, 1)) * np.sin(np.arange(30) / 4)
+    >>> data += rng.normal(scale=0.1, size=(12, 30))
+    >>> fit = bs.laplace(bs.StPCA(1), data, progress=False)
+    >>> figure = bs.plots.denoised(fit, samples=[0])
     """
     observations = require_fit(fit).observations
     canvas, ids = Canvas(observations.features), observations.data.sample
@@ -105,7 +178,31 @@ def denoised(fit: Fit, *, samples: ArrayLike | None = None) -> Figure:
 
 
 def residuals(fit: Fit) -> Figure:
-    """The residuals' root mean square at each feature, which the model takes to be even."""
+    """The residuals' root mean square at each feature, which the model takes to be even.
+
+    Parameters
+    ----------
+    fit
+        A fit by any method.
+
+    Returns
+    -------
+    A matplotlib `Figure`.
+
+    Raises
+    ------
+    InputError
+        If `fit` is not a fit.
+
+    Examples
+    --------
+    >>> import numpy as np, bayes_stpca as bs
+    >>> rng = np.random.default_rng(0)
+    >>> data = rng.normal(size=(12, 1)) * np.sin(np.arange(30) / 4)
+    >>> data += rng.normal(scale=0.1, size=(12, 30))
+    >>> fit = bs.laplace(bs.StPCA(1), data, progress=False)
+    >>> figure = bs.plots.residuals(fit)
+    """
     canvas = Canvas(require_fit(fit).observations.features)
     page = canvas.sheet(1)
     label = "scaled units" if fit.model.scale else f"value ({transformed_units(fit)})"
@@ -121,6 +218,33 @@ def scores(fit: Fit, *, by: str | None = None, components: ArrayLike | None = No
     """Mean scores with 90% intervals, coloured `by` a coordinate of the samples (the label).
 
     Ids stand beside up to 20 samples, as far as there is room; of more, beside the 8 outermost.
+
+    Parameters
+    ----------
+    fit
+        A fit by any method.
+    by
+        The coordinate of the samples to colour by. By default it is the label.
+    components
+        Which to draw, counted from 0.
+
+    Returns
+    -------
+    A matplotlib `Figure`.
+
+    Raises
+    ------
+    InputError
+        If the samples lack that coordinate, or the fit such a component.
+
+    Examples
+    --------
+    >>> import numpy as np, bayes_stpca as bs
+    >>> rng = np.random.default_rng(0)
+    >>> data = rng.normal(size=(12, 1)) * np.sin(np.arange(30) / 4)
+    >>> data += rng.normal(scale=0.1, size=(12, 30))
+    >>> fit = bs.laplace(bs.StPCA(1), data, progress=False)
+    >>> figure = bs.plots.scores(fit)
     """
     shown, array = chosen_components(fit, components), fit.observations.data
     by = next(iter(labellings(array)), None) if by is None else by

@@ -19,6 +19,17 @@ class Evidence:
         Why the estimate cannot be trusted, with the remedy.
     approximate
         Whether this is Laplace's estimate or a variational bound, whose bias is unknown.
+
+    Examples
+    --------
+    >>> import numpy as np, bayes_stpca as bs
+    >>> rng = np.random.default_rng(0)
+    >>> data = rng.normal(size=(12, 1)) * np.sin(np.arange(30) / 4)
+    >>> data += rng.normal(scale=0.1, size=(12, 30))
+    >>> fit = bs.laplace(bs.StPCA(1), data, progress=False)
+    >>> found = bs.evidence(fit)
+    >>> found.reliable, found.approximate
+    (True, True)
     """
 
     log_evidence: float

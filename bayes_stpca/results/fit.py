@@ -1,46 +1,36 @@
 """A fitted model."""
 
 import json
-import math
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import scipy.special
 import xarray as xr
 
-from bayes_stpca._arrays import Data
 from bayes_stpca._errors import InputError
 from bayes_stpca._runtime import generator, numerics
 from bayes_stpca.data.anomalies import anomalies, constant_features
 from bayes_stpca.data.artefacts import artefacts
 from bayes_stpca.data.describe import describe
-from bayes_stpca.data.matching import match
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.models.base import Model
 from bayes_stpca.models.specification import decode, encode
 from bayes_stpca.results import layout, statistics
-from bayes_stpca.results.draws import FlatDraws
 from bayes_stpca.results.effects import MAP_DRAWS, effect_map
 from bayes_stpca.results.generative import site_values
-from bayes_stpca.results.imputation import MOST_NUMBERS, imputed
-from bayes_stpca.results.inversion import predict
-from bayes_stpca.results.outliers import find_outliers
-from bayes_stpca.results.prediction import Predictor
+from bayes_stpca.results.sample_methods import SampleMethods, labelled_by_sample
 from bayes_stpca.results.spread import score_spread
 from bayes_stpca.results.storage import read_tree, stamp, write_tree
 from bayes_stpca.results.verdict import Verdict, judge, table_problems
 from bayes_stpca.results.workflow import with_workflow_groups
 
-_MAX_RETURNED_BYTES = 2**32
-
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit:
+class Fit(SampleMethods):
     """Draws from a posterior or from an approximation of it, with their verdict.
 
     Attributes
@@ -49,10 +39,17 @@ class Fit:
         An `xarray.DataTree` for ArviZ. It holds all that the fit knows.
     model
         The model, with its default priors resolved.
-    """
 
-    idata: xr.DataTree
-    model: Model
+    Examples
+    --------
+    >>> import numpy as np, bayes_stpca as bs
+    >>> rng = np.random.default_rng(0)
+    >>> data = rng.normal(size=(12, 1)) * np.sin(np.arange(30) / 4)
+    >>> data += rng.normal(scale=0.1, size=(12, 30))
+    >>> fit = bs.laplace(bs.StPCA(1), data, progress=False)
+    >>> fit.method, fit.reliable
+    ('laplace (collapsed)', True)
+    """
 
     @property
     def method(self) -> str:
@@ -94,7 +91,22 @@ class Fit:
         return getattr(fixed, "kernel", None)
 
     def summary(self) -> pd.DataFrame:
-        """Means, sds and 90% intervals of the hyper-parameters and the components' variances."""
+        """Means, sds and 90% intervals of the hyper-parameters and the components' variances.
+
+        Returns
+        -------
+        A DataFrame with a row for each quantity. A fit by `nuts` also has their R-hat and ESS.
+
+        Examples
+        --------
+        >>> import numpy as np, bayes_stpca as bs
+        >>> rng = np.random.default_rng(0)
+        >>> data = rng.normal(size=(12, 1)) * np.sin(np.arange(30) / 4)
+        >>> data += rng.normal(scale=0.1, size=(12, 30))
+        >>> fit = bs.laplace(bs.StPCA(1), data, progress=False)
+        >>> round(float(fit.summary().loc["noise_variance", "mean"]), 2)
+        0.01
+        """
         posterior = self.idata["posterior"].to_dataset()
         names = [variable.name for variable in self.model.variables() if variable.is_small]
         names += ["component_variance", "explained_variance"]
@@ -110,8 +122,32 @@ class Fit:
     def selected(self, *, fdr: float | None = None) -> xr.DataArray:
         """Whether gsPPCA includes each feature.
 
-        By default, those with a probability over one half; else the most probable ones whose
-        expected share of false discoveries is at most `fdr`.
+        Parameters
+        ----------
+        fdr
+            A false discovery rate. With it, the most probable features are taken for as long as
+            their expected share of false discoveries is at most this. Without it, those with a
+            probability over one half are.
+
+        Returns
+        -------
+        A boolean DataArray on the features' dimensions.
+
+        Raises
+        ------
+        InputError
+            If the model is not `GsPPCA`, or `fdr` is not between 0 and 1.
+
+        Examples
+        --------
+        >>> import numpy as np, bayes_stpca as bs
+        >>> rng = np.random.default_rng(0)
+        >>> data = rng.normal(size=(12, 1)) * np.sin(np.arange(30) / 4)
+        >>> data += rng.normal(scale=0.1, size=(12, 30))
+        >>> data[:, 10:] = rng.normal(scale=0.1, size=(12, 20))
+        >>> selected = bs.laplace(bs.GsPPCA(1), data, progress=False).selected(fdr=0.05)
+        >>> bool(selected[6]), bool(selected[20])
+        (True, False)
         """
         summary = self.idata["feature_summary"]
         if "inclusion_probability" not in summary:
@@ -126,44 +162,6 @@ class Fit:
         is_chosen = np.empty(flat.size, dtype=bool)
         is_chosen[order] = np.cumsum(1 - flat[order]) <= fdr * np.arange(1, flat.size + 1)
         return probability.copy(data=(is_chosen & (flat > 0)).reshape(probability.shape))
-
-    def transform(self, new: Data, *, draws: bool = False, locations: Data = None) -> xr.DataArray:
-        """The scores of one new sample or many: posterior means, or draws."""
-        with numerics():
-            predictor, data = self.predictor(), self.matched(new, locations)
-            scores = self._draw(predictor, data, False) if draws else predictor.mean_scores(data)
-        array = xr.DataArray(scores, dims=("draws", "sample", "component")[not draws :])
-        array = array.assign_coords(component=np.arange(self.model.n_components))
-        return _labelled(array, predictor, data, "scores")
-
-    def denoise(self, new: Data, *, draws: bool = False, locations: Data = None) -> xr.DataArray:
-        """Samples without their noise, in the data's units: posterior means, or draws."""
-        with numerics():
-            predictor, data = self.predictor(), self.matched(new, locations)
-            if not draws:
-                signal = predictor.mean_signal(data)
-            elif 8 * len(predictor.draws) * data.size > _MAX_RETURNED_BYTES:
-                raise InputError(
-                    f"Draws of {len(data)} de-noised samples would take more than "
-                    f"{_MAX_RETURNED_BYTES / 2**30:.0f} GB: pass fewer samples at a time."
-                )
-            else:
-                signal = self._draw(predictor, data, True)
-        signal = self.observations.to_data_units(signal)
-        array = self.observations.features.expand(signal, *("draws", "sample")[not draws :])
-        return _labelled(array, predictor, data, "signal")
-
-    def log_predictive(
-        self, new: Data, *, draws: bool = False, locations: Data = None
-    ) -> xr.DataArray:
-        """The log posterior predictive density of each sample, or its log density by draw."""
-        with numerics():
-            predictor, data = self.predictor(), self.matched(new, locations)
-            density = predictor.log_density(data, own_means=False)
-        if not draws:
-            density = scipy.special.logsumexp(density, axis=0) - math.log(len(predictor.draws))
-        array = xr.DataArray(density, dims=("draws", "sample")[not draws :])
-        return _labelled(array, predictor, data, "log_predictive")
 
     def effect(self, name: str, between: Sequence[object] | None = None) -> xr.Dataset:
         """Where an effect moves the features, as far as the components hold it.
@@ -189,121 +187,13 @@ class Fit:
         Examples
         --------
         >>> import bayes_stpca as bs
-        >>> from bayes_stpca.data.faims import simulate_faims
-        >>> fit = bs.laplace(bs.StPCA(2, effects=["label"]), simulate_faims(), progress=False)
+        >>> scans = bs.datasets.simulated_scans()
+        >>> fit = bs.laplace(bs.StPCA(2, effects=["label"]), scans, progress=False)
         >>> fit.effect("label", between=("case", "control"))["mean"].dims
         ('compensation_voltage', 'dispersion_field')
         """
         with numerics():
             return effect_map(self.flat_draws(MAP_DRAWS), name, between, self._stream("effect"))
-
-    def predict(self, new: Data, name: str, *, locations: Data = None) -> xr.Dataset:
-        """The value of an effect in new samples, whose subjects and batches are taken as unseen.
-
-        Parameters
-        ----------
-        new, locations
-            Samples as for `transform`. Of their coordinates, only the adjusted ones are read.
-        name
-            One of the model's effects.
-
-        Returns
-        -------
-        For text, the `probability` (sample, level), with the training frequencies as the prior.
-        For a number, its `mean`, `sd` and 90% interval `low` and `high`, under a normal prior with
-        the training mean and sd.
-
-        Raises
-        ------
-        InputError
-            If the model lacks the effect, or a sample has an adjusted level that training lacked.
-
-        Examples
-        --------
-        >>> import bayes_stpca as bs
-        >>> from bayes_stpca.data.faims import simulate_faims
-        >>> fit = bs.laplace(bs.StPCA(2, effects=["label"]), simulate_faims(), progress=False)
-        >>> fit.predict(simulate_faims(3, seed=1), "label")["probability"].shape
-        (3, 2)
-        """
-        with numerics():
-            data = self.matched(new, locations)
-            return predict(self.predictor(), data, name, self._stream("effect"))
-
-    def outliers(self, new: Data = None, *, locations: Data = None) -> pd.DataFrame:
-        """Flag samples that lie far out along the components, or far away from them.
-
-        Parameters
-        ----------
-        new, locations
-            Samples as for `transform`. By default the training samples, each of which is
-            measured against the others, so that it cannot hide by taking a component for itself.
-
-        Returns
-        -------
-        A row for each sample: `score_distance` (the root of Hotelling's T²), `residual_distance`
-        (in noise sds, so about one), `score_limit`, `residual_limit`, and whether it is `flagged`
-        for passing either, as about 1% of ordinary samples are.
-
-        Raises
-        ------
-        InputError
-            If the new samples do not have the training data's features.
-
-        Examples
-        --------
-        >>> import numpy as np, bayes_stpca as bs
-        >>> data = np.random.default_rng(0).normal(size=(12, 30))
-        >>> data[4] *= 3
-        >>> table = bs.laplace(bs.StPCA(0), data, progress=False).outliers()
-        >>> table.index[table["flagged"]].tolist()
-        [4]
-        """
-        with numerics():
-            data = None if new is None else self.matched(new, locations)
-            return find_outliers(self.predictor(), data)
-
-    def impute(self, new: Data = None, *, locations: Data = None) -> xr.Dataset:
-        """Fill in missing cells, from the other samples and from each cell's own neighbours.
-
-        Parameters
-        ----------
-        new, locations
-            Samples as for `transform`, with NaN where a cell is missing. By default the training
-            samples.
-
-        Returns
-        -------
-        `mean`, `sd`, and the 90% interval from `low` to `high`, shaped like the data and in their
-        units. They are of the value that would have been measured, noise included. An observed
-        cell keeps its value, with an sd of zero, and a masked feature stays NaN.
-
-        Raises
-        ------
-        InputError
-            If the new samples do not have the training data's features, or one is all NaN.
-
-        Examples
-        --------
-        >>> import numpy as np, bayes_stpca as bs
-        >>> data = np.random.default_rng(0).normal(size=(12, 30))
-        >>> data[4, 7] = np.nan
-        >>> filled = bs.laplace(bs.StPCA(0), data, progress=False).impute()
-        >>> bool(filled["low"][4, 7] < 0 < filled["high"][4, 7])
-        True
-        """
-        observations = self.observations
-        data = observations.data if new is None else self.matched(new, locations)
-        count = int(np.isnan(observations.features.flatten(data.values)).sum())
-        with numerics():
-            if not count:
-                cells = np.zeros((1, 0))
-            elif new is None:
-                cells = self.flat_draws().cells
-            else:
-                predictor = self.predictor(max(MOST_NUMBERS // count, 100))
-                cells = predictor.cells(data, self._stream("prediction"))
-        return imputed(observations, data, cells)
 
     def generative_draws(self) -> dict[str, np.ndarray]:
         """The draws as the sites of `model.numpyro_model`, for NumPyro's `Predictive`.
@@ -368,7 +258,31 @@ class Fit:
         return with_workflow_groups(self.idata, self.flat_draws(), draws, seed)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a netCDF file that `load`, ArviZ and xarray open."""
+        """Write a netCDF file that `load`, ArviZ and xarray open.
+
+        Parameters
+        ----------
+        path
+            The file. An older one is replaced only once the new one is complete.
+
+        Raises
+        ------
+        OSError
+            If the file cannot be written.
+
+        Examples
+        --------
+        >>> import numpy as np, bayes_stpca as bs
+        >>> rng = np.random.default_rng(0)
+        >>> data = rng.normal(size=(12, 1)) * np.sin(np.arange(30) / 4)
+        >>> data += rng.normal(scale=0.1, size=(12, 30))
+        >>> fit = bs.laplace(bs.StPCA(1), data, progress=False)
+        >>> import tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     fit.save(f"{folder}/fit.nc")
+        ...     bs.load(f"{folder}/fit.nc").model == fit.model
+        True
+        """
         write_tree(self.idata, path)
 
     def __str__(self) -> str:
@@ -401,22 +315,6 @@ class Fit:
     def is_exact(self) -> bool:
         """Whether the draws are the posterior's own, by `nuts`, and not an approximation's."""
         return "sample_stats" in self.idata.children
-
-    @cached_property
-    def observations(self) -> Observations:
-        """For the package's own use: the data as the model sees them."""
-        data = self.idata["observed_data"].to_dataset()["X"]
-        observations = self.model.observe(data)
-        observations.data.attrs.update(data.attrs)  # With the order of a DataFrame's columns.
-        scale = observations.features.flatten(
-            self.idata["constant_data"].to_dataset()["scale"].values
-        )
-        observations = replace(observations, scale=scale)  # As it was estimated then.
-        if not observations.has_gaps:
-            return observations
-        return observations.completed(
-            layout.with_loadings(self.idata)[layout.MISSING].values[0, -1]
-        )
 
     @cached_property
     def _artefacts(self) -> list[str]:
@@ -454,28 +352,6 @@ class Fit:
             )
         return notes
 
-    def predictor(self, most: float = math.inf) -> Predictor:
-        """For the package's own use: what applies about `most` draws to samples."""
-        return Predictor(self.model, self.observations, self.idata, most)
-
-    def flat_draws(self, most: float = math.inf, *, with_loadings: bool = True) -> FlatDraws:
-        """For the package's own use: the draws as flat arrays, thinned to about `most`."""
-        return FlatDraws.of(
-            self.model, self.observations, self.idata, most, with_loadings=with_loadings
-        )
-
-    def matched(self, new: Data, locations: Data = None) -> xr.DataArray:
-        """For the package's own use: new samples, checked and laid out as the training data are."""
-        data = match(new, self.observations, locations)
-        self.observations.transformation.check(data, self.observations.features)
-        return data
-
-    def _draw(self, predictor: Predictor, data: xr.DataArray, signal: bool) -> np.ndarray:
-        return predictor.draw(data, self._stream("prediction"), signal=signal)
-
-    def _stream(self, purpose: str) -> np.random.Generator:
-        return generator(json.loads(self.idata.attrs["settings"]).get("seed", 0), purpose)
-
 
 def assemble(
     model: Model, observations: Observations, groups: Mapping[str, xr.Dataset], **attrs: object
@@ -493,7 +369,7 @@ def add_log_likelihood(fit: Fit) -> None:
     """Add the group that ArviZ's `loo` needs: each sample's density, its scores integrated out."""
     predictor, observations = fit.predictor(), fit.observations
     density = predictor.log_density(observations.data, own_means=True)
-    array = _labelled(
+    array = labelled_by_sample(
         xr.DataArray(density, dims=("draws", "sample")), predictor, observations.data, "X"
     )
     fit.idata["log_likelihood"] = xr.DataTree(array.transpose(..., "sample").to_dataset())
@@ -509,8 +385,35 @@ def require_fit(fit: object) -> Fit:
 def load(path: str | os.PathLike[str], *, custom: Mapping[str, Any] | None = None) -> Fit:
     """Open a saved fit.
 
-    A file holds no code. Where a `Custom` kernel's function is needed, as for the evidence, give it
-    by its name: `custom={"my_kernel": my_kernel}`.
+    Parameters
+    ----------
+    path
+        A file that `Fit.save` wrote, in this release or an earlier one.
+    custom
+        A file holds no code. Where a `Custom` kernel's function is needed, as for the evidence,
+        give it by its name: `custom={"my_kernel": my_kernel}`.
+
+    Returns
+    -------
+    The `Fit`.
+
+    Raises
+    ------
+    InputError
+        If the file is missing, damaged, not a fit, or in a newer format.
+
+    Examples
+    --------
+    >>> import numpy as np, bayes_stpca as bs
+    >>> rng = np.random.default_rng(0)
+    >>> data = rng.normal(size=(12, 1)) * np.sin(np.arange(30) / 4)
+    >>> data += rng.normal(scale=0.1, size=(12, 30))
+    >>> fit = bs.laplace(bs.StPCA(1), data, progress=False)
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     fit.save(f"{folder}/fit.nc")
+    ...     bs.load(f"{folder}/fit.nc").model == fit.model
+    True
     """
     tree = read_tree(path)
     try:
@@ -518,19 +421,3 @@ def load(path: str | os.PathLike[str], *, custom: Mapping[str, Any] | None = Non
     except (AttributeError, KeyError, TypeError, RecursionError) as error:
         raise InputError(f"{path} has a damaged description of its model: refit.") from error
     return Fit(tree, model)
-
-
-def _labelled(
-    array: xr.DataArray, predictor: Predictor, data: xr.DataArray, name: str
-) -> xr.DataArray:
-    """With the samples first and labelled, and any flat draws as chains again."""
-    if "draws" in array.dims:
-        coords: dict[Any, Any] = {
-            **array.coords,
-            **{dim: predictor.draws.group[dim].values for dim in layout.SAMPLE_DIMS},
-        }
-        values = array.values.reshape(*predictor.draws.shape, *array.shape[1:])
-        array = xr.DataArray(values, coords, (*layout.SAMPLE_DIMS, *array.dims[1:]))
-    return (
-        array.assign_coords(layout.sample_coordinates(data)).transpose("sample", ...).rename(name)
-    )

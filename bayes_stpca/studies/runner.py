@@ -61,12 +61,30 @@ def run_study(
     client
         A Dask client or a scheduler's address, to use in place of local processes. While the
         cluster has no workers, the study waits for one.
+    replicates
+        How often each cell is run.
+    seed
+        The same seed gives the same result.
+    progress
+        Whether to show a progress bar.
 
     Returns
     -------
     Each result, as floats, over the grid's dimensions, `replicate` and its own dimensions. Where
     the experiment failed the results are NaN and the variable `failure` says why; the attribute
     `failed` counts these, and a warning is given.
+
+    Raises
+    ------
+    InputError
+        If the grid is not valid, or `out` holds another study.
+
+    Examples
+    --------
+    >>> import bayes_stpca as bs
+    >>> def experiment(seed, size):
+    ...     return {"square": size**2}
+    >>> bs.run_study(experiment, {"size": [1, 2]}, out="study")  # doctest: +SKIP
     """
     replicates = require_count("replicates", replicates)
     seed = require_count("seed", seed, minimum=0)

@@ -140,3 +140,16 @@ def test_permutations_move_whole_groups_within_their_batch(seed):
 def test_a_fit_without_effects_is_refused():
     with pytest.raises(bs.InputError, match="no effects to compare"):
         bs.compare_effects(bs.Fit(planted().idata, bs.StPCA(2)))
+
+
+@pytest.mark.slow
+def test_the_sparse_model_weighs_an_effect_by_its_own_laplace():
+    model = bs.SpStPCA(2, effects=["label"])
+    found, absent = (
+        bs.compare_effects(bs.laplace(model, study(size=size), progress=False), progress=False)
+        for size in (3.0, 0.0)
+    )
+    assert (
+        found.loc["label", "log_bayes_factor"] > 5 and absent.loc["label", "log_bayes_factor"] < 1
+    )
+    assert found.loc["label", "share"] > 2 * absent.loc["label", "share"]

@@ -1,8 +1,8 @@
 """`read(missing=)`: the values that stand for a gap, and the padding of short traces."""
 
-from typing import Any
 from collections.abc import Sequence
 from numbers import Real
+from typing import Any
 
 import numpy as np
 import xarray as xr

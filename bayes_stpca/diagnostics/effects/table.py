@@ -57,8 +57,8 @@ def compare_effects(
     Examples
     --------
     >>> import bayes_stpca as bs
-    >>> from bayes_stpca.data.faims import simulate_faims
-    >>> fit = bs.laplace(bs.StPCA(2, effects=["label"]), simulate_faims(60), progress=False)
+    >>> scans = bs.datasets.simulated_scans(60)
+    >>> fit = bs.laplace(bs.StPCA(2, effects=["label"]), scans, progress=False)
     >>> bool(bs.compare_effects(fit, progress=False).loc["label", "log_bayes_factor"] > 2.3)
     True
     """

@@ -1,13 +1,17 @@
 """SpStPCA's Laplace approximation, at fixed values of a and b."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
+import jax
 import numpy as np
+import scipy.special
+import scipy.stats
 
-from bayes_stpca._runtime import Progress
+from bayes_stpca._runtime import Progress, generator
 from bayes_stpca.data.observations import Observations
+from bayes_stpca.models import priors
 from bayes_stpca.models.priors import Parameters
 from bayes_stpca.models.spstpca import estimate, shape
 from bayes_stpca.models.spstpca.model import SpStPCA
@@ -18,6 +22,7 @@ from bayes_stpca.published.sparse.path import first_noise, map_path
 
 # Multiples of b. The posterior has many modes, and a path finds a good one.
 _PATH = np.array([16.0, 8.0, 4.0, 2.0, 1.0])
+_TRIES = 4000
 
 
 def nonsmooth_laplace(
@@ -48,10 +53,45 @@ def nonsmooth_laplace(
     )
     log_z = normaliser.reaching(log_t).curve.at(log_t)[0]
 
+    effects, log_gain = _effects_given(model, observations, best.draws().scores[0])
+
     def run(count: int, rng: np.random.Generator) -> Iterator[Draws]:
         for part in batches(count, best.mode.loadings.size):
             drawn, noise, scores = laplace.draw(rng, part.stop - part.start)
-            yield Draws({**best.values, "noise_variance": noise}, scores, drawn)
+            yield Draws(
+                {**best.values, **effects(len(noise), rng), "noise_variance": noise}, scores, drawn
+            )
 
     jobs = [Job(part, partial(run, len(part))) for part in split(np.arange(draws))]
-    return Approximation(best.draws(), jobs, laplace.log_evidence - k * log_z, laplace.problems)
+    log_evidence = laplace.log_evidence - k * log_z + log_gain
+    note = (
+        "The published method has no effects, so its scores ignore them, and the effects are "
+        "estimated from those scores afterwards."
+    )
+    notes = (note,) * bool(model.score_prior.effects.names)
+    return Approximation(best.draws(), jobs, log_evidence, laplace.problems, notes=notes)
+
+
+def _effects_given(
+    model: SpStPCA, observations: Observations, scores: np.ndarray
+) -> tuple[Callable[[int, np.random.Generator], dict[str, np.ndarray]], float]:
+    """What draws the effects' hyper-parameters given the scores; and their gain in evidence.
+
+    Draws from their priors are weighted by the scores' density, over its standard normal one.
+    """
+    prior, rng = model.score_prior, generator(0, "effects")
+    own = {name: p for variable in prior.variables() for name, p in variable.priors.items()}
+    if not own:
+        return lambda count, rng: {}, 0.0
+    tries = [priors.draw(own, rng) for _ in range(_TRIES)]
+    values = {name: np.array([one[name] for one in tries]) for name in own}
+    density = prior.density(observations, np.eye(len(scores)))
+    log_weights = np.asarray(jax.lax.map(lambda one: density(scores, one)[0], values))
+    weights = scipy.special.softmax(log_weights)
+
+    def draw(count: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        taken = rng.choice(_TRIES, count, p=weights)
+        return {name: drawn[taken] for name, drawn in values.items()}
+
+    log_mean = scipy.special.logsumexp(log_weights) - math.log(_TRIES)
+    return draw, float(log_mean - scipy.stats.norm.logpdf(scores).sum())

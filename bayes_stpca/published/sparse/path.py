@@ -22,16 +22,38 @@ def sparsity_path(
     locations: object = None,
     l1_scales: Sequence[float] | None = None,
 ) -> xr.Dataset:
-    """The MAP for each of several b, from the largest down, each started from the last.
+    """SpStPCA's MAP for each of several L1 scales b, from the largest down.
 
-    The signal variance is fixed, at StPCA's mode unless the kernel gives it: if it were free, it
-    would grow as b shrinks and undo the sparsity. The model's own `l1_scale` is not used. By
-    default twelve scales run from nearly no zeros to nearly all.
+    Each starts from the last. The signal variance is fixed, at StPCA's mode unless the kernel gives
+    it: if it were free, it would grow as b shrinks and undo the sparsity.
+
+    Parameters
+    ----------
+    model
+        A `SpStPCA`. Its own `l1_scale` is not used.
+    data, locations
+        As for `nuts`.
+    l1_scales
+        The values of b. By default there are twelve, from nearly no zeros to nearly all.
 
     Returns
     -------
     By `l1_scale`: the `loadings`, `noise_variance`, the number of `zeros`, the `features_kept` in
     any component, the `effective_components` that are not all zero, and whether it `converged`.
+
+    Raises
+    ------
+    InputError
+        If the model is not a `SpStPCA`, or has effects.
+
+    Examples
+    --------
+    >>> import numpy as np, bayes_stpca as bs
+    >>> rng = np.random.default_rng(0)
+    >>> data = rng.normal(size=(12, 1)) * np.sin(np.arange(30) / 4)
+    >>> data += rng.normal(scale=0.1, size=(12, 30))
+    >>> bs.sparsity_path(bs.SpStPCA(1), data).sizes["l1_scale"]
+    12
     """
     if not isinstance(model, SpStPCA) or not model.n_components:
         raise InputError("sparsity_path needs a SpStPCA model with at least one component.")

@@ -40,10 +40,38 @@ class VemSelection:
 def vem(
     model: GsPPCA, data: object, *, locations: object = None, noise: str = "bias_corrected"
 ) -> VemSelection:
-    """Rank the features by variational EM, and cut the ranking where the evidence is highest.
+    """gsPPCA's published method: rank the features by variational EM, and cut the ranking.
 
-    It takes `n_components`, `center` and `scale` from the model, and none of its priors. `noise`
-    is the estimator of the noise variance: "bias_corrected", "maximum_likelihood" or "median".
+    The cut is made where the method's own evidence is highest.
+
+    Parameters
+    ----------
+    model
+        A `GsPPCA`. Its `n_components`, `center` and `scale` are used, and none of its priors.
+    data, locations
+        As for `nuts`.
+    noise
+        The estimator of the noise variance: "bias_corrected", "maximum_likelihood" or "median".
+
+    Returns
+    -------
+    A record with the `selected` features, the evidence along the ranking, and whether EM
+    `converged`.
+
+    Raises
+    ------
+    InputError
+        If the model has an option that the published method lacks, or a cell is missing.
+
+    Examples
+    --------
+    >>> import numpy as np, bayes_stpca as bs
+    >>> rng = np.random.default_rng(0)
+    >>> data = rng.normal(size=(12, 1)) * np.sin(np.arange(30) / 4)
+    >>> data += rng.normal(scale=0.1, size=(12, 30))
+    >>> data[:, 10:] = rng.normal(scale=0.1, size=(12, 20))
+    >>> bool(bs.vem(bs.GsPPCA(1), data).selected[6])
+    True
     """
     if not isinstance(model, GsPPCA):
         raise InputError(f"vem needs a model such as GsPPCA(3), not {type(model).__name__}.")
