@@ -1,5 +1,7 @@
 """Each example runs as a user would run it."""
 
+import ast
+import re
 import runpy
 import sys
 from pathlib import Path
@@ -14,6 +16,7 @@ from bayes_stpca.data.faims import simulate_faims
 from tests.cases import traces
 
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
+TUTORIALS = ["study", "laplace", "own-method"]
 
 
 @pytest.fixture
@@ -28,6 +31,7 @@ def example(tmp_path, monkeypatch):
     return run
 
 
+@pytest.mark.slow
 def test_enose(example, monkeypatch, capsys):
     drift = scipy.ndimage.gaussian_filter1d(np.random.default_rng(1).normal(size=(12, 60)), 3)
     values = (traces(d=60, noise=0.1).values + drift).reshape(12, 2, 30)
@@ -38,6 +42,7 @@ def test_enose(example, monkeypatch, capsys):
     assert "smooth_noise=True" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_ion_mobility(example, monkeypatch):
     monkeypatch.setattr(bs.datasets, "ionvision", lambda: simulate_faims(12))
     found = example("ion_mobility")
@@ -45,6 +50,7 @@ def test_ion_mobility(example, monkeypatch):
     assert set(found["table"].index.levels[0]) == {"collapsed", "block"}
 
 
+@pytest.mark.slow
 def test_nmr_selects_the_peaks_and_not_the_baseline(example):
     selected = example("nmr")["selected"].to_xarray()
     assert selected.sel(shift=[1.33, 2.54, 3.05], method="nearest").all()
@@ -58,8 +64,22 @@ def test_choose_model(example, tmp_path):
 
 
 @pytest.mark.slow
-def test_own_approximation(monkeypatch, capsys):
-    monkeypatch.setattr(sys, "argv", ["own_approximation", "--replicates", "3"])
-    found = runpy.run_path(str(EXAMPLES / "own_approximation.py"), run_name="__main__")
-    assert len(found["verdict"].ranks) == 3
-    assert "Calibration of my_gaussian" in capsys.readouterr().out
+@pytest.mark.parametrize("name", TUTORIALS)
+def test_a_tutorial_runs_to_its_figure(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec(tutorial_code(name), {})
+    (figure,) = tmp_path.glob("*.png")
+    assert figure.stat().st_size > 10_000
+    assert (EXAMPLES.parent / "docs" / "figures" / figure.name).is_file()
+
+
+@pytest.mark.parametrize("name", TUTORIALS)
+def test_a_tutorial_s_page_has_its_script_s_code(name):
+    script = (EXAMPLES / "tutorials" / f"{name.replace('-', '_')}.py").read_text("utf-8")
+    statements = [ast.dump(node) for node in ast.parse(script).body[1:]]
+    assert [ast.dump(node) for node in ast.parse(tutorial_code(name)).body] == statements
+
+
+def tutorial_code(name):
+    page = (EXAMPLES.parent / "docs" / "tutorials" / f"{name}.md").read_text("utf-8")
+    return "\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL))

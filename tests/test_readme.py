@@ -2,6 +2,7 @@ import re
 from pathlib import Path
 
 import matplotlib.pyplot as plt
+import pytest
 
 import bayes_stpca as bs
 from tests.cases import traces
@@ -9,6 +10,7 @@ from tests.cases import traces
 ROOT = Path(__file__).resolve().parents[1]
 
 
+@pytest.mark.slow
 def test_the_readme_s_python_runs(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     traces().to_pandas().to_csv("breath.csv")
@@ -30,6 +32,6 @@ def test_plain_arviz_opens_a_saved_fit(exact, tmp_path):
 
 
 def test_links_between_the_pages_hold():
-    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+    for page in [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]:
         for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8")):
             assert (page.parent / link).is_file(), f"{page.name} links to {link}"

@@ -16,7 +16,7 @@ from bayes_stpca.inference.warp import Warp
 from bayes_stpca.models.optimisation import evaluate, optimise
 from bayes_stpca.models.target import Target
 
-_MAX_REBUILDS = 8
+_MAX_REBUILDS, _MAX_RESTARTS = 8, 2
 
 
 class Geometry(NamedTuple):
@@ -155,11 +155,15 @@ def precondition(target: Target, reach: float, progress: Progress) -> Preconditi
 
 def _climbed(target: Target, progress: Progress) -> tuple[Target, np.ndarray]:
     """A point near the mode, and the target with tables that have followed the optimiser there."""
-    point, free = target.start, np.flatnonzero(~target.is_fixed)
+    point, restarts = target.start, 0
     for _ in range(_MAX_REBUILDS):
         progress.stage("Finding the mode")
+        free = np.flatnonzero(~target.is_fixed)
         point = optimise(target.surrogate, point, free, target.scale[free])[0]
-        if (moved := target.follow(point, progress)) is None:
+        if restarts < _MAX_RESTARTS and (fresh := target.restarted(point, progress)):
+            target, point, restarts = fresh, fresh.start, restarts + 1
+        elif moved := target.follow(point, progress):
+            target = moved
+        else:
             break
-        target = moved
     return target, point

@@ -95,6 +95,10 @@ class Target(ABC):
         """With wider tables around a point that an optimiser took to their edge, if it did."""
         return None
 
+    def restarted(self, point: np.ndarray, progress: Progress) -> "Target | None":
+        """In new coordinates, if an optimiser went so far from the pilot that these serve badly."""
+        return None
+
     def narrowed(self, mode: np.ndarray, sd: np.ndarray, progress: Progress) -> "Target":
         """With no wider tables than hyper-parameters with these sds need."""
         return self

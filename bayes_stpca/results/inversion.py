@@ -100,6 +100,7 @@ def _level(
     joint += np.log(frequencies)
     weights = draw_weights(scipy.special.logsumexp(joint, -1))
     probability = (weights[..., None] * scipy.special.softmax(joint, -1)).sum(0)
+    probability /= probability.sum(1, keepdims=True)  # So that rounding leaves none above one.
     return xr.Dataset({"probability": (("sample", "level"), probability)}, {"level": term.levels})
 
 

@@ -111,7 +111,7 @@ class _Terms(NamedTuple):
         first, rest = jnp.split(directions, [self.edge.shape[1]])
         fixed, scalars = jax.lax.stop_gradient(rest), self.columns[0]
         in_edge = (jnp.tensordot(self.edge, directions, 1) * first).sum(1)
-        in_bulk = (jnp.tensordot(self.bulk, fixed, 1) * (2 * rest - fixed)).sum(1)
+        in_bulk = (_symmetric_product(self.bulk, fixed) * (2 * rest - fixed)).sum(1)
         quadratic = values[:, scalars:] @ jnp.concatenate([in_edge, in_bulk])
         return jnp.hstack([values[:, :scalars], quadratic])
 
@@ -368,6 +368,13 @@ def _compress(
     rank = min(-(-max(len(found), 1) // least) * least, values.shape[1])
     found = np.pad(found, ((0, rank - len(found)), (0, 0)))
     return values @ found.T, found
+
+
+def _symmetric_product(matrices: jax.Array, vectors: jax.Array) -> jax.Array:
+    """(rank, n, n) times a few (n, k) vectors. In float32, XLA is twice as fast from the left."""
+    if matrices.dtype != np.float32:
+        return jnp.tensordot(matrices, vectors, 1)
+    return (jnp.broadcast_to(vectors.T, (len(matrices), *vectors.T.shape)) @ matrices).mT
 
 
 def _chebyshev(units: jax.Array, count: int) -> jax.Array:

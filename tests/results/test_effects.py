@@ -128,3 +128,7 @@ def test_no_draw_takes_all_the_weight(log_density):
 def test_bad_input_gets_one_sentence(call, message):
     with pytest.raises(bs.InputError, match=message):
         call(planted())
+
+
+def test_rounding_leaves_no_probability_above_one():
+    assert planted().predict(study(2, size=9.0), "label")["probability"].max() <= 1

@@ -58,6 +58,9 @@ class AugmentedTarget(CollapsedTarget, Augmented):  # type: ignore[override]
             residuals = residuals - design.columns @ coefficients
         return self.cells + self.gaps.steps(residuals, noise, scales, rng)
 
+    def restarted(self, point: np.ndarray, progress: Progress) -> None:
+        """The completion goes with the pilot, so the two stay together."""
+
     def factorised(self) -> "AugmentedTarget":
         """With the gaps' noise factorised at the start."""
         observations, noise = self.problem.observations, self._noise(self.centre(self.start))

@@ -42,6 +42,22 @@ def find_modes(problem: Problem, progress: Progress) -> Modes:
     return Modes.among(pilots, problem.parameters, dict.fromkeys(search.problems))
 
 
+def pilot_from(
+    problem: Problem,
+    x: np.ndarray,
+    scores: np.ndarray,
+    scales: np.ndarray | None,
+    progress: Progress,
+) -> Pilot:
+    """The peak nearest to these hyper-parameters, (n, k) scores and noise scales."""
+    search, design = _Search(problem, progress), problem.observations.design
+    whitening = None if scales is None else Whitening.of(design, scales)
+    first = search.optimiser.first_state(whitening)
+    white = first.rows.basis.T @ (whitening.whiten(scores) if whitening else scores)
+    directions, sizes, _ = np.linalg.svd(white, full_matrices=False)
+    return search.peak(first._replace(x=x, log_norms=2 * np.log(sizes), directions=directions))[1]
+
+
 class _Search:
     def __init__(self, problem: Problem, progress: Progress) -> None:
         self.problem, self.progress, self.optimiser = problem, progress, Optimiser(problem)
@@ -64,7 +80,7 @@ class _Search:
         elif all(lines):
             tops = [max((state for _, state in line), key=lambda s: s.value) for line in lines]
             together = first._replace(x=first.x + sum(top.x - first.x for top in tops))
-            self.peaks.append(self._peak(together))
+            self.peaks.append(self.peak(together))
             for i, (line, top) in enumerate(zip(lines, tops, strict=True)):
                 for bound, state in line:
                     if state is not top and bound > top.value - NEGLIGIBLE - _WIDER:
@@ -162,7 +178,7 @@ class _Search:
         for bound, start in sorted(starts, key=lambda item: -item[0])[:_MAX_STARTS]:
             rivals = not self.peaks or bound > self.best.value - NEGLIGIBLE - _WIDER
             if rivals and np.isfinite(start.value):
-                self.peaks.append(self._peak(start))
+                self.peaks.append(self.peak(start))
 
     def adapt(self, state: State, i: int) -> State:
         """A block's best variances at the state's shape, and if it is alone the best directions."""
@@ -187,7 +203,8 @@ class _Search:
         """About the most that other scores can gain from shapes of their own, in nats."""
         return len(self.problem.observations.scale) / 10 + 30
 
-    def _peak(self, start: State) -> tuple[State, Pilot]:
+    def peak(self, start: State) -> tuple[State, Pilot]:
+        """The one that a start leads to."""
         self.progress.stage("Finding the mode")
         state = self.optimiser.optimise(start)
         frame = self.optimiser.frame(state, self.optimiser.solvers(state))

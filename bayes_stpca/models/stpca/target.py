@@ -12,12 +12,14 @@ import numpy as np
 from bayes_stpca._arrays import Array
 from bayes_stpca._errors import InputError
 from bayes_stpca._runtime import Progress
+from bayes_stpca.models.chart import orthonormal
 from bayes_stpca.models.coordinates import ChartedScores, Coordinates, chart_around
 from bayes_stpca.models.levels import Level
 from bayes_stpca.models.modes import Pilot, Share
+from bayes_stpca.models.scales import NOISE_SCALE
 from bayes_stpca.models.stpca import direct
 from bayes_stpca.models.stpca.likelihood import Problem, log_likelihood, principal, taus, variances
-from bayes_stpca.models.stpca.pilot import find_modes
+from bayes_stpca.models.stpca.pilot import find_modes, pilot_from
 from bayes_stpca.models.stpca.strict import StrictDensity
 from bayes_stpca.models.stpca.tabulation import Tabulation, Visits
 from bayes_stpca.models.target import Density, Draws, Job, Review, Target, Targets, batches, split
@@ -26,6 +28,7 @@ from bayes_stpca.solvers.sharing import group_shapes
 from bayes_stpca.solvers.table import Table, stacked
 
 _LEAST_SHARED_SD = 0.03
+_SAME_SPAN = 0.7  # The cosine of the largest angle between the pilot's scores and the mode's.
 Collapsed = TypeVar("Collapsed", bound="CollapsedTarget")
 
 
@@ -90,7 +93,7 @@ def collapsed_targets(problem: Problem, progress: Progress) -> Targets:
     return Targets(targets, modes.names, modes.problems)
 
 
-def _around(pilot: Pilot, share: Share, problem: Problem, progress: Progress) -> Target:
+def _around(pilot: Pilot, share: Share, problem: Problem, progress: Progress) -> "CollapsedTarget":
     charted = chart_around(problem.model, problem.observations, problem.parameters, pilot, share)
     return with_tables(untabulated(CollapsedTarget(*charted, problem)), pilot, progress)
 
@@ -163,6 +166,18 @@ class CollapsedTarget(ChartedScores, Target):  # type: ignore[override]
         visits = self.visits_near(point)
         moved = tuple(t.follow(visits, progress) for t in self.tabulations)
         return None if moved == self.tabulations else replace(self, tabulations=moved)
+
+    def restarted(self, point: np.ndarray, progress: Progress) -> Target | None:
+        found, anchors = self.coordinates.unpack(point), self.frame.anchors
+        cosines = np.linalg.svd(orthonormal(found.scores)[:anchors], compute_uv=False)
+        # Rival modes have already divided the space between them.
+        if cosines.min(initial=1) > _SAME_SPAN or self.coordinates.share.is_used.sum() > 1:
+            return None
+        draws = self.draws(found._replace(scores=found.scores[None]), np.zeros(1), None)
+        scales = draws.variables[NOISE_SCALE.name][0] if draws.variables else None
+        pilot = pilot_from(self.problem, found.scalars, draws.scores[0], scales, progress)
+        target = _around(pilot, Share.of([pilot], 0), self.problem, progress)
+        return target.anchored() if self.anchors > anchors else target
 
     def narrowed(self, mode: np.ndarray, sd: np.ndarray, progress: Progress) -> Target:
         visits = self.visits_near(mode)

@@ -1,6 +1,4 @@
-"""Take an approximation of your own to a calibration verdict: here, a plain Laplace by JAX."""
-
-import argparse
+"""Test your own approximation. It saves its figure in the current folder."""
 
 import jax
 import numpy as np
@@ -8,11 +6,8 @@ import scipy.stats
 
 import bayes_stpca as bs
 
-parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--replicates", type=int, default=50)
-options = parser.parse_args()
 
-
+# 1. Write the method as a function of a model, data and a seed.
 def my_gaussian(model, data, seed):
     """One Newton step from the start, and a Gaussian with the curvature that it used."""
     target = bs.posterior(model, data, progress=False)
@@ -25,10 +20,17 @@ def my_gaussian(model, data, seed):
     return target.to_fit(points, method="my Gaussian", log_proposal=gaussian.logpdf(points))
 
 
+# 2. Try it on one data set.
 model = bs.GsPPCA(2)
 data = bs.simulate(model, like=np.zeros((12, 30)))["X"]
 mine = my_gaussian(model, data, seed=0)
 print(f"Pareto k-hat: {mine.pareto_k:.2f}")
-print(bs.check_approximation(bs.nuts(model, data), mine).iloc[:, :4].round(2))
-verdict = bs.calibrate(model, like=data, method=my_gaussian, replicates=options.replicates)
+
+# 3. Measure it against the exact answer.
+table = bs.check_approximation(bs.nuts(model, data), {"mine": mine})
+print(table[["mean_shift", "sd_ratio", "coverage", "adequate"]].round(2))
+
+# 4. Calibrate it on many data sets.
+verdict = bs.calibrate(model, like=data, method=my_gaussian, replicates=100)
 print(verdict)
+bs.plots.calibration(verdict).savefig("own-method-ranks.png")
