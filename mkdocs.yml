@@ -1,9 +1,8 @@
 site_name: bayes-stpca
 exclude_docs: "*.py"
 theme:
-  name: material
-  font: false
-  features: [content.code.copy, navigation.sections]
+  name: readthedocs
+  highlightjs: false
 validation:
   anchors: warn
   omitted_files: warn

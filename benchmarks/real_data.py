@@ -43,7 +43,7 @@ def held_out(model: "bs.StPCA", data: xr.DataArray, split: tuple, method: str) -
 
 
 def density(data: xr.DataArray, options: argparse.Namespace) -> None:
-    """The pick against the published model at the same k, in folds that the choice never saw."""
+    """The pick against the published model, in folds that the choice never saw."""
     groups = data["group"].values if "group" in data.coords else np.arange(len(data))
     splits = list(
         GroupKFold(options.folds, shuffle=True, random_state=0).split(groups, None, groups)
@@ -52,7 +52,7 @@ def density(data: xr.DataArray, options: argparse.Namespace) -> None:
     for split in splits[: options.first]:
         choice = bs.choose_model(data[split[0]], progress=False)
         print(choice.code, flush=True)
-        models = bs.StPCA(choice.model.n_components), choice.model
+        models = bs.StPCA(options.components), choice.model
         found.append([held_out(model, data, split, options.method) for model in models])
     published, pick = np.hstack(found)
     print(
@@ -105,7 +105,7 @@ def main() -> None:
     parser.add_argument("--folds", type=int, default=4)
     parser.add_argument("--first", type=int, help="stop after this many folds")
     parser.add_argument("--method", choices=["plug-in", "laplace"], default="plug-in")
-    parser.add_argument("--components", type=int, default=5)
+    parser.add_argument("--components", type=int, default=5, help="for the published model")
     parser.add_argument("--out", type=Path, default=Path("fits"))
     options = parser.parse_args()
     if options.step == "laplace":

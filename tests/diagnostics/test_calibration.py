@@ -90,8 +90,8 @@ def test_nuts_is_calibrated(model):
 def test_a_dropped_jacobian_term_fails(monkeypatch):
     right = Chart.of
 
-    def wrong(n, r, k, c):
-        chart = right(n, r, k, c)
+    def wrong(*arguments):
+        chart = right(*arguments)
         return chart._replace(power=chart.power / 2)
 
     monkeypatch.setattr(Chart, "of", wrong)

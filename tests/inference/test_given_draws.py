@@ -105,7 +105,8 @@ def test_every_site_survives_the_round_trip(model):
         np.testing.assert_allclose(returned["signal"], signal, atol=1e-6)
     again = bs.from_draws(model, data, fit.idata, method="again")
     for name in ("noise_variance", "component_variance"):
-        np.testing.assert_allclose(again.idata["posterior"][name], fit.idata["posterior"][name])
+        first, second = (one.idata["posterior"][name] for one in (again, fit))
+        np.testing.assert_allclose(first, second, atol=1e-14)  # One feature leaves a variance of 0.
     assert fit.workflow(draws=3)["prior_predictive"]["X"].shape == (1, 3, *data.shape)
 
 

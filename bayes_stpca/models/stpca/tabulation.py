@@ -21,7 +21,7 @@ _AFFORDABLE_SIDE = 100  # Up to this, the direct formula takes over from a table
 _TAU_GROWTH = 1.4  # Of its nodes in a refinement, which cuts the error some hundredfold.
 _ROUNDING_ERROR = 1.0  # Nats. A smaller error that refinement leaves is R's own rounding.
 _RADIUS_SDS, _REACHED = 7.5, 0.95  # A first window's half-width, and the share that is its edge.
-_TOO_WIDE = 1.5
+_TOO_WIDE, _TAU_EDGE = 1.5, 0.1
 _MAX_MARGIN = 4.0  # Around the draws, on the log scale.
 
 
@@ -59,15 +59,16 @@ class Tabulation:
         return self.over(Window.over(low, high, self.rows.shape[1]), visits, progress)
 
     def follow(self, visits: Visits, progress: Progress) -> "Tabulation":
-        """With twice the window, around the points' one shape, if that has reached the edge."""
+        """Moved to the points if they are at the edge, and twice as wide if their one shape is."""
         if self.window is None:
             return self
         low, high = self.window.low[:-1], self.window.high[:-1]
         offsets = np.abs(visits.x[0, self.block.shape] - (low + high) / 2)
-        if np.all(offsets < _REACHED * (high - low) / 2):
+        is_inside, sd = np.all(offsets < _REACHED * (high - low) / 2), np.zeros(visits.x.shape[1])
+        largest_tau = np.median(self._coordinates(visits)[1].max(1))
+        if is_inside and largest_tau < self.window.high[-1] - _TAU_EDGE:
             return self
-        sd = np.zeros(visits.x.shape[1])
-        sd[self.block.shape] = (high - low).clip(max=_MAX_MARGIN) / _RADIUS_SDS
+        sd[self.block.shape] = (high - low).clip(max=_MAX_MARGIN) / _RADIUS_SDS / (1 + is_inside)
         return self.around(visits, sd, progress)
 
     def narrowed(self, visits: Visits, sd: np.ndarray, progress: Progress) -> "Tabulation":

@@ -29,6 +29,7 @@ from bayes_stpca.solvers.table import Table, stacked
 
 _LEAST_SHARED_SD = 0.03
 _SAME_SPAN = 0.7  # The cosine of the largest angle between the pilot's scores and the mode's.
+_SAME_SCALES = 2.0  # On the log scale.
 Collapsed = TypeVar("Collapsed", bound="CollapsedTarget")
 
 
@@ -170,8 +171,10 @@ class CollapsedTarget(ChartedScores, Target):  # type: ignore[override]
     def restarted(self, point: np.ndarray, progress: Progress) -> Target | None:
         found, anchors = self.coordinates.unpack(point), self.frame.anchors
         cosines = np.linalg.svd(orthonormal(found.scores)[:anchors], compute_uv=False)
+        shifts = np.abs(np.log(found.weighted.weights))  # Of the noise scales.
+        is_near = cosines.min(initial=1) > _SAME_SPAN and shifts.max() < _SAME_SCALES
         # Rival modes have already divided the space between them.
-        if cosines.min(initial=1) > _SAME_SPAN or self.coordinates.share.is_used.sum() > 1:
+        if is_near or self.coordinates.share.is_used.sum() > 1:
             return None
         draws = self.draws(found._replace(scores=found.scores[None]), np.zeros(1), None)
         scales = draws.variables[NOISE_SCALE.name][0] if draws.variables else None
