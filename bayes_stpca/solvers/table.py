@@ -148,9 +148,9 @@ class Table(NamedTuple):
         by_shape = reduce(lambda a, b: jnp.outer(a, b).ravel(), by_axis, jnp.ones(1))
         by_tau = _chebyshev(tau_units, tau_nodes)
         flat = (tile @ self.strides).astype(int)
-        values = reduce(
-            jnp.add, [part.at(flat, by_shape, by_tau, directions) for part in self.terms]
-        )
+        values, *others = (part.at(flat, by_shape, by_tau, directions) for part in self.terms)
+        for quadratic in others:  # Only the first has h and the trace.
+            values += jnp.pad(quadratic, ((0, 0), (values.shape[1] - quadratic.shape[1], 0)))
 
         excess = jnp.maximum(jnp.abs(jnp.concatenate([shape_units, tau_units])) - 1, 0)
         outside = 0.5 * jnp.sum((excess / _WALL_WIDTH) ** 2)
@@ -251,8 +251,8 @@ def padded_like(table: Table, model: Table) -> Table:
 
 def _no_terms(table: Table) -> _Terms:
     """In single precision, for a table that keeps all of its own in double."""
-    coefficients, edge, bulk = first = table.terms[0]
-    empty = 0 * coefficients[..., : first.columns[0]], edge[:0], bulk[:0]
+    coefficients, edge, bulk = table.terms[0]
+    empty = coefficients[..., :0], edge[:0], bulk[:0]
     return _Terms(*(array.astype(np.float32) for array in empty))
 
 
@@ -335,8 +335,7 @@ def _padded(terms: _Terms, window: Window, d: int) -> _Terms:
 
 def _by_precision(terms: _Terms, is_small: np.ndarray, noise_variance: float) -> tuple[_Terms, ...]:
     def chosen(mask: np.ndarray, has_scalars: bool) -> _Terms:
-        coefficients = terms.coefficients[..., np.append([True] * terms.columns[0], mask)]
-        coefficients[..., : terms.columns[0]] *= has_scalars
+        coefficients = terms.coefficients[..., np.append([has_scalars] * terms.columns[0], mask)]
         in_edge, in_bulk = np.split(mask, [len(terms.edge)])
         return _Terms(coefficients, terms.edge[in_edge], terms.bulk[in_bulk])
 

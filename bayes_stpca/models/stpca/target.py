@@ -28,6 +28,7 @@ from bayes_stpca.solvers.sharing import group_shapes
 from bayes_stpca.solvers.table import Table, stacked
 
 _LEAST_SHARED_SD = 0.03
+_STACKED_ROWS = 120  # Up to these, one batch of levels is quicker to compile, and as quick to run.
 _SAME_SPAN = 0.7  # The cosine of the largest angle between the pilot's scores and the mode's.
 _SAME_SCALES = 2.0  # On the log scale.
 Collapsed = TypeVar("Collapsed", bound="CollapsedTarget")
@@ -38,11 +39,12 @@ Collapsed = TypeVar("Collapsed", bound="CollapsedTarget")
 class CollapsedDensity:
     """The joint density of the data, the scores and the hyper-parameters.
 
-    With several levels, the source and the three arrays after it have a first axis over them.
+    With several levels, the source and the three arrays after it have a first axis over them; or
+    the source is a list of tables, if they are too large to pad to one size.
     """
 
     coordinates: Coordinates
-    source: Table | direct.Direct
+    source: Table | direct.Direct | list[Table]
     gram: Array  # XXᵀ in the basis.
     squares: Array  # X's, for each weight.
     size: Array  # n and d.
@@ -75,6 +77,9 @@ class CollapsedDensity:
         ]
         if len(each) == 1:
             likelihood, penalty = of_level(*data, *each[0])  # type: ignore[arg-type]
+        elif isinstance(self.source, list):
+            terms = [of_level(*(a[i] for a in data), *own) for i, own in enumerate(each)]  # type: ignore[index, arg-type]
+            likelihood, penalty = map(sum, zip(*terms, strict=True))
         else:
             own = jax.tree.map(lambda *arrays: jnp.stack(arrays), *each)
             likelihood, penalty = map(jnp.sum, jax.vmap(of_level)(*data, *own))  # type: ignore[arg-type]
@@ -137,9 +142,10 @@ class CollapsedTarget(ChartedScores, Target):  # type: ignore[override]
         ]
         source = first.table or direct.Direct.of(blocks[0], first.rows, self.by_sample(first.rows))
         gram, squares, size = map(np.stack, zip(*data, strict=True)) if others else data[0]
+        tables = [t.table for t in self.tabulations if t.table]
         density = CollapsedDensity(
             self.coordinates,
-            stacked([t.table for t in self.tabulations if t.table]) if others else source,
+            source if not others else tables if n > _STACKED_ROWS else stacked(tables),
             gram,
             squares,
             size,
