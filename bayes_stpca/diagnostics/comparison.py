@@ -25,6 +25,7 @@ from bayes_stpca.inference import laplace, nuts
 from bayes_stpca.inference.evidence import estimate_evidence
 from bayes_stpca.inference.posterior import Posterior
 from bayes_stpca.models.base import Model, require_model
+from bayes_stpca.models.target import MAX_COST, QUICK_COST, TOO_COSTLY
 from bayes_stpca.results.evidence import Evidence
 from bayes_stpca.results.fit import Fit
 
@@ -144,8 +145,15 @@ def compare_models(
         array, fitter = labelled(data, locations), Fitter(method, settings, bar)
         splits = None if folds is None else held_out.split(array, folds, seed)
         if splits and len(_by_units(named)) > 1:
-            return _warned(_by_held_out(named, array, splits, fitter))
+            why = "The models differ in scale, transformation or adjust"
+            return _warned(_by_held_out(named, array, splits, fitter, why))
         observations = next(iter(named.values())).observe(array)
+        costs = [_marginal_cost(model, observations) for model in named.values()]
+        if max(costs) > MAX_COST:
+            if not splits:
+                raise InputError(TOO_COSTLY)
+            why = "The models have too many missing cells to integrate out"
+            return _warned(_by_held_out(named, array, splits, fitter, why))
         given, (named, adjustments) = named, _made_comparable(named, array)
         fits, estimates = {}, {}
         outcomes = run_fits(
@@ -169,10 +177,24 @@ def compare_models(
     ]
     if sensitivity["pareto_k"].isna().all():
         notes.append("No model has a prior to vary, so the sensitivity to priors is not known.")
+    if method == "nuts" and min(costs) <= QUICK_COST < max(costs):
+        notes.append(
+            "Missing cells made the larger models hold their kernel's shape, which spares them a "
+            "few nats that the others pay: fix the shape in all, or use method='laplace'."
+        )
     notes += anomalies(observations) + constant_features(observations)
     if splits:
         notes += held_out.split_repeats(observations.data, splits)
     return _warned(Comparison(table, best, fits, sensitivity, notes))
+
+
+def _marginal_cost(model: Model, observations: Observations) -> float:
+    try:
+        return (
+            model.resolve(observations).marginal_cost(observations) if observations.has_gaps else 0
+        )
+    except InputError:  # Its own fit will fail too, and say why.
+        return 0.0
 
 
 def _warned(comparison: Comparison) -> Comparison:
@@ -215,9 +237,9 @@ def _by_units(models: dict[Hashable, Model]) -> list[dict[Hashable, Model]]:
 
 
 def _by_held_out(
-    models: dict[Hashable, Model], data: xr.DataArray, splits: list, fitter: "Fitter"
+    models: dict[Hashable, Model], data: xr.DataArray, splits: list, fitter: "Fitter", why: str
 ) -> Comparison:
-    """The comparison of models whose evidences are densities of different numbers."""
+    """The comparison of models whose evidences do not serve."""
     tuned, adjustments = _made_comparable(models, data)
     outcomes = run_fits(
         lambda key: fitter.fit(*tuned[key].prepare(data)), [*models], fitter.progress, "{}: "
@@ -245,8 +267,8 @@ def _by_held_out(
         for key in sorted(doubted, key=lambda key: key != best)
     ]
     notes.append(
-        "The models differ in scale, transformation or adjust, so their evidences are left out, "
-        "and the best has the highest held-out density in the data's units."
+        f"{why}, so their evidences are left out, and the best has the highest held-out density "
+        "in the data's units."
     )
     notes += [*dict.fromkeys(adjustments.values()), *held_out.split_repeats(data, splits)]
     return Comparison(table, best, fits, prior_sensitivity({}, table, best), notes)

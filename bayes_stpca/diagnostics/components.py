@@ -13,6 +13,7 @@ from bayes_stpca.inference.evidence import evidence
 from bayes_stpca.inference.laplace import approximate
 from bayes_stpca.inference.posterior import Posterior
 from bayes_stpca.models.base import Model
+from bayes_stpca.models.target import MAX_COST
 from bayes_stpca.results.evidence import Evidence
 
 CAP = 6
@@ -42,6 +43,11 @@ def scan_components(
             ending = "the data allow no more"
             break
         candidate, progress.prefix = candidate.resolve(observations), f"Trying k = {k}: "
+        if candidate.marginal_cost(observations) > MAX_COST:
+            raise InputError(
+                "Data this large have no evidence when cells are missing, so a scan cannot choose "
+                "the components: give --components, or use analyse."
+            )
         try:
             fits[k] = approximate(
                 Posterior(candidate, observations), "collapsed", _DRAWS, seed, progress

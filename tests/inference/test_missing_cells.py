@@ -7,12 +7,16 @@ import scipy.stats
 import xarray as xr
 
 import bayes_stpca as bs
+from bayes_stpca._runtime import Progress, numerics
 from bayes_stpca.data import missing
+from bayes_stpca.diagnostics import comparison
+from bayes_stpca.diagnostics.components import scan_components
 from bayes_stpca.inference import laplace, nuts
 from bayes_stpca.models.gaps import conditional
 from bayes_stpca.results import prediction
 from tests.inference.test_options import SLOW, assert_matches, oracle
 from tests.models.test_gaps import gappy, noise_matrix
+from tests.test_cli import call, summary
 
 
 def traces(count=16, points=60):
@@ -143,6 +147,31 @@ def test_beyond_the_dense_limit_the_evidence_says_why_there_is_none():
     assert np.isnan(bs.evidence(fit).log_evidence) and "folds=" in bs.evidence(fit).problems[0]
     with pytest.raises(bs.InputError, match="integrated out"):
         bs.posterior(model, values, locations=places, progress=False)
+    # White noise alone has an evidence, and must not win for that.
+    with pytest.raises(bs.InputError, match="folds="):
+        bs.compare_models([bs.StPCA(0), bs.StPCA(1)], values, locations=places, progress=False)
+    with numerics(), pytest.raises(bs.InputError, match="--components"):
+        scan_components(bs.StPCA(1), model.observe(values, places), 0, Progress(False))
+
+
+@SLOW
+def test_beyond_it_models_are_compared_in_folds(monkeypatch):
+    monkeypatch.setattr(comparison, "MAX_COST", 0)
+    models = {k: bs.StPCA(k) for k in (0, 1)}
+    found = bs.compare_models(models, traces()[1], method="laplace", folds=2, progress=False)
+    assert found.best == 1 and found.table["log_evidence"].isna().all()
+
+
+@SLOW
+@pytest.mark.parametrize("command", [["run", "--components", "1"], ["analyse"]])
+def test_a_command_goes_from_a_file_with_gaps_to_their_picture(tmp_path, command):
+    table = traces(points=30)[1].to_pandas()
+    table.insert(0, "label", ["ill", "well"] * 8)
+    table.to_csv(tmp_path / "x.csv")
+    result = call(*command, tmp_path / "x.csv", "--missing", "--out", tmp_path / "out")
+    assert result.exit_code == 0 and summary(tmp_path / "out")["failures"] == {}
+    assert "Missing cells" in (tmp_path / "out" / "report.html").read_text("utf-8")
+    assert bs.load(tmp_path / "out" / "fit.nc").workflow(draws=3)["posterior_predictive"]
 
 
 def test_the_choice_and_the_transformer_take_gaps():
