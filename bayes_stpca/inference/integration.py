@@ -81,7 +81,7 @@ def _integrate(
                 "more draws, or use method='smc'."
             )
             return Evidence(log_evidence, error, "bridge", (problem,))
-    # Importing BlackJAX starts JAX, after which a forked worker could no longer use it.
+    # Importing BlackJAX starts JAX, after which a forked worker could not use it.
     from bayes_stpca.inference.annealing import anneal
     from bayes_stpca.inference.smc import temper
 

@@ -1,7 +1,7 @@
 """Whether a fit's scores spread alike in all directions, as the model's standard normal ones do.
 
 Components that share one prior variance cannot differ much in size. Where the data's do, the
-scores take up the difference, and `component_variance` no longer describes the data.
+scores take up the difference, and `component_variance` stops describing the data.
 """
 
 from functools import lru_cache

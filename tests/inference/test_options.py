@@ -1,6 +1,7 @@
 """The options for real data, against brute force that neither anchors nor tabulates."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,9 @@ import xarray as xr
 
 import bayes_stpca as bs
 from bayes_stpca import kernels
+from bayes_stpca._runtime import Progress, numerics
+from bayes_stpca.models.optimisation import evaluate
+from bayes_stpca.models.stpca import target
 from tests.cases import traces
 
 SLOW = pytest.mark.slow
@@ -207,3 +211,15 @@ def test_what_a_model_or_method_lacks_is_refused():
         bs.SpStPCA(1, robust=True)
     with pytest.raises(bs.InputError, match="thesis lacks"):
         bs.laplace(bs.StPCA(1, robust=True), study(), variant="block")
+
+
+def test_levels_read_one_by_one_have_the_density_of_a_stack(monkeypatch):
+    with numerics():
+        model, observations = bs.StPCA(1, **EVERYTHING).prepare(study())
+        stack = model.targets(observations, Progress(False)).targets[0]
+        right = evaluate(stack.density, stack.start + 0.01)
+        monkeypatch.setattr(target, "_STACKED_ROWS", 0)
+        density = replace(stack).density
+        assert isinstance(density.source, list)
+        found = evaluate(density, stack.start + 0.01)
+    np.testing.assert_allclose(np.hstack(found), np.hstack(right), atol=1e-7)

@@ -78,8 +78,8 @@ class CollapsedDensity:
         if len(each) == 1:
             likelihood, penalty = of_level(*data, *each[0])  # type: ignore[arg-type]
         elif isinstance(self.source, list):
-            terms = [of_level(*(a[i] for a in data), *own) for i, own in enumerate(each)]  # type: ignore[index, arg-type]
-            likelihood, penalty = map(sum, zip(*terms, strict=True))
+            terms = [of_level(*(a[i] for a in data), *own) for i, own in enumerate(each)]  # type: ignore[index, arg-type, call-arg]
+            likelihood, penalty = jnp.array(terms).sum(0)
         else:
             own = jax.tree.map(lambda *arrays: jnp.stack(arrays), *each)
             likelihood, penalty = map(jnp.sum, jax.vmap(of_level)(*data, *own))  # type: ignore[arg-type]
@@ -95,8 +95,8 @@ def collapsed_targets(problem: Problem, progress: Progress) -> Targets:
             f"of the kernel's shape parameters can be free, not {len(block.shape)}: fix some."
         )
     modes = find_modes(problem, progress)
-    targets = [_around(pilot, share, problem, progress) for pilot, share in modes.shares()]
-    return Targets(targets, modes.names, modes.problems)
+    targets = (_around(pilot, share, problem, progress) for pilot, share in modes.shares())
+    return Targets([*targets], modes.names, modes.problems)
 
 
 def _around(pilot: Pilot, share: Share, problem: Problem, progress: Progress) -> "CollapsedTarget":
