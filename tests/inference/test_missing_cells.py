@@ -174,6 +174,7 @@ def test_a_command_goes_from_a_file_with_gaps_to_their_picture(tmp_path, command
     assert bs.load(tmp_path / "out" / "fit.nc").workflow(draws=3)["posterior_predictive"]
 
 
+@SLOW
 def test_the_choice_and_the_transformer_take_gaps():
     given = traces()[1]
     choice = bs.choose_model(given, progress=False)

@@ -157,7 +157,7 @@ def changed(cell, value):
 
 
 BAD = {
-    "NaN": (changed((2, 3), np.nan), {}, "sample 2, feature 3 is NaN"),
+    "NaN": (changed(2, np.nan), {}, "Sample 2 is NaN at every feature"),
     "infinite": (changed((2, 3), np.inf), {}, "infinite"),
     "text": (changed((2, 3), "n/a"), {}, "'n/a'"),
     "constant": (np.ones((5, 4)), {}, "constant"),

@@ -213,6 +213,7 @@ def test_what_a_model_or_method_lacks_is_refused():
         bs.laplace(bs.StPCA(1, robust=True), study(), variant="block")
 
 
+@SLOW
 def test_levels_read_one_by_one_have_the_density_of_a_stack(monkeypatch):
     with numerics():
         model, observations = bs.StPCA(1, **EVERYTHING).prepare(study())

@@ -66,7 +66,7 @@ def test_coordinates_are_matched_with_a_tolerance(exact):
         with pytest.raises(bs.InputError, match="time"):
             exact.transform(other)
     with pytest.raises(bs.InputError, match="NaN"):
-        exact.transform(data.where(data["time"] > 0))
+        exact.transform(data * np.nan)
 
 
 def test_new_samples_are_prepared_as_the_training_ones_were():
