@@ -15,7 +15,7 @@ UV_VENV ?= .venv-uv
 PYENV_BINS = $(wildcard $(shell pyenv root 2>/dev/null)/versions/3.*/bin)
 UV = env PATH="$(subst $() ,,$(addsuffix :,$(PYENV_BINS)))$$PATH" $(UV_VENV)/bin/uv
 
-.PHONY: demo docs test test-all test-lowest test-latest lint bench
+.PHONY: demo docs test test-all test-lowest test-latest latest lint bench
 
 demo: $(VENV)/.installed
 	$(BIN)/bayes-stpca run
@@ -35,11 +35,13 @@ test-lowest: $(UV_VENV)/bin/uv
 	$(UV) pip install --quiet --python $(LOWEST_VENV) --resolution lowest-direct --editable '.[dev]'
 	$(LOWEST_VENV)/bin/pytest -q $(TESTS)
 
-test-latest: $(UV_VENV)/bin/uv
+test-latest: latest
+	$(LATEST_VENV)/bin/pytest -q $(TESTS)
+
+latest: $(UV_VENV)/bin/uv
 	$(UV) venv --quiet --clear --python "$(LATEST_PYTHON)" $(LATEST_VENV)
 	$(UV) pip install --quiet --python $(LATEST_VENV) --upgrade --editable '.[dev]'
 	$(LATEST_VENV)/bin/python --version
-	$(LATEST_VENV)/bin/pytest -q $(TESTS)
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .
@@ -47,8 +49,8 @@ lint: $(VENV)/.installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(VENV)/.installed
-	$(BIN)/python -m benchmarks $(BENCH)
+bench: $(VENV)/.installed latest
+	$(BIN)/python -m benchmarks --latest $(LATEST_VENV) $(BENCH)
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -13,8 +13,26 @@ COMPARED_SEED = 0  # Of the thesis data that every sampler is compared on.
 _COMPOUNDS, _PEAKS, _HALF_WIDTH = 12, 8, 0.01
 
 
-def thesis(seed: int) -> xr.DataArray:
-    return thesis_recipe(15, seed)["X"]
+def thesis(seed: int, lengths: int = 1) -> xr.DataArray:
+    """As a labelled image, the same data get a length for each dimension."""
+    scans, side = thesis_recipe(15, seed)["X"], np.linspace(0, 1, 21)
+    if lengths == 1:
+        return scans
+    pixels = scans.values.reshape(-1, len(side), len(side))
+    return xr.DataArray(pixels, {"y": side, "x": side}, ("sample", "y", "x"))
+
+
+def as_study(traces: xr.DataArray) -> xr.DataArray:
+    """(sample, ppm) spectra cut into two sensors, with a label and a batch."""
+    count, half = len(traces), traces.shape[1] // 2
+    coordinates = {
+        "sensor": ["first", "second"],
+        "time": np.arange(half),
+        "label": ("sample", np.resize(["ill", "well"], count)),
+        "batch": ("sample", np.resize(["a", "b", "c"], count)),
+    }
+    values = traces.values[:, : 2 * half].reshape(count, 2, half)
+    return xr.DataArray(values, coordinates, ("sample", "sensor", "time"))
 
 
 def faims(n_samples: int, shape: tuple[int, int], masked: bool = False) -> xr.DataArray:

@@ -5,15 +5,18 @@ from typing import Any
 import numpy as np
 from arviz_stats.base import array_stats
 
-HYPERPARAMETERS = ("noise_variance", "signal_variance", "nugget", "length")
+_VARIANCES = ("noise_variance", "signal_variance", "nugget")
+# By the number of lengths.
+HYPERPARAMETERS = {1: (*_VARIANCES, "length"), 2: (*_VARIANCES, "length_y", "length_x")}
 
 
 def summarise(hyper: np.ndarray, variances: np.ndarray) -> dict[str, Any]:
-    """From (chain, draw, 4) hyper-parameters and (chain, draw, k) falling eigenvalues of WᵀW.
+    """From (chain, draw, h) hyper-parameters and (chain, draw, k) falling eigenvalues of WᵀW.
 
     Moments are those of the logs, as the nugget's posterior spans orders of magnitude.
     """
-    names = [*HYPERPARAMETERS, *(f"component_variance[{i}]" for i in range(variances.shape[-1]))]
+    names = [*HYPERPARAMETERS[hyper.shape[-1] - len(_VARIANCES)]]
+    names += [f"component_variance[{i}]" for i in range(variances.shape[-1])]
     logs = np.moveaxis(np.log(np.concatenate([hyper, variances], axis=-1)), -1, 0)
     columns = {
         "log_mean": logs.mean((1, 2)),

@@ -3,17 +3,25 @@
 import os
 import platform
 import re
+import time
+from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 CORES = 2  # The targets are for two.
-_PACKAGES = ("bayes-stpca", "jax", "numpyro", "numpy", "scipy", "arviz-stats")
+_PACKAGES = ("jax", "numpyro", "numpy", "scipy", "arviz-stats")
 
 
 def pin_cores() -> None:
     """Keep this process and its children to the same cores, where the system can."""
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:CORES])
+
+
+def timed(call: Callable[[], Any]) -> tuple[Any, float]:
+    began = time.perf_counter()
+    return call(), time.perf_counter() - began
 
 
 def describe() -> str:

@@ -3,9 +3,7 @@
 import statistics
 import subprocess
 import sys
-import sysconfig
-import time
-from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,11 +12,20 @@ import numpy as np
 
 import bayes_stpca as bs
 from bayes_stpca.studies.recipes import N_COMPONENTS, sparse_recipe
-from benchmarks import data
+from benchmarks import data, release
 from benchmarks.efficiency import HYPERPARAMETERS, summarise
-from benchmarks.phases import phases
+from benchmarks.machine import timed
+from benchmarks.phases import gradients_alone, phases
 
 Result = dict[str, Any]
+_ALL_OPTIONS: dict[str, Any] = {
+    "smooth_noise": True,
+    "unequal_components": True,
+    "robust": True,
+    "by": "sensor",
+    "transformation": "asinh",
+    "effects": ["label", "batch"],
+}
 _IMPORTS = (
     "import time; began = time.perf_counter(); from bayes_stpca import StPCA, kernels, nuts; "
     "print(time.perf_counter() - began)"
@@ -38,16 +45,30 @@ def thesis(repeats: int) -> Result:
     }
 
 
-def thesis_warm() -> Result:
+def thesis_warm(lengths: int) -> Result:
     """The peers' data, as new data in a process that has fitted others."""
-    _thesis_fit(data.COMPARED_SEED + 1)
-    return _thesis_fit(data.COMPARED_SEED)
+    _thesis_fit(data.COMPARED_SEED + 1, lengths)
+    return _thesis_fit(data.COMPARED_SEED, lengths)
+
+
+def comparison(most: int) -> Result:
+    models = {k: bs.StPCA(k, data.THESIS_MODEL.kernel) for k in range(1, most + 1)}
+    scans = data.thesis(data.COMPARED_SEED)
+    found, seconds = timed(partial(bs.compare_models, models, scans, progress=False))
+    return {
+        "seconds": seconds,
+        "data": f"k = 1 to {most}",
+        "reliable": bool(found.table["reliable"].all()),
+        "ess_bulk": min(fit.diagnostics["ess_bulk"] for fit in found.fits.values()),
+        "evidence_error": float(found.table["error"].max()),
+        "log_evidences": found.table["log_evidence"].tolist(),
+    }
 
 
 def block() -> Result:
     scans = data.thesis(data.COMPARED_SEED)
     call = partial(bs.laplace, data.THESIS_MODEL, scans, variant="block", progress=False)
-    fit, seconds = _timed(call)
+    fit, seconds = timed(call)
     return {"seconds": seconds, "reliable": fit.reliable, "problems": fit.problems}
 
 
@@ -55,21 +76,19 @@ def faims(k: int, **size: Any) -> Result:
     return _nuts(bs.StPCA(k), data.faims(**size), "simulated FAIMS")[1]
 
 
-def spectra(k: int, file: str | None = None, **size: Any) -> Result:
-    if file:
-        return _nuts(bs.StPCA(k), bs.read(file), Path(file).name)[1]
-    return _nuts(bs.StPCA(k), data.spectra(**size), "simulated spectra")[1]
-
-
-def command_help(repeats: int) -> Result:
-    command = [Path(sysconfig.get_path("scripts")) / "bayes-stpca", "--help"]
-    call = partial(subprocess.run, command, check=True, stdout=subprocess.DEVNULL)
-    return {"seconds": statistics.median(_timed(call)[1] for _ in range(repeats))}
+def spectra(
+    k: int, file: str | None, sparse: bool = False, all_options: bool = False, **size: Any
+) -> Result:
+    x = bs.read(file) if file else data.spectra(**size)
+    model = bs.SpStPCA(k) if sparse else bs.StPCA(k)
+    if all_options:
+        x, model = data.as_study(x), bs.StPCA(k, **_ALL_OPTIONS)
+    return _nuts(model, x, Path(file).name if file else "simulated spectra")[1]
 
 
 def vem(repeats: int) -> Result:
     sets = [sparse_recipe(40, "gaussian", seed)[0] for seed in range(repeats + 1)]
-    _, *warm = (_timed(partial(bs.vem, bs.GsPPCA(N_COMPONENTS), x)) for x in sets)
+    _, *warm = (timed(partial(bs.vem, bs.GsPPCA(N_COMPONENTS), x)) for x in sets)
     return {
         "seconds": statistics.median(seconds for _, seconds in warm),
         "reliable": all(found.converged for found, _ in warm),
@@ -78,36 +97,31 @@ def vem(repeats: int) -> Result:
 
 def calibration(replicates: int) -> Result:
     options = {"like": np.zeros((10, 20)), "replicates": replicates, "progress": False}
-    found, seconds = _timed(partial(bs.calibrate, bs.StPCA(2), **options))
+    found, seconds = timed(partial(bs.calibrate, bs.StPCA(2), **options))
     size = f"{replicates} replicates, N = 10, d = 20, k = 2"
     return {"seconds": seconds, "reliable": bool(found.passed), "data": size}
 
 
-def _thesis_fit(seed: int) -> Result:
-    fit, found = _nuts(data.THESIS_MODEL, data.thesis(seed), "simulated")
+def _thesis_fit(seed: int, lengths: int = 1) -> Result:
+    fit, found = _nuts(data.THESIS_MODEL, data.thesis(seed, lengths), "simulated")
     posterior = fit.idata["posterior"]
-    hyper = np.stack([posterior[name].values for name in HYPERPARAMETERS], axis=-1)
+    hyper = np.stack([posterior[name].values for name in HYPERPARAMETERS[lengths]], axis=-1)
     steps = float(fit.idata["sample_stats"]["n_steps"].mean())
     mixing = summarise(hyper, posterior["component_variance"].values)
     return found | mixing | {"gradients_per_draw": steps}
 
 
-def _nuts(model: bs.StPCA, x: Any, source: str) -> tuple[bs.Fit, Result]:
-    with phases() as by_phase:
-        fit, seconds = _timed(partial(bs.nuts, model, x, progress=False))
+def _nuts(model: Any, x: Any, source: str) -> tuple[bs.Fit, Result]:
+    with nullcontext({}) if release.is_imported() else phases() as by_phase:
+        fit, seconds = timed(partial(bs.nuts, model, x, progress=False))
     shape, used = " x ".join(f"{side:,}" for side in x.shape[1:]), int(x[0].count())
     shape += f", {used:,} unmasked" if used < x[0].size else ""
     return fit, {
         "data": f"{source}, N = {len(x)}, d = {shape}, k = {model.n_components}",
         "seconds": seconds,
-        "phases": by_phase,
+        **({"phases": by_phase, "gradients_alone": gradients_alone(fit)} if by_phase else {}),
         "reliable": fit.reliable,
         "problems": fit.problems,
         "draws": fit.idata["posterior"].sizes["draw"],
         **fit.diagnostics,
     }
-
-
-def _timed(call: Callable[[], Any]) -> tuple[Any, float]:
-    began = time.perf_counter()
-    return call(), time.perf_counter() - began

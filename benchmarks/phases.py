@@ -1,5 +1,6 @@
 """Where the time of one `nuts` call goes."""
 
+import pkgutil
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -8,17 +9,17 @@ from unittest.mock import patch
 
 import jax.monitoring
 
-from bayes_stpca.inference.posterior import Posterior
-from bayes_stpca.inference.sampler import Run
-from bayes_stpca.results.collection import Collection
+from benchmarks.machine import CORES, timed
 
+# By name, as the release has none of them.
 _WATCHED = (
-    ("pilot and table", Posterior, "targets"),
-    ("pilot and table", Posterior, "modes"),
-    ("sampling", Run, "start"),
-    ("sampling", Run, "extend"),
-    ("drawing W", Collection, "run"),
+    ("pilot and table", "inference.posterior.Posterior.targets"),
+    ("pilot and table", "inference.posterior.Posterior.modes"),
+    ("sampling", "inference.sampler.Run.start"),
+    ("sampling", "inference.sampler.Run.extend"),
+    ("drawing W", "results.collection.Collection.run"),
 )
+_TIMED_GRADIENTS = 200
 _REST = "diagnostics and the rest"
 # An instant counts for the first of these that covers it, so no other phase includes compilation.
 _PHASES = ("compilation", "pilot and table", "sampling", "drawing W", _REST)
@@ -29,7 +30,7 @@ def phases() -> Iterator[dict[str, float]]:
     """Seconds by phase, filled in when the block ends. They add up to its wall time."""
     seconds, spans = dict.fromkeys(_PHASES, 0.0), []
 
-    def timed(phase: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    def watched(phase: str, function: Callable[..., Any]) -> Callable[..., Any]:
         def call(*arguments: Any, **options: Any) -> Any:
             began = time.time()  # The clock of JAX's own spans.
             result = function(*arguments, **options)
@@ -43,8 +44,9 @@ def phases() -> Iterator[dict[str, float]]:
             spans.append(("compilation", began, ended))
 
     with ExitStack() as stack:
-        for phase, owner, name in _WATCHED:
-            stack.enter_context(patch.object(owner, name, timed(phase, getattr(owner, name))))
+        for phase, name in _WATCHED:
+            target = f"bayes_stpca.{name}"
+            stack.enter_context(patch(target, watched(phase, pkgutil.resolve_name(target))))
         jax.monitoring.register_event_time_span_listener(on_span)
         stack.callback(jax.monitoring.unregister_event_time_span_listener, on_span)
         began = time.time()
@@ -53,6 +55,25 @@ def phases() -> Iterator[dict[str, float]]:
     for i, phase in enumerate(_PHASES):
         covered = _union([span[1:] for span in spans if span[0] in _PHASES[: i + 1]])
         seconds[phase] = covered - sum(seconds.values())
+
+
+def gradients_alone(fit: Any) -> float:
+    """The seconds that the gradients of a fit's kept draws would take, with nothing else to do."""
+    from bayes_stpca._runtime import Progress, compiled, numerics
+    from bayes_stpca.inference.posterior import Posterior
+
+    def loop(density: Any, start: Any) -> Any:
+        def step(_: int, x: Any) -> Any:
+            return x + 1e-30 * jax.grad(density)(x)  # So that no step can be left out.
+
+        return jax.lax.fori_loop(0, _TIMED_GRADIENTS, step, start)
+
+    with numerics():
+        target, mode, _, _ = Posterior.behind(fit).modes(Progress(False))[0]
+        run = compiled(loop)
+        times = [timed(lambda: run(target.density, mode.point).tolist())[1] for _ in range(3)]
+    steps = float(fit.idata["sample_stats"]["n_steps"].sum())
+    return steps * min(times) / _TIMED_GRADIENTS / CORES
 
 
 def _union(spans: list[tuple[float, float]]) -> float:

@@ -1,10 +1,13 @@
 """The results as Markdown, each beside its target."""
 
+import itertools
 import math
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from benchmarks.cases import AGAINST_RELEASE
 from benchmarks.machine import CORES
+from benchmarks.release import COMMIT
 
 Result = dict[str, Any]
 Results = dict[str, Result]
@@ -24,9 +27,23 @@ _LIMITS = {
     "samples-10x": ("Ten times the samples", 600, 4),
     "help": ("`bayes-stpca --help`", 0.5, None),
     "vem": ("`vem`, warm, N = 40, d = 200", 1, None),
-    "calibration": ("Calibration", 180, None),
+    "calibration": ("`calibrate`", 180, None),
+    "demo": ("`bayes-stpca run`, the demo", None, None),
+    "comparison": ("`compare_models` on the thesis benchmark", None, None),
+    "options": ("Every option", None, None),
+    "options-10x": ("Every option, ten times the features", None, None),
+    "sparse-scans": ("SpStPCA by `run`", None, None),
+    "sparse-nmr": ("SpStPCA by NUTS", None, None),
 }
-_GROWTH, _OVER_TEXTBOOK, _OVER_EXPERT = 15, 1000, 100
+_GROWTHS = {  # By the smaller case: the most by which time and memory may grow.
+    "faims": ("on a grid", 15),
+    "spectrum": ("in a spectrum", 15),
+    "options": ("with every option", 12),
+}
+_OVER_TEXTBOOK, _OVER_EXPERT = 1000, 100
+_LEAST_ESS_SHARE, _SECOND_RUN, _NEWEST_JAX = 0.8, 5, 1.3
+_SPARSE_ERROR, _SPARSE_NMR = 0.5, 2
+_LENGTHS = {"": "one length", "-2": "two lengths"}  # By the ending of a case's name.
 _PEERS = {"numpyro": "NumPyro", "stan": "Stan"}
 _TEXTBOOK_GRADIENTS, _TEXTBOOK_DRAWS = 255, 4000  # For each draw; kept in a default run.
 _TRUSTED_R_HAT, _TRUSTED_ESS = 1.05, 100
@@ -47,12 +64,17 @@ def markdown(results: Results, *, smoke: bool) -> str:
     done = {name: found for name, found in results.items() if not _why_not(found)}
     if "thesis" in done:
         done["warm"] = done["thesis"]["warm"]
-    figures = [*_costs(done), *_growths(done), *_speed_ups(done)]
+    figures = [*_costs(done), *_growths(done), *_speed_ups(done), *_ratios(done)]
     samplers, by_phase = list(_samplers(done)), list(_phases(done))
     phases = next((list(found["phases"]) for found in done.values() if "phases" in found), [])
     parts = [
         "**Smoke run: the sizes are tiny, and the figures mean nothing.**" if smoke else "",
         _table("Case|Measured|Target|Reliable|Met", figures),
+        _table(
+            f"Against {COMMIT}|Its seconds|Ours|Times as fast|Target|Its GB|Ours|Its ESS|Ours"
+            "|Same verdict|Met",
+            _against_release(done),
+        ),
         _table(
             "Sampler|Chains x draws|Gradients a draw|ms a gradient|R-hat|Divergences|ESS|Seconds"
             "|ESS/s|With compilation|Without warm-up",
@@ -60,7 +82,7 @@ def markdown(results: Results, *, smoke: bool) -> str:
         ),
         _METHOD if samplers else "",
         _table("Peer|Log of|Our mean|Its mean|Gap in sds|In Monte Carlo errors", _gaps(done)),
-        _table("|".join(["Seconds", *phases]), by_phase),
+        _table("|".join(["Seconds", *phases, "gradients alone"]), by_phase),
         "\n".join(f"- {note}" for note in _notes(results)),
     ]
     return "\n\n".join(filter(None, parts)) + "\n"
@@ -84,32 +106,76 @@ def _costs(done: Results) -> Iterator[Row]:
 
 
 def _growths(done: Results) -> Iterator[Row]:
-    for name, title in (("faims", "on a grid"), ("spectrum", "in a spectrum")):
+    for name, (title, most) in _GROWTHS.items():
         if (small := done.get(name)) and (large := done.get(f"{name}-10x")):
             time, memory = (large[key] / small[key] for key in ("seconds", "peak_bytes"))
             reliable = small["reliable"] and large["reliable"]
             yield (
                 f"Ten times the features {title}",
                 f"time x {time:.1f}, memory x {memory:.1f}",
-                f"≤ x {_GROWTH}",
+                f"≤ x {most}",
                 _yes(reliable),
-                _yes(reliable and max(time, memory) <= _GROWTH),
+                _yes(reliable and max(time, memory) <= most),
             )
 
 
+def _against_release(done: Results) -> Iterator[Row]:
+    def row(title: str, old: Result, new: Result, target: float | None, memory: bool) -> Row:
+        ratio, agrees = old["seconds"] / new["seconds"], old["reliable"] == new["reliable"]
+        met = ratio >= (target or 0) and agrees
+        met &= new.get("ess_bulk", 0) >= _LEAST_ESS_SHARE * old.get("ess_bulk", 0)
+        met &= not memory or new["peak_bytes"] <= old["peak_bytes"]
+        return (
+            title,
+            *(_number(found["seconds"]) for found in (old, new)),
+            f"{ratio:.2f}",
+            f"≥ {target}" if target else "",
+            *(f"{found['peak_bytes'] / 1e9:.2f}" for found in (old, new)),
+            *(_number(found["ess_bulk"]) if "ess_bulk" in found else "" for found in (old, new)),
+            _yes(agrees),
+            _yes(met) if target else "",
+        )
+
+    for name, target in AGAINST_RELEASE.items():
+        if (new := done.get(name)) and (old := done.get(f"{name}-release")):
+            yield row(_LIMITS[name][0], old, new, target, name.startswith("faims"))
+            if "second_seconds" in new:
+                again = (found | {"seconds": found["second_seconds"]} for found in (old, new))
+                yield row("The same, a second run", *again, _SECOND_RUN, False)
+            if "warm" in new:
+                warm = (found | found["warm"] for found in (old, new))
+                yield row("The same, warm", *warm, None, False)
+
+
+def _ratios(done: Results) -> Iterator[Row]:
+    def row(title: str, value: float, most: float, found: Result) -> Row:
+        met = found["reliable"] and value <= most
+        return title, f"{value:.2f}", f"≤ {most}", _yes(found["reliable"]), _yes(met)
+
+    if (usual := done.get("thesis")) and (newest := done.get("thesis-latest")):
+        for title, old, new in (("first", usual, newest), ("warm", usual["warm"], newest["warm"])):
+            ratio = new["seconds"] / old["seconds"]
+            yield row(f"Time on the newest libraries over these, {title}", ratio, _NEWEST_JAX, new)
+    if scans := done.get("sparse-scans"):
+        yield row(
+            "SpStPCA's evidence error, in nats", scans["evidence_error"], _SPARSE_ERROR, scans
+        )
+        if nmr := done.get("sparse-nmr"):
+            ratio = nmr["seconds"] / scans["seconds"]
+            yield row("SpStPCA's time on spectra over that on scans", ratio, _SPARSE_NMR, nmr)
+
+
 def _speed_ups(done: Results) -> Iterator[Row]:
-    if not (ours := done.get("thesis-warm")):
-        return
-    for style, title, rate, target in (
-        ("textbook", "the highest textbook ceiling", _ceiling, _OVER_TEXTBOOK),
-        ("expert", "the fastest expert model", _rate, _OVER_EXPERT),
+    for style, ending, title, rate, target in (
+        ("textbook", "", "the highest textbook ceiling", _ceiling, _OVER_TEXTBOOK),
+        *(("expert", end, "the fastest expert model", _rate, _OVER_EXPERT) for end in _LENGTHS),
     ):
-        if peers := _peers(done, style):
+        if (ours := done.get(f"thesis-warm{ending}")) and (peers := _peers(done, style + ending)):
             label, peer = max(peers.items(), key=lambda item: rate(item[1]))
             ratio = _rate(ours) / rate(peer)
             is_rough = style == "expert" and not _has_mixed(peer)
             yield (
-                f"Warm ESS per second, over {title} ({label})",
+                f"Warm ESS per second with {_LENGTHS[ending]}, over {title} ({label})",
                 f"x {_number(ratio)}" + (" (rough: the peer mixed too little)" if is_rough else ""),
                 f"≥ x {target:,}",
                 _yes(ours["reliable"]),
@@ -129,12 +195,19 @@ def _samplers(done: Results) -> Iterator[Row]:
             *map(_number, (found["ess"], found["seconds"], _rate(found))),
         )
 
-    if ours := done.get("thesis-warm"):
-        first = _number(_rate(done["thesis"])) if "thesis" in done else ""
-        yield "bayes-stpca", *mixing(ours), first, ""
-    for label, peer in _peers(done, "expert").items():
-        times = peer["seconds"] + peer["compilation_seconds"], peer["sampling_seconds"]
-        yield f"{label}, expert", *mixing(peer), *(_number(peer["ess"] / t) for t in times)
+    for ending, lengths in _LENGTHS.items():
+        if ours := done.get(f"thesis-warm{ending}"):
+            first = done.get(f"thesis{ending}")
+            yield (
+                f"bayes-stpca, {lengths}",
+                *mixing(ours),
+                _number(_rate(first)) if first else "",
+                "",
+            )
+        for label, peer in _peers(done, f"expert{ending}").items():
+            times = peer["seconds"] + peer["compilation_seconds"], peer["sampling_seconds"]
+            rates = (_number(peer["ess"] / t) for t in times)
+            yield f"{label}, expert, {lengths}", *mixing(peer), *rates
     for label, peer in _peers(done, "textbook").items():
         seconds = 2 * _TEXTBOOK_DRAWS / _ceiling(peer)
         rates = (_TEXTBOOK_DRAWS / t for t in (seconds, seconds + peer["compilation_seconds"]))
@@ -144,21 +217,24 @@ def _samplers(done: Results) -> Iterator[Row]:
 
 
 def _gaps(done: Results) -> Iterator[Row]:
-    if not (reference := done.get("thesis-warm") or done.get("thesis")):
-        return
-    for label, peer in _peers(done, "expert").items():
-        for name, ours in reference["quantities"].items():
+    for ending, lengths in _LENGTHS.items():
+        quantities = done.get(f"thesis-warm{ending}", {}).get("quantities", {})
+        for (label, peer), (name, ours) in itertools.product(
+            _peers(done, f"expert{ending}").items(), quantities.items()
+        ):
             its = peer["quantities"][name]
             gap = its["log_mean"] - ours["log_mean"]
             error = math.hypot(its["log_mean_error"], ours["log_mean_error"])
             means = (f"{found['log_mean']:.3f}" for found in (ours, its))
-            yield label, f"`{name}`", *means, f"{gap / ours['log_sd']:+.2f}", f"{gap / error:+.1f}"
+            gaps = f"{gap / ours['log_sd']:+.2f}", f"{gap / error:+.1f}"
+            yield f"{label}, {lengths}", f"`{name}`", *means, *gaps
 
 
 def _phases(done: Results) -> Iterator[Row]:
     for name, (title, *_) in _LIMITS.items():
         if "phases" in done.get(name, ()):
-            yield title, *(f"{seconds:.2f}" for seconds in done[name]["phases"].values())
+            times = *done[name]["phases"].values(), done[name]["gradients_alone"]
+            yield title, *(f"{seconds:.2f}" for seconds in times)
 
 
 def _notes(results: Results) -> Iterator[str]:
@@ -169,7 +245,8 @@ def _notes(results: Results) -> Iterator[str]:
         if reason := _why_not(found):
             yield f"`{name}` has no figure: {reason}."
     yield from sorted({f"Stan: {r['version']}." for r in results.values() if "version" in r})
-    yield from sorted({f"Measured on {r['date']} with {r['machine']}." for r in results.values()})
+    measured = (found for found in results.values() if "machine" in found)
+    yield from sorted({f"Measured on {r['date']} with {r['machine']}." for r in measured})
 
 
 def _peers(done: Results, style: str) -> Results:

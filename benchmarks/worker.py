@@ -12,19 +12,27 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from benchmarks import release
 from benchmarks.cases import Case
+from benchmarks.machine import describe
 
 
-def run(case: Case) -> dict[str, Any]:
-    """What the case measured, or why it failed."""
-    # A cache of the user's would hide the time to compile.
-    environment = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
+def run(case: Case, latest: Path) -> dict[str, Any]:
+    """What the case measured, or why it failed. `latest` is a Python with the newest libraries."""
+    python = latest if case.on == "latest" else Path(sys.executable)
+    if not python.exists():
+        return {"skipped": "the newest libraries are not installed: run `make bench`"}
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "result.json"
+        if case.on == "release":
+            release.install(folder)  # The working folder comes first on Python's path.
+        # A cache of the user's would hide the time to compile.
+        environment = {k: v for k, v in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"}
+        environment |= {"TMPDIR": folder, "XDG_CACHE_HOME": folder}
         process = subprocess.Popen(
-            [sys.executable, "-m", __name__, case.function, json.dumps(case.options), path],
-            cwd=Path(__file__).parent.parent,
-            env=environment | {"TMPDIR": folder},
+            [python, "-m", __name__, case.function, json.dumps(case.options), path],
+            cwd=folder,
+            env=environment | {"PYTHONPATH": str(release.ROOT)},
             start_new_session=True,  # So that its own children can be stopped with it.
         )
         try:
@@ -42,7 +50,8 @@ def _measure(function: str, options: str, path: str) -> None:
     module, name = function.split(":")
     result = getattr(import_module(f"benchmarks.{module}"), name)(**json.loads(options))
     unit = 1 if sys.platform == "darwin" else 1024
-    result["peak_bytes"] = unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    usages = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    result |= {"peak_bytes": unit * max(u.ru_maxrss for u in usages), "machine": describe()}
     Path(path).write_text(json.dumps(result))
 
 

@@ -1,13 +1,13 @@
 // StPCA in a Kronecker eigenbasis, with the scores integrated out: see expert_inputs in problem.py.
 data {
-  int n, d, k, m, side;
+  int n, d, k, m, side, lengths;
   matrix[side, m] basis;
   matrix[side, side] squared_distance;
   matrix[n, m * m] inside;
   matrix[n, n] outside;
   real total, precision;
   vector[m * m] speed;
-  vector[4] prior_loc, prior_scale, unit;
+  vector[3 + lengths] prior_loc, prior_scale, unit;
 }
 transformed data {
   matrix[k, k] triangle = rep_matrix(0, k, k);
@@ -18,30 +18,33 @@ transformed data {
   }
 }
 parameters {
-  vector[4] scaled;
+  vector[3 + lengths] scaled;
   matrix[m * m, k] raw;
   matrix[n, k] seen;
   matrix[k, k] unseen;  // Its lower triangle is Bartlett's factor.
 }
 transformed parameters {
-  vector[4] hyper = exp(unit .* scaled);  // Noise variance, signal variance, nugget, length.
+  vector[3 + lengths] hyper = exp(unit .* scaled);  // Noise, signal, nugget, lengths.
   matrix[k, k] gram;  // W'W
   real log_density;
   {
-    matrix[m, m] axes;
-    vector[m] values;
-    (axes, values) = eigendecompose_sym(
-        quad_form_sym(exp(squared_distance * (-0.5 / square(hyper[4]))), basis));
-    for (i in 1:m) {
-      if (axes[i, i] < 0) axes[:, i] = -axes[:, i];
+    array[lengths] matrix[m, m] axes;
+    array[lengths] vector[m] values;
+    for (a in 1:lengths) {
+      (axes[a], values[a]) = eigendecompose_sym(
+          quad_form_sym(exp(squared_distance * (-0.5 / square(hyper[3 + a]))), basis));
+      for (i in 1:m) {
+        if (axes[a, i, i] < 0) axes[a, :, i] = -axes[a, :, i];
+      }
     }
-    vector[m * m] variance = hyper[2] * to_vector(values * values') + hyper[3];
+    // Matrices are stored by column, so the image's last axis comes first.
+    vector[m * m] variance = hyper[2] * to_vector(values[lengths] * values[1]') + hyper[3];
     vector[m * m] shrink = speed .* inv_sqrt(1 + precision * variance);
     matrix[m * m, k] white = diag_pre_multiply(shrink, raw);
     matrix[m * m, k] own = diag_pre_multiply(sqrt(variance), white);
     matrix[m * m, k] fixed;
     for (j in 1:k) {
-      fixed[:, j] = to_vector(axes * to_matrix(own[:, j], m, m) * axes');
+      fixed[:, j] = to_vector(axes[lengths] * to_matrix(own[:, j], m, m) * axes[1]');
     }
     gram = crossprod(own) + hyper[3] * (crossprod(seen) + tcrossprod(triangle .* unseen));
     matrix[n, k] projected = inside * fixed + sqrt(hyper[3]) * (outside * seen);

@@ -33,8 +33,8 @@ def textbook(cap: float) -> dict[str, Any]:
     return runs.timing(*_run(kernel, [None] * problem.CHAINS, 0, cap, lambda z: (0, 0)))
 
 
-def expert(cap: float) -> dict[str, Any]:
-    inputs, starts = problem.expert_inputs()
+def expert(cap: float, lengths: int) -> dict[str, Any]:
+    inputs, starts = problem.expert_inputs(lengths)
     kernel = NUTS(
         partial(expert_model, **inputs),
         adapt_mass_matrix=False,
@@ -54,19 +54,22 @@ def expert_model(
     """The same density as expert.stan."""
     prior = dist.Normal(rest["prior_loc"] / unit, rest["prior_scale"] / unit).to_event()
     hyper = numpyro.deterministic("hyper", jnp.exp(unit * numpyro.sample("scaled", prior)))
-    noise, signal, nugget, length = hyper
+    noise, signal, nugget, *lengths = hyper
     raw = numpyro.sample("raw", dist.ImproperUniform(dist.constraints.real, (), (m * m, k)))
     seen = numpyro.sample("seen", dist.Normal().expand([n, k]).to_event())
     unseen = jnp.tril(numpyro.sample("unseen", dist.Normal().expand([k, k]).to_event()))
     numpyro.factor("Bartlett", (d - m * m - n - 1 - np.arange(k)) @ jnp.log(jnp.diag(unseen)))
 
-    values, axes = jnp.linalg.eigh(basis.T @ jnp.exp(-0.5 * squared_distance / length**2) @ basis)
-    axes *= jnp.sign(jnp.diag(axes))
-    variance = signal * jnp.outer(values, values).reshape(-1, 1) + nugget
+    values, axes = [], []
+    for length in lengths:
+        found = jnp.linalg.eigh(basis.T @ jnp.exp(-0.5 * squared_distance / length**2) @ basis)
+        values.append(found[0])
+        axes.append(found[1] * jnp.sign(jnp.diag(found[1])))
+    variance = signal * jnp.outer(values[0], values[-1]).reshape(-1, 1) + nugget
     shrink = rest["speed"][:, None] * jax.lax.rsqrt(1 + precision * variance)
     white = shrink * raw
     own = jnp.sqrt(variance) * white
-    fixed = jnp.einsum("ai,bj,ijk->abk", axes, axes, own.reshape(m, m, k)).reshape(-1, k)
+    fixed = jnp.einsum("ai,bj,ijk->abk", axes[0], axes[-1], own.reshape(m, m, k)).reshape(-1, k)
     gram = numpyro.deterministic("gram", own.T @ own + nugget * (seen.T @ seen + unseen @ unseen.T))
     projected = inside @ fixed + jnp.sqrt(nugget) * (outside @ seen)
     root = jnp.linalg.cholesky(gram + noise * jnp.eye(k))

@@ -28,8 +28,8 @@ def textbook(cap: float) -> dict[str, Any]:
     return _missing() or runs.timing(*_run("textbook", inputs, starts, options, cap)) | _version()
 
 
-def expert(cap: float) -> dict[str, Any]:
-    inputs, starts = problem.expert_inputs()
+def expert(cap: float, lengths: int) -> dict[str, Any]:
+    inputs, starts = problem.expert_inputs(lengths)
     options = f"num_warmup={runs.EXPERT_WARMUP} save_warmup=1 algorithm=hmc metric=unit_e"
     return _missing() or runs.efficiency(*_run("expert", inputs, starts, options, cap)) | _version()
 

@@ -11,10 +11,10 @@ CHAINS = 2  # One for each core, so that a peer pays for as little warm-up as it
 _LEAST_EIGENVALUE = 1e-5  # Of one axis's correlation; the modes below it keep only the nugget.
 
 
-def textbook_inputs() -> dict[str, Any]:
+def textbook_inputs(lengths: int = 1) -> dict[str, Any]:
     """The rows, locations and log-normal priors that `nuts` works with."""
-    model, observations = data.THESIS_MODEL.prepare(data.thesis(data.COMPARED_SEED))
-    priors = [model.hyperparameters()[name] for name in HYPERPARAMETERS]
+    model, observations = data.THESIS_MODEL.prepare(data.thesis(data.COMPARED_SEED, lengths))
+    priors = [model.hyperparameters()[name] for name in HYPERPARAMETERS[lengths]]
     n, d = observations.rows.shape
     return {
         "n": n,
@@ -27,7 +27,7 @@ def textbook_inputs() -> dict[str, Any]:
     }
 
 
-def expert_inputs() -> tuple[dict[str, Any], list[dict[str, np.ndarray]]]:
+def expert_inputs(lengths: int) -> tuple[dict[str, Any], list[dict[str, np.ndarray]]]:
     """The expert model's data, and a start near the posterior for each chain.
 
     Its scores are integrated out. Its loadings lie in the product of the m leading eigenvectors of
@@ -40,7 +40,7 @@ def expert_inputs() -> tuple[dict[str, Any], list[dict[str, np.ndarray]]]:
     spread. The slowest direction is the loadings' common scale, so `speed` slows the undetermined
     coefficients to its pace. Otherwise they would end each trajectory before it had moved.
     """
-    inputs = textbook_inputs()
+    inputs = textbook_inputs(lengths)
     rows, points, n, d, k = (inputs.pop("X"), inputs.pop("locations"), *map(inputs.get, "ndk"))
     axis = np.unique(points[:, 0])
     squared_distance = np.subtract.outer(axis, axis) ** 2
@@ -54,6 +54,7 @@ def expert_inputs() -> tuple[dict[str, Any], list[dict[str, np.ndarray]]]:
     product, m = np.kron(basis, basis), len(values)
     inside = rows @ product
     inputs |= {
+        "lengths": lengths,
         "m": m,
         "side": len(axis),
         "basis": basis,
@@ -70,10 +71,11 @@ def expert_inputs() -> tuple[dict[str, Any], list[dict[str, np.ndarray]]]:
     determined, slowest = n / noise / precision, np.sqrt(2 * noise * k / np.sum(loadings**2))
     inputs["speed"] = slowest + (1 - slowest) * determined
     signal_sd = np.sqrt(2 / (k * determined.sum()))
-    inputs["unit"] = np.array([np.sqrt(2 / (n * d)), signal_sd, 1.0, signal_sd / 5])
+    length_sds = [signal_sd / 5 * np.sqrt(lengths)] * lengths
+    inputs["unit"] = np.array([np.sqrt(2 / (n * d)), signal_sd, 1.0, *length_sds])
     return inputs, [
         {
-            "scaled": np.log([noise, signal, nugget, length]) / inputs["unit"],
+            "scaled": np.log([noise, signal, nugget, *[length] * lengths]) / inputs["unit"],
             "raw": (centre + rng.standard_normal(centre.shape)) / inputs["speed"][:, None],
             "seen": rng.standard_normal((n, k)),
             "unseen": np.sqrt(d - m * m - n) * np.eye(k),

@@ -18,7 +18,7 @@ class Chain(NamedTuple):
     seconds: float
     gradients: np.ndarray
     diverging: np.ndarray
-    hyper: np.ndarray  # (iteration, 4) and the Gram matrices of W: the expert model's only.
+    hyper: np.ndarray  # (iteration, h) and the Gram matrices of W: the expert model's only.
     gram: np.ndarray
 
 
