@@ -11,7 +11,7 @@ the table does not slow the sampler, and a region where R is ill-conditioned spo
 
 import itertools
 from collections.abc import Callable, Sequence
-from functools import partial, reduce
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -101,12 +101,11 @@ class _Terms(NamedTuple):
         ranks = len(self.edge), len(self.bulk)
         return np.array([self.coefficients.shape[-1] - sum(ranks), *ranks])
 
-    def at(self, tile: jax.Array, *arguments: jax.Array) -> jax.Array:
-        """By τ: h, the trace or its parts, and uᵀGu; from a tile's weights and the directions."""
-        by_shape, by_tau, directions = (a.astype(self.edge.dtype) for a in arguments)
+    def at(self, tile: jax.Array, within: jax.Array, *arguments: jax.Array) -> jax.Array:
+        """By τ: h, the trace or its parts, and uᵀGu; from a place in a tile and the directions."""
+        by_tau, directions = (a.astype(self.edge.dtype) for a in arguments)
         coefficients = self.coefficients[tile if len(self.coefficients) > 1 else 0]
-        at_shape = by_shape @ coefficients.reshape(len(by_shape), -1)
-        values = by_tau @ at_shape.reshape(coefficients.shape[-2:])
+        values = by_tau @ _at_shape(coefficients, within)
         # The bulk is symmetric, so one product with it gives both the value and the gradient.
         first, rest = jnp.split(directions, [self.edge.shape[1]])
         fixed, scalars = jax.lax.stop_gradient(rest), self.columns[0]
@@ -142,13 +141,10 @@ class Table(NamedTuple):
         centre, radius = (self.high + self.low) / 2, (self.high - self.low) / 2
         shape_units = (shape - centre[:-1]) / radius[:-1]
         tau_units = (tau_coordinate(taus, self.d, jnp) - centre[-1]) / radius[-1]
-        _, *shape_nodes, tau_nodes, _ = self.terms[0].coefficients.shape
         tile, within = _in_tile(shape_units, self.tiles, jnp)
-        by_axis = [_chebyshev(within[i], nodes) for i, nodes in enumerate(shape_nodes)]
-        by_shape = reduce(lambda a, b: jnp.outer(a, b).ravel(), by_axis, jnp.ones(1))
-        by_tau = _chebyshev(tau_units, tau_nodes)
+        by_tau = _chebyshev(tau_units, self.terms[0].coefficients.shape[-2])
         flat = (tile @ self.strides).astype(int)
-        values, *others = (part.at(flat, by_shape, by_tau, directions) for part in self.terms)
+        values, *others = (part.at(flat, within, by_tau, directions) for part in self.terms)
         for quadratic in others:  # Only the first has h and the trace.
             values += jnp.pad(quadratic, ((0, 0), (values.shape[1] - quadratic.shape[1], 0)))
 
@@ -367,6 +363,22 @@ def _compress(
     rank = min(-(-max(len(found), 1) // least) * least, values.shape[1])
     found = np.pad(found, ((0, rank - len(found)), (0, 0)))
     return values @ found.T, found
+
+
+def _at_shape(coefficients: jax.Array, within: jax.Array) -> jax.Array:
+    """Sum a tile's series along its shape parameters, which are its first axes.
+
+    The slopes are carried forward. Going back would need a matrix times a vector, which JAX 0.12
+    runs ten times slower than a vector times a matrix.
+    """
+    fixed, parts = jax.lax.stop_gradient(within), [coefficients]
+    for at, count in zip(fixed, coefficients.shape, strict=False):
+        weights, slopes = jax.jvp(partial(_chebyshev, count=count), (at,), (jnp.ones_like(at),))
+        pairs = [*((weights, part) for part in parts), (slopes, parts[0])]
+        parts = [vector.astype(part.dtype) @ part.reshape(count, -1) for vector, part in pairs]
+    moved = (within - fixed).astype(coefficients.dtype)
+    total = sum((step * slope for step, slope in zip(moved, parts[1:], strict=True)), parts[0])
+    return total.reshape(coefficients.shape[-2:])
 
 
 def _symmetric_product(matrices: jax.Array, vectors: jax.Array) -> jax.Array:
