@@ -18,7 +18,7 @@ from numpyro.infer.hmc_util import (
 
 from bayes_stpca._runtime import Progress, checkpoint, compiled, parallel_map, random_key
 from bayes_stpca.inference.geometry import Geometry
-from bayes_stpca.models.optimisation import evaluate, evaluate_all
+from bayes_stpca.models.optimisation import evaluate, evaluate_all, is_small
 from bayes_stpca.models.target import Density, Job, Target
 
 STATISTICS = ("lp", "energy", "acceptance_rate", "n_steps", "diverging", "step_size")
@@ -26,7 +26,6 @@ STATISTICS = ("lp", "energy", "acceptance_rate", "n_steps", "diverging", "step_s
 _WINDOWS = ((0.15, False), (0.25, True), (0.35, True), (0.25, False))
 _SCOUTS = 200
 _COMPACT_SIZE = 5000  # Beyond this many coordinates, white draws are kept in float32.
-_SMALL_ARRAY = 10**6  # Beyond this, products with a density's arrays need XLA's large kernels.
 _MANY_COORDINATES = 1000
 _, _average = dual_averaging(gamma=0.1)
 
@@ -113,9 +112,8 @@ class Chains:
     def _run(self, length: int, target_accept: float | None) -> Segment:
         density, geometry = self.target.density, jax.device_put(self.geometry)
         size, adapts = self._points.shape[1], target_accept is not None
-        largest = max(map(np.size, jax.tree.leaves(density)), default=0)
         advance = partial(
-            _ADVANCE[size <= _COMPACT_SIZE and largest <= _SMALL_ARRAY],
+            _ADVANCE[is_small(density, size)],
             depth=self.target.max_tree_depth,
             stride=self.target.stride,
             capacity=max(4, min(100, 2**19 // size)),

@@ -10,6 +10,7 @@ from bayes_stpca._runtime import Progress
 from bayes_stpca.inference.bridge import MIN_OVERLAP, Evaluated, cross_bridge
 from bayes_stpca.inference.geometry import Geometry
 from bayes_stpca.inference.sampler import Run
+from bayes_stpca.inference.smc import temper
 from bayes_stpca.models.optimisation import evaluate_all
 from bayes_stpca.models.target import Density, Target
 from bayes_stpca.results.evidence import Evidence
@@ -81,11 +82,10 @@ def _integrate(
                 "more draws, or use method='smc'."
             )
             return Evidence(log_evidence, error, "bridge", (problem,))
-    # Importing BlackJAX starts JAX, after which a forked worker could not use it.
-    from bayes_stpca.inference.annealing import anneal
-    from bayes_stpca.inference.smc import temper
-
     if points.shape[-1] > _MAX_SMC_SIZE:
+        # Importing BlackJAX starts JAX, after which a forked worker could not use it.
+        from bayes_stpca.inference.annealing import anneal
+
         flat = points.reshape(-1, points.shape[-1])
         return Evidence(
             *anneal(density, draws.proposal(geometry), flat, step, rng, progress), "annealing"

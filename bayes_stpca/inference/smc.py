@@ -1,20 +1,22 @@
-"""Tempered sequential Monte Carlo by BlackJAX, from a Gaussian fitted to the posterior."""
+"""Tempered sequential Monte Carlo, from a Gaussian fitted to the posterior.
+
+It runs in NumPy on the density that is already compiled. BlackJAX's would compile it four times
+more, which takes as long as the runs themselves.
+"""
 
 import math
+from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import blackjax
-import jax
-import jax.numpy as jnp
 import numpy as np
+import scipy.optimize
 import scipy.special
-from blackjax.smc import ess, resampling, solver
-from jax.custom_batching import sequential_vmap
 
-from bayes_stpca._runtime import Progress, checkpoint, compiled, parallel_map, random_key
-from bayes_stpca.inference.bridge import log_normal, log_ratio
+from bayes_stpca._runtime import Progress, parallel_map
+from bayes_stpca.inference.bridge import log_normal
 from bayes_stpca.inference.geometry import Geometry
+from bayes_stpca.models.optimisation import evaluate_all
 from bayes_stpca.models.target import Density
 
 _PARTICLES = 96
@@ -23,10 +25,11 @@ _ENOUGH_ERROR = 0.02  # Runs that spread more are skewed, and a few may agree by
 _CHEAP_WORK = 1e7  # Gradients times coordinates.
 _MAX_STAGES = 200
 _MOVES, _TRAVEL, _MAX_LEAPS = 2, 1.5, 30  # Each move goes about this many sds.
-_ACCEPTANCE = 0.75
+_ACCEPTANCE, _FIRST_STEP, _GAIN = 0.75, 0.5, 1.5  # The pilot adapts the step to the first.
 # Each particle scales the step at random. With one step for all, a particle where the density
 # curves sharply never moves, and its copies take over the run.
 _JITTER = 0.2, 1.5
+_NO_DENSITY = -1e30  # Finite, so that a temperature of zero can multiply it.
 _KEPT_ESS = 0.7  # The share of the particles that a stage's weights are worth.
 
 
@@ -39,7 +42,7 @@ class Tempering(NamedTuple):
 
 
 class _Stage(NamedTuple):
-    temperature: float  # NaN leaves it to the particles.
+    temperature: float
     step: float
 
     @property
@@ -47,20 +50,44 @@ class _Stage(NamedTuple):
         return min(math.ceil(_TRAVEL / self.step), _MAX_LEAPS)
 
 
+class _Particles(NamedTuple):
+    """White points, with the log ratio of the posterior to the proposal, and its gradient."""
+
+    y: np.ndarray
+    ratios: np.ndarray
+    slopes: np.ndarray
+
+    @classmethod
+    def at(cls, density: Density, proposal: Geometry, y: np.ndarray) -> "_Particles":
+        x, log_slopes = proposal.forward(y)
+        values, gradients = evaluate_all(density, x)
+        ratios = np.fmax(values + log_slopes - log_normal(y), _NO_DENSITY)
+        return cls(y, ratios, proposal.pull_back(y, gradients) + y)
+
+    def energies(self, temperature: float, momenta: np.ndarray) -> np.ndarray:
+        return -log_normal(self.y) - log_normal(momenta) - temperature * self.ratios
+
+    def taken(self, indices: np.ndarray) -> "_Particles":
+        return _Particles(*(array[indices] for array in self))
+
+
+_Evaluate = Callable[[np.ndarray], _Particles]
+
+
 def temper(
     density: Density, proposal: Geometry, rng: np.random.Generator, progress: Progress
 ) -> Tempering:
     """Average the evidence over runs, whose spread is the only honest measure of their error."""
     progress.stage("Tempering")
-    on_device, size = jax.device_put(proposal), len(proposal.centre)
-    schedule = _schedule(density, on_device, rng)
+    at, size = partial(_Particles.at, density, proposal), len(proposal.centre)
+    schedule = _schedule(at, size, rng)
     if not schedule:
         return Tempering(math.nan, math.inf, False)
     work = _MOVES * _PARTICLES * size * sum(stage.leaps for stage in schedule)
     runs: list[float] = []
     while len(runs) < _MAX_RUNS:
-        runs += parallel_map(partial(_run, density, on_device, schedule), rng.spawn(_RUNS))
-        if not np.isfinite(runs).all():
+        runs += parallel_map(partial(_run, at, size, schedule), rng.spawn(_RUNS))
+        if min(runs) < _NO_DENSITY / 1e10:
             return Tempering(math.nan, math.inf, False)
         error = _error(runs)
         if error < _ENOUGH_ERROR or len(runs) * work > _CHEAP_WORK:
@@ -80,89 +107,73 @@ def _error(runs: list[float]) -> float:
     return float(max(jackknife, np.std(runs, ddof=1) / math.sqrt(count)))
 
 
-def _schedule(density: Density, proposal: Geometry, rng: np.random.Generator) -> list[_Stage]:
+def _schedule(at: _Evaluate, size: int, rng: np.random.Generator) -> list[_Stage]:
     """The stages that a pilot run finds, or none if it does not reach the posterior.
 
     The other runs follow them, because a run that adapts to its own particles comes out too low.
     """
-    state, step, stages = _start(proposal, rng), 0.8 * len(proposal.centre) ** -0.25, []
-    for _ in range(_MAX_STAGES):
-        state, found = _advance(density, proposal, state, _Stage(math.nan, step), rng)
-        increment, acceptance, temperature = found
-        if not np.isfinite(increment):
-            break
-        step = min(step * math.exp(acceptance - _ACCEPTANCE), 0.8)
-        stages.append(_Stage(temperature, step))
-        if temperature >= 1 - 1e-12:
+    particles, stages = at(rng.standard_normal((_PARTICLES, size))), []
+    stage = _Stage(0.0, _FIRST_STEP)
+    while len(stages) < _MAX_STAGES and particles.ratios.max() > _NO_DENSITY:
+        rise = _rise(particles.ratios, 1 - stage.temperature)
+        stage = stage._replace(temperature=stage.temperature + rise)
+        particles, acceptance = _moved(at, _resampled(particles, rise, rng), stage, rng)
+        step = min(stage.step * math.exp(_GAIN * (acceptance - _ACCEPTANCE)), _FIRST_STEP)
+        stages.append(stage := stage._replace(step=step))
+        if stage.temperature >= 1 - 1e-12:
             return stages
     return []
 
 
-def _run(
-    density: Density, proposal: Geometry, schedule: list[_Stage], rng: np.random.Generator
-) -> float:
-    state, log_evidence = _start(proposal, rng), 0.0
-    for stage in schedule:
-        state, (increment, _, _) = _advance(density, proposal, state, stage, rng)
-        log_evidence += increment
+def _rise(ratios: np.ndarray, room: float) -> float:
+    """The rise in temperature that keeps `_KEPT_ESS` of the particles that have a density."""
+    ratios = ratios[ratios > _NO_DENSITY]
+
+    def surplus(log_rise: float) -> float:
+        weights = scipy.special.softmax(math.exp(log_rise) * ratios)
+        return 1 / (weights @ weights) - _KEPT_ESS * len(ratios)
+
+    most = math.log(room)
+    return room if surplus(most) >= 0 else math.exp(scipy.optimize.brentq(surplus, -100, most))
+
+
+def _run(at: _Evaluate, size: int, schedule: list[_Stage], rng: np.random.Generator) -> float:
+    particles, log_evidence = at(rng.standard_normal((_PARTICLES, size))), 0.0
+    rises = np.diff([stage.temperature for stage in schedule], prepend=0)
+    for stage, rise in zip(schedule, rises, strict=True):
+        log_evidence += scipy.special.logsumexp(rise * particles.ratios, b=1 / _PARTICLES)
+        if stage is not schedule[-1]:
+            particles = _moved(at, _resampled(particles, rise, rng), stage, rng)[0]
     return log_evidence
 
 
-def _start(proposal: Geometry, rng: np.random.Generator) -> Any:
-    particles = rng.standard_normal((_PARTICLES, len(proposal.centre)))
-    weights = np.full(_PARTICLES, 1 / _PARTICLES)
-    return blackjax.smc.tempered.TemperedSMCState(particles, weights, np.float64(0))
+def _resampled(particles: _Particles, rise: float, rng: np.random.Generator) -> _Particles:
+    """Systematically, by the weights that a rise in temperature gives."""
+    bounds = scipy.special.softmax(rise * particles.ratios).cumsum()[:-1]
+    places = (np.arange(_PARTICLES) + rng.random()) / _PARTICLES
+    return particles.taken(np.searchsorted(bounds, places, side="right"))
 
 
-def _advance(
-    density: Density, proposal: Geometry, state: Any, stage: _Stage, rng: np.random.Generator
-) -> tuple[Any, np.ndarray]:
-    """The next state; and the log evidence gained, the acceptance rate and the temperature."""
-    checkpoint()
-    state, found = _step(density, proposal, random_key(rng), state, np.array(stage), stage.leaps)
-    return state, np.asarray(found)
+def _moved(
+    at: _Evaluate, particles: _Particles, stage: _Stage, rng: np.random.Generator
+) -> tuple[_Particles, float]:
+    """After HMC at the stage's temperature; and the acceptance rate.
 
-
-@compiled
-def _step(
-    density: Density, proposal: Geometry, key: jax.Array, state: Any, stage: jax.Array, leaps: int
-) -> tuple[Any, jax.Array]:
-    (temperature, step), ratio = stage, partial(_looped_ratio, density, proposal)
-
-    def adapted() -> jax.Array:
-        room = 1 - state.tempering_param
-        rise = ess.ess_solver(jax.vmap(ratio), state.particles, _KEPT_ESS, room, solver.dichotomy)
-        return state.tempering_param + jnp.clip(rise, 0, room)
-
-    key, jitter = jax.random.split(key)
-    metric = jnp.ones(len(proposal.centre))
-    sampler = blackjax.tempered_smc(
-        log_normal,
-        ratio,
-        partial(
-            blackjax.hmc.build_kernel(), inverse_mass_matrix=metric, num_integration_steps=leaps
-        ),
-        blackjax.hmc.init,
-        {"step_size": step * jax.random.uniform(jitter, (_PARTICLES,), float, *_JITTER)},
-        resampling.systematic,
-        num_mcmc_steps=_MOVES,
-    )
-    temperature = jax.lax.cond(jnp.isnan(temperature), adapted, lambda: temperature)
-    state, info = sampler.step(key, state, temperature)
-    acceptance = info.update_info.acceptance_rate.mean()
-    return state, jnp.array([info.log_likelihood_increment, acceptance, state.tempering_param])
-
-
-@jax.custom_jvp
-def _looped_ratio(density: Density, proposal: Geometry, y: jax.Array) -> jax.Array:
-    """`log_ratio`, whose value and gradient in y are loops under `vmap`.
-
-    A batched LAPACK call waits for XLA's threads while holding one, so two at once can deadlock.
+    The proposal's part of the motion is an exact rotation, so only the ratio limits the step.
     """
-    return sequential_vmap(log_ratio)(density, proposal, y)
-
-
-@_looped_ratio.defjvp
-def _looped_slope(primals: tuple, tangents: tuple) -> tuple[jax.Array, jax.Array]:
-    value, gradient = sequential_vmap(jax.value_and_grad(log_ratio, argnums=2))(*primals)
-    return value, gradient @ tangents[-1]
+    steps = stage.step * rng.uniform(*_JITTER, (_PARTICLES, 1))
+    cos, sin, kick, chances = np.cos(steps), np.sin(steps), stage.temperature * steps / 2, []
+    for _ in range(_MOVES):
+        end, momenta = particles, rng.standard_normal(particles.y.shape)
+        before = particles.energies(stage.temperature, momenta)
+        with np.errstate(all="ignore"):  # A diverging particle is rejected.
+            for _ in range(stage.leaps):
+                momenta = momenta + kick * end.slopes
+                end, momenta = at(cos * end.y + sin * momenta), cos * momenta - sin * end.y
+                momenta += kick * end.slopes
+            gains = before - end.energies(stage.temperature, momenta)
+            chances.append(np.nan_to_num(np.exp(gains.clip(max=0))))
+        both = _Particles(*map(np.concatenate, zip(particles, end, strict=True)))
+        is_accepted = rng.random(_PARTICLES) < chances[-1]
+        particles = both.taken(np.arange(_PARTICLES) + _PARTICLES * is_accepted)
+    return particles, float(np.mean(chances))

@@ -31,7 +31,7 @@ _PADDED_ROWS, _FEW_FEATURES = 40, 300
 _TILE_NODES = {0: 1, 1: 28, 2: 9, 3: 5}  # Along each axis, by the number of shape parameters.
 # Picking a tile costs as much as reading it, so only wide posteriors of one parameter start tiled.
 _SMALL_TILE_NODES, _FIRST_TILES, _PADDED_TILES = 11, 6, 16
-_MOST_TAU_NODES, _USUAL_TAU_NODES = 56, 28
+_MOST_TAU_NODES, _USUAL_TAU_NODES, _USUAL_NODES = 56, 28, 16
 _MANY_FEATURES = 30_000
 _PADDED_RANK, _SPARE_RANK = 56, 3
 _RANK_TOLERANCE = 3e-3  # In units of the noise variance; the error in nats is smaller.
@@ -320,13 +320,25 @@ def _at_nodes(
 
 
 def _padded(terms: _Terms, window: Window, d: int) -> _Terms:
-    _, *shape_nodes, _, _ = nodes = terms.coefficients.shape
-    tiles = _PADDED_TILES if window.most == _SMALL_TILE_NODES else 1
+    tiles, *shape_nodes, tau_nodes, columns = terms.coefficients.shape
     is_wide = d <= _FEW_FEATURES and len(shape_nodes) < 2
-    tau_nodes = _MOST_TAU_NODES if is_wide else _USUAL_TAU_NODES
-    sizes = [tiles, *[window.most] * len(shape_nodes), tau_nodes, 1]
-    padding = [(0, -count % size) for count, size in zip(nodes, sizes, strict=True)]
-    return terms._replace(coefficients=np.pad(terms.coefficients, padding))
+    least_tau_nodes = _MOST_TAU_NODES if is_wide else _USUAL_TAU_NODES
+    most = (
+        window.most
+        if max(shape_nodes, default=0) > _USUAL_NODES
+        else min(window.most, _USUAL_NODES)
+    )
+    sizes = (
+        _rounded_up(tiles, _PADDED_TILES if window.most == _SMALL_TILE_NODES else 1),
+        *[most] * len(shape_nodes),
+        max(_rounded_up(tau_nodes, least_tau_nodes // 2), least_tau_nodes),
+        columns,
+    )
+    return terms._replace(coefficients=_pad(terms.coefficients, sizes))
+
+
+def _rounded_up(count: int, step: int) -> int:
+    return -(-count // step) * step
 
 
 def _by_precision(terms: _Terms, is_small: np.ndarray, noise_variance: float) -> tuple[_Terms, ...]:
@@ -360,7 +372,7 @@ def _compress(
         scipy.linalg.blas.dger(-1.0, basis[-1], along, a=residuals.T, overwrite_a=True)
     # Rounding leaves late vectors a little skew to early ones, whose loads are huge.
     found = np.linalg.qr(np.reshape(basis, (len(basis), values.shape[1])).T)[0].T
-    rank = min(-(-max(len(found), 1) // least) * least, values.shape[1])
+    rank = min(_rounded_up(max(len(found), 1), least), values.shape[1])
     found = np.pad(found, ((0, rank - len(found)), (0, 0)))
     return values @ found.T, found
 

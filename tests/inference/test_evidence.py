@@ -1,10 +1,9 @@
-from functools import partial
-
 import jax
 import numpy as np
 import numpyro.distributions as dist
 import pytest
 import scipy.integrate
+import scipy.special
 import scipy.stats
 
 import bayes_stpca as bs
@@ -138,38 +137,44 @@ def test_a_run_that_outweighs_the_rest_makes_the_error_large():
     assert smc._error([*runs, 7.0]) > 3
 
 
-@pytest.mark.slow
-def test_some_particles_move_where_the_step_is_unstable(exact, monkeypatch):
-    """Leapfrog diverges on a unit Gaussian at steps over 2."""
+def stiff(precision):
+    """Particles for a Gaussian of this precision in each direction, from a standard normal."""
+    return lambda y: smc._Particles(y, (1 - precision) * (y**2).sum(1) / 2, (1 - precision) * y)
 
+
+def test_tempering_finds_a_gaussians_normaliser():
+    rng, at = np.random.default_rng(0), stiff(9.0)
+    schedule = smc._schedule(at, 20, rng)
+    runs = [smc._run(at, 20, schedule, rng) for _ in range(40)]
+    assert len(schedule) > 5
+    assert smc._error(runs) < 0.1
+    found = scipy.special.logsumexp(runs, b=1 / len(runs))
+    assert found == pytest.approx(-10 * np.log(9), abs=4 * smc._error(runs))
+
+
+def test_some_particles_move_where_the_step_is_unstable(monkeypatch):
     def moved():
-        rng = np.random.default_rng(0)
-        before, stage = smc._start(geometry, rng), np.array([0.0, 2.5])
-        recompiled = jax.jit(partial(smc._step.__wrapped__))
-        after, _ = recompiled(target.density, geometry, jax.random.key(0), before, stage, 4)
-        return (~np.isin(after.particles[:, 0], before.particles[:, 0])).sum()
+        rng, at = np.random.default_rng(0), stiff(100.0)
+        before = at(rng.normal(scale=0.1, size=(smc._PARTICLES, 10)))
+        return (smc._moved(at, before, smc._Stage(1.0, 0.3), rng)[0].y != before.y).any(1).sum()
 
+    assert moved() > 0
+    monkeypatch.setattr(smc, "_JITTER", (1.0, 1.0))
+    assert moved() == 0
+
+
+def test_particles_have_the_plain_ratio_and_its_gradient(exact):
     with numerics():
         target, _, geometry, _ = Posterior.behind(exact).modes(Progress(False))[0]
-        assert moved() > 0
-        monkeypatch.setattr(smc, "_JITTER", (1.0, 1.0))
-        assert moved() == 0
+        y = np.random.default_rng(0).normal(size=(37, len(geometry.centre)))
+        plain = jax.jit(jax.value_and_grad(log_ratio, argnums=2))
+        ratios, slopes = zip(*(plain(target.density, geometry, at) for at in y), strict=True)
+        found = smc._Particles.at(target.density, geometry, y)
+    np.testing.assert_allclose(found.ratios, ratios, atol=1e-6)
+    np.testing.assert_allclose(found.slopes, slopes, atol=1e-6)
 
 
-def test_tempering_never_hands_lapack_a_batch(exact):
-    plain, looped = (
-        jax.jit(jax.vmap(jax.value_and_grad(ratio, argnums=2), (None, None, 0)))
-        for ratio in (log_ratio, smc._looped_ratio)
-    )
-    with numerics():
-        target, _, geometry, _ = Posterior.behind(exact).modes(Progress(False))[0]
-        points = np.random.default_rng(0).normal(size=(7, len(geometry.centre)))
-        arguments = target.density, geometry, points
-        for ours, theirs in zip(looped(*arguments), plain(*arguments), strict=True):
-            np.testing.assert_allclose(ours, theirs, atol=1e-6)
-        assert "[7,2,2]" in str(jax.make_jaxpr(plain)(*arguments))
-        state = smc._start(geometry, np.random.default_rng(0))
-        step = jax.make_jaxpr(smc._step.__wrapped__)(
-            target.density, geometry, jax.random.key(0), state, np.array([np.nan, 0.3]), 4
-        )
-        assert f"[{smc._PARTICLES},2,2]" not in str(step)
+def test_a_proposal_with_no_density_is_flagged(exact, monkeypatch):
+    monkeypatch.setattr(Evaluated, "proposal", lambda _, g: g._replace(centre=g.centre + 1e4))
+    found = bs.evidence(exact, method="smc", progress=False)
+    assert "did not reach the posterior" in " ".join(found.problems)
