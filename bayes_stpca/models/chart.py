@@ -15,6 +15,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+import scipy.linalg
 import scipy.optimize
 import scipy.special
 
@@ -72,6 +73,22 @@ def row_basis(rows: np.ndarray, k: int) -> np.ndarray:
     """An orthonormal (n, r) basis that spans the columns of the data."""
     n, d = rows.shape
     return np.linalg.qr(rows)[0] if n >= d + k else np.eye(n)
+
+
+def leading_axes(gains: np.ndarray, count: int) -> np.ndarray:
+    """The first `count` directions that `frame_from` would take, for far less work."""
+    size, axes = gains.shape[-1], np.zeros((gains.shape[-1], 0))
+    for i, gain in enumerate(gains):
+        # The directions taken are projected out, and sent to the bottom of the spectrum.
+        rest = gain - axes @ (axes.T @ gain)
+        rest -= (rest @ axes) @ axes.T
+        rest -= 2 * np.linalg.norm(rest) * axes @ axes.T
+        wanted = count - i if i == len(gains) - 1 else 1
+        if not np.isfinite(rest).all():
+            raise np.linalg.LinAlgError("A gain is not finite.")
+        found = scipy.linalg.eigh(rest, subset_by_index=(size - wanted, size - 1))[1]
+        axes = orthonormal(np.hstack([axes, found[:, ::-1]]))
+    return axes
 
 
 def frame_from(basis: np.ndarray, norms: np.ndarray, gains: np.ndarray) -> Frame:

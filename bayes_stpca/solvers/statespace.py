@@ -24,6 +24,7 @@ _STATIONARY = {
     3: np.array([[1, 0, -1 / 3], [0, 1 / 3, 0], [-1 / 3, 0, 1]]),
 }
 _MAX_BATCH = 64
+_TAUS_TOGETHER = 16
 
 
 def long_axis(grid: Grid) -> int:
@@ -73,6 +74,13 @@ class StateSpace(Solver):
         return Shifted(logdet, solve)
 
     def forms(self, rows: np.ndarray, taus: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if not self._diagonal:
+            values = np.zeros((*self._observed.shape, len(rows)))
+            values[self._step, self._cell] = rows.T
+            steps = [*zip(self._transition, self._innovation, self._observed, values, strict=True)]
+            parts = np.array_split(taus, -(-len(taus) // _TAUS_TOGETHER) or 1)
+            each = [_masked_forms(steps, self._cross, part) for part in parts]
+            return np.concatenate([h for h, _ in each]), np.concatenate([g for _, g in each])
         batches = [jnp.asarray(part) for part in self._batches(rows)]
         h, g = np.empty(len(taus)), np.empty((len(taus), len(rows), len(rows)))
         for i, tau in enumerate(taus):
@@ -134,6 +142,38 @@ def _dynamics(positions: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]
     transition = np.concatenate([np.zeros((1, size, size)), transition])
     stationary = _STATIONARY[size]
     return transition, stationary - transition @ stationary @ transition.mT
+
+
+def _masked_forms(
+    steps: list[tuple[np.ndarray, ...]], cross: np.ndarray, taus: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """h and G by a filter on each step's observed cells alone, which halves the work.
+
+    A step is its transition, its innovation, its mask and its (cells, n) values.
+    """
+    size, (cells, n), count = len(steps[0][0]), steps[0][-1].shape, len(taus)
+    covariance = np.zeros((count, size, size, cells, cells))  # Over τ.
+    mean, tau = np.zeros((count, size, cells, n)), taus[:, None, None]
+    h, g = np.zeros(count), np.zeros((count, n, n))
+    for a, q, mask, values in steps:
+        covariance = np.kron(a, a) @ covariance.reshape(count, size**2, cells**2)
+        covariance = covariance.reshape(count, size, size, cells, cells)
+        covariance += q[:, :, None, None] * cross
+        mean = (a @ mean.reshape(count, size, cells * n)).reshape(mean.shape)
+        seen = np.flatnonzero(mask)
+        with_state = covariance[:, 0].take(seen, 2)
+        root = np.linalg.cholesky(np.eye(len(seen)) + tau * with_state[:, 0].take(seen, 2))
+        whitener = np.linalg.inv(root)
+        surprise, shared = (
+            whitener @ (values[seen] - mean[:, 0, seen]),
+            whitener[:, None] @ with_state,
+        )
+        gain = (tau[:, None] * shared).mT
+        covariance -= gain[:, :, None] @ shared[:, None]
+        mean += gain @ surprise[:, None]
+        h += 2 * np.log(np.einsum("tii->ti", root)).sum(1)
+        g += surprise.mT @ surprise
+    return h, g
 
 
 def _advance(matrix: jax.Array, state: jax.Array) -> jax.Array:

@@ -11,7 +11,7 @@ from bayes_stpca import kernels
 from bayes_stpca._runtime import numerics
 from bayes_stpca.data.features import labelled
 from bayes_stpca.data.observations import Observations
-from bayes_stpca.models.chart import Chart, Frame, rotations, row_basis
+from bayes_stpca.models.chart import Chart, Frame, frame_from, leading_axes, rotations, row_basis
 from bayes_stpca.models.coordinates import ChartedScores, Coordinates
 from bayes_stpca.models.priors import Parameters
 from bayes_stpca.models.spstpca import rotation
@@ -136,3 +136,14 @@ def test_the_contrasts_are_orthonormal_and_ignore_the_mean(seed, n):
     )
     contrasts = observations.design.to_rows(np.eye(n))
     np.testing.assert_allclose(contrasts @ contrasts.T, np.eye(n - 1), atol=1e-12)
+
+
+@given(st.integers(1, 4), st.integers(0, 1), st.integers(0, 2**31))
+def test_the_leading_axes_are_the_frames(k, spare, seed):
+    roots = (
+        np.random.default_rng(seed).normal(size=(k, 7, 7)) * 10.0 ** np.linspace(2, 0, 7)[:, None]
+    )
+    gains = roots @ roots.mT - 5 * np.eye(7)
+    expected = frame_from(np.eye(7), np.ones(k), gains).basis[:, : k + spare]
+    cosines = (leading_axes(gains, k + spare) * expected).sum(0)
+    np.testing.assert_allclose(np.abs(cosines), 1, atol=1e-8)

@@ -24,8 +24,7 @@ def applies(block: Block, most: int) -> bool:
     """Whether the formula applies, with no matrix to decompose that has a side over `most`."""
     if block.level.dim or is_independent(block):
         return not block.level.dim
-    grid = block.sites.grid
-    return (max(grid.shape[1:]) if grid and _on_grid(block) else len(block.sites)) <= most
+    return max(_sides(block)) <= most
 
 
 def can_serve(block: Block, most: int) -> bool:
@@ -41,7 +40,13 @@ def is_quick(block: Block, n: int) -> bool:
 
 def is_cheaper(block: Block, n: int) -> bool:
     """Whether a table of n rows would cost more than it saves."""
-    return len(block.shape) > (1 if is_quick(block, n) else MAX_TABULATED)
+    if len(block.shape) > (1 if is_quick(block, n) else MAX_TABULATED):
+        return True
+    if block.smooth or not (block.k and can_serve(block, MAX_SIDE)):
+        return False
+    # A gradient's measured costs: a table's grows as n², and the formula's only as n.
+    formula = 8 * sum(side**2 for side in _sides(block)) + len(block.sites) * (n / 18 + 3 * block.k)
+    return formula < len(block.shape) * n**2
 
 
 @jax.tree_util.register_dataclass
@@ -95,6 +100,12 @@ class Direct:
 def is_independent(block: Block) -> bool:
     """Whether R is the identity."""
     return block.correlation(block.parameters.centre[block.shape]) is None
+
+
+def _sides(block: Block) -> tuple[int, ...]:
+    """Of the matrices that the formula decomposes."""
+    grid = block.sites.grid
+    return grid.shape[1:] if grid and _on_grid(block) else (len(block.sites),)
 
 
 def _on_grid(block: Block) -> bool:

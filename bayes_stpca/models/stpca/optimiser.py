@@ -13,7 +13,7 @@ import scipy.interpolate
 
 from bayes_stpca._runtime import parallel_map
 from bayes_stpca.data.observations import spectrum
-from bayes_stpca.models.chart import Frame, frame_from, orthonormal, row_basis
+from bayes_stpca.models.chart import Frame, frame_from, leading_axes, orthonormal, row_basis
 from bayes_stpca.models.newton import maximise
 from bayes_stpca.models.scales import Whitening
 from bayes_stpca.models.stpca.likelihood import VARIANCES, Block, Problem, log_likelihood, taus
@@ -125,6 +125,17 @@ class Optimiser:
 
     def frame(self, state: State, solvers: Solvers) -> Frame:
         """The directions that gain most over pure noise."""
+        frame = frame_from(state.rows.basis, *self._gains(state, solvers))
+        return frame._replace(whitening=state.rows.whitening)
+
+    def best_axes(self, state: State, solvers: Solvers, spare: int = 0) -> np.ndarray:
+        """The frame's first k + `spare` directions, in the state's basis."""
+        if not self.k:
+            return state.directions
+        return leading_axes(self._gains(state, solvers)[1], self.k + spare)
+
+    def _gains(self, state: State, solvers: Solvers) -> tuple[np.ndarray, np.ndarray]:
+        """The scores' falling norms, and for each the (r, r) gain of a direction."""
         s = np.sort(np.exp(state.log_norms))[::-1]
 
         def gains(i: int) -> np.ndarray:
@@ -133,16 +144,11 @@ class Optimiser:
             as_noise = (g[-1] if self.smooth else rows @ rows.T) / v.noise
             return as_noise - g[: len(s)] / v.white(s)[:, None, None]
 
-        frame = frame_from(state.rows.basis, s, np.sum(list(parallel_map(gains, solvers)), 0))
-        return frame._replace(whitening=state.rows.whitening)
-
-    def best_axes(self, state: State, solvers: Solvers) -> np.ndarray:
-        """The frame's (r, r) directions, in the state's basis."""
-        return state.rows.basis.T @ self.frame(state, solvers).basis
+        return s, np.sum(list(parallel_map(gains, solvers)), 0)
 
     def redirect(self, state: State, solvers: Solvers) -> State:
         """The best span, and within it the best axes: a rough component wants large scores."""
-        span = self.best_axes(state, solvers)[:, : self.k]
+        span = self.best_axes(state, solvers)
         left, _, right = np.linalg.svd(span.T @ state.directions)
         state = state._replace(directions=span @ left @ right)
         for _ in range(3):

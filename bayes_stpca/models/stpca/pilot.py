@@ -144,7 +144,7 @@ class _Search:
         if not 0 < k < len(best.directions):
             return []
         solvers = optimiser.solvers(best)
-        swapped = np.delete(optimiser.best_axes(best, solvers)[:, : k + 1], k - 1, axis=1)
+        swapped = np.delete(optimiser.best_axes(best, solvers, spare=1), k - 1, axis=1)
         state = optimiser.tune_variances(best._replace(directions=swapped), solvers, 0.2)
         if state.value > best.value - self._gain_of_shapes:
             for i in solvers:
@@ -192,8 +192,7 @@ class _Search:
         with np.errstate(all="ignore"):
             try:
                 if len(self.problem.blocks) == 1:
-                    axes = optimiser.best_axes(state, {i: solver})
-                    state = state._replace(directions=axes[:, : self.problem.k])
+                    state = state._replace(directions=optimiser.best_axes(state, {i: solver}))
                 return optimiser.tune_block(state, i, solver, 0.2)
             except np.linalg.LinAlgError:  # A custom kernel that is no covariance at this shape.
                 return state._replace(value=-np.inf)
