@@ -24,7 +24,8 @@ def _evaluate_rows(density: Density, points: jax.Array, count: int) -> jax.Array
     """
 
     def fill(i: int, found: jax.Array) -> jax.Array:
-        return found.at[i].set(jnp.append(*jax.value_and_grad(density)(points[i])))
+        row = jnp.append(*jax.value_and_grad(density)(points[i]))
+        return jax.lax.dynamic_update_index_in_dim(found, row, i, 0)
 
     return jax.lax.fori_loop(0, count, fill, jnp.zeros((len(points), 1 + points.shape[1])))
 
