@@ -7,7 +7,7 @@ from arviz_stats.base import array_stats
 
 _VARIANCES = ("noise_variance", "signal_variance", "nugget")
 # By the number of lengths.
-HYPERPARAMETERS = {1: (*_VARIANCES, "length"), 2: (*_VARIANCES, "length_y", "length_x")}
+HYPERPARAMETERS = {1: (*_VARIANCES, "length"), 2: (*_VARIANCES, "length[y]", "length[x]")}
 
 
 def summarise(hyper: np.ndarray, variances: np.ndarray) -> dict[str, Any]:

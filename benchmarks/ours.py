@@ -26,6 +26,7 @@ _ALL_OPTIONS: dict[str, Any] = {
     "transformation": "asinh",
     "effects": ["label", "batch"],
 }
+_EARLIER_FITS = 5
 _IMPORTS = (
     "import time; began = time.perf_counter(); from bayes_stpca import StPCA, kernels, nuts; "
     "print(time.perf_counter() - began)"
@@ -46,8 +47,12 @@ def thesis(repeats: int) -> Result:
 
 
 def thesis_warm(lengths: int) -> Result:
-    """The peers' data, as new data in a process that has fitted others."""
-    _thesis_fit(data.COMPARED_SEED + 1, lengths)
+    """The peers' data, as new data in a process that has fitted others.
+
+    A table comes in a few sizes, each compiled once, so one earlier fit is not enough.
+    """
+    for i in range(1, _EARLIER_FITS + 1):
+        _thesis_fit(data.COMPARED_SEED + i, lengths)
     return _thesis_fit(data.COMPARED_SEED, lengths)
 
 
@@ -105,7 +110,7 @@ def calibration(replicates: int) -> Result:
 def _thesis_fit(seed: int, lengths: int = 1) -> Result:
     fit, found = _nuts(data.THESIS_MODEL, data.thesis(seed, lengths), "simulated")
     posterior = fit.idata["posterior"]
-    hyper = np.stack([posterior[name].values for name in HYPERPARAMETERS[lengths]], axis=-1)
+    hyper = np.dstack([posterior[name].values for name in HYPERPARAMETERS[1]])
     steps = float(fit.idata["sample_stats"]["n_steps"].mean())
     mixing = summarise(hyper, posterior["component_variance"].values)
     return found | mixing | {"gradients_per_draw": steps}

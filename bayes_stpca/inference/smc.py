@@ -22,7 +22,7 @@ from bayes_stpca.models.target import Density
 _PARTICLES = 96
 _RUNS, _MAX_RUNS = 8, 48  # Independent runs give the error; more follow while they are cheap.
 _ENOUGH_ERROR = 0.02  # Runs that spread more are skewed, and a few may agree by chance.
-_CHEAP_WORK = 1e7  # Gradients times coordinates.
+_CHEAP_WORK = 3e6  # Gradients times coordinates.
 _MAX_STAGES = 200
 _MOVES, _TRAVEL, _MAX_LEAPS = 2, 1.5, 30  # Each move goes about this many sds.
 _ACCEPTANCE, _FIRST_STEP, _GAIN = 0.75, 0.5, 1.5  # The pilot adapts the step to the first.
