@@ -16,7 +16,8 @@ from bayes_stpca.data.observations import Observations
 from bayes_stpca.diagnostics import ranks
 from bayes_stpca.diagnostics.batch import run_fits
 from bayes_stpca.diagnostics.comparison import Fitter, named_models
-from bayes_stpca.inference import laplace, nuts
+from bayes_stpca.inference import nuts
+from bayes_stpca.inference.methods import COMPARING, METHODS
 from bayes_stpca.inference.posterior import Posterior
 from bayes_stpca.inference.simulation import from_prior, template
 from bayes_stpca.models import priors
@@ -24,7 +25,7 @@ from bayes_stpca.models.base import Model, require_model
 from bayes_stpca.results.fit import Fit
 from bayes_stpca.results.layout import MISSING
 
-_CHAINS, _FIRST_DRAWS = 2, 500  # A fit is extended where these are too few to be reliable.
+_CHAINS = 2
 _MAX_REPLICATES = 10**6
 _MAX_FAILED_SHARE = 0.1
 _PROBABILITY_BINS = (0, 0.05, 0.2, 0.4, 0.6, 0.8, 0.95, 1)
@@ -158,7 +159,7 @@ def calibrate(
     >>> bs.calibrate(bs.StPCA(0), like=like, method=mine, replicates=5, progress=False).method
     'mine'
     """
-    if not callable(method) and method not in ("nuts", "laplace", "block"):
+    if not callable(method) and method not in tuple(METHODS):
         raise InputError(
             "method must be one of 'nuts', 'laplace', 'block', or a function(model, data, seed) "
             f"that returns a Fit, not {method!r}."
@@ -171,7 +172,7 @@ def calibrate(
             f"{_MAX_REPLICATES:,}: use fewer, as some hundreds show any fault that matters."
         )
     is_comparison = isinstance(model, Mapping)
-    if is_comparison and (truth is not None or method not in ("nuts", "laplace")):
+    if is_comparison and (truth is not None or method not in tuple(COMPARING)):
         raise InputError("Several models are calibrated by 'nuts' or 'laplace', and with no truth.")
     given = named_models(model).values() if is_comparison else [require_model(model)]
     with numerics(), Progress(progress) as bar:
@@ -199,14 +200,8 @@ def calibrate(
 def _fitter(model: Model, method: str | Method) -> _Fitter:
     if callable(method):
         return partial(_by_function, method)
-    if method == "nuts":
-        return partial(
-            nuts.sample, progress=Progress(False), length=_FIRST_DRAWS, with_estimate=False
-        )
-    variant = laplace.resolve_variant(model, None if method == "laplace" else method)
-    return lambda posterior, settings: laplace.approximate(
-        posterior, variant, ranks.DRAWS, settings.seed, Progress(False)
-    )
+    METHODS[method].check(model)
+    return partial(METHODS[method].fit_briefly, draws=ranks.DRAWS)
 
 
 def _by_function(function: Method, posterior: Posterior, settings: nuts.Settings) -> Fit:
@@ -264,7 +259,7 @@ def _compare(
 ) -> _Replicate:
     true = int(rng.integers(len(models)))
     observations = _simulated(models[true], like, rng)[0]
-    fitter = Fitter(method, settings, Progress(False))
+    fitter = Fitter(COMPARING[method], settings, Progress(False))
     estimates = [fitter.with_evidence(model, observations)[1] for model in models]
     stated = scipy.special.softmax([estimate.log_evidence for estimate in estimates])
     if not np.isfinite(stated).all():

@@ -21,11 +21,12 @@ from bayes_stpca.data.observations import Observations
 from bayes_stpca.diagnostics import held_out
 from bayes_stpca.diagnostics.batch import run_fits
 from bayes_stpca.diagnostics.sensitivity import WIDTHS, prior_sensitivity
-from bayes_stpca.inference import laplace, nuts
+from bayes_stpca.inference import nuts
 from bayes_stpca.inference.evidence import estimate_evidence
+from bayes_stpca.inference.methods import COMPARING, Method
 from bayes_stpca.inference.posterior import Posterior
 from bayes_stpca.models.base import Model, require_model
-from bayes_stpca.models.target import MAX_COST, QUICK_COST, TOO_COSTLY
+from bayes_stpca.models.target import MAX_COST, TOO_COSTLY
 from bayes_stpca.results.evidence import Evidence
 from bayes_stpca.results.fit import Fit
 
@@ -138,11 +139,11 @@ def compare_models(
     >>> found.best
     1
     """
-    require_choice("method", method, ("nuts", "laplace"))
+    require_choice("method", method, tuple(COMPARING))
     settings = nuts.Settings.checked(chains, warmup, draws, target_accept, seed)
     named = named_models(models, any_units=folds is not None)
     with numerics(), Progress(progress) as bar:
-        array, fitter = labelled(data, locations), Fitter(method, settings, bar)
+        array, fitter = labelled(data, locations), Fitter(COMPARING[method], settings, bar)
         splits = None if folds is None else held_out.split(array, folds, seed)
         if splits and len(_by_units(named)) > 1:
             why = "The models differ in scale, transformation or adjust"
@@ -177,7 +178,7 @@ def compare_models(
     ]
     if sensitivity["pareto_k"].isna().all():
         notes.append("No model has a prior to vary, so the sensitivity to priors is not known.")
-    if method == "nuts" and min(costs) <= QUICK_COST < max(costs):
+    if min(costs) <= fitter.method.max_cost < max(costs):
         notes.append(
             "Missing cells made the larger models hold their kernel's shape, which spares them a "
             "few nats that the others pay: fix the shape in all, or use method='laplace'."
@@ -278,7 +279,7 @@ def _by_held_out(
 class Fitter:
     """One way of fitting, for many models."""
 
-    method: str
+    method: Method
     settings: nuts.Settings
     progress: Progress
 
@@ -318,11 +319,7 @@ class Fitter:
 
     def fit(self, model: Model, observations: Observations) -> Fit:
         """Of a resolved model."""
-        posterior, settings = Posterior(model, observations), self.settings
-        if self.method == "nuts":
-            return nuts.sample(posterior, settings, self.progress)
-        draws, variant = settings.draws or laplace.DRAWS, laplace.resolve_variant(model, None)
-        return laplace.approximate(posterior, variant, draws, settings.seed, self.progress)
+        return self.method.fit(Posterior(model, observations), self.settings, self.progress)
 
 
 def _made_comparable(

@@ -1,6 +1,8 @@
 """Any of the models as a scikit-learn transformer."""
 
 import warnings
+from collections.abc import Callable
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -21,10 +23,17 @@ from sklearn.utils.validation import (
 from bayes_stpca._errors import InputError, require_choice
 from bayes_stpca.data.features import column_order, labelled
 from bayes_stpca.data.observations import MIN_SAMPLES
-from bayes_stpca.inference.laplace import DRAWS, laplace
+from bayes_stpca.inference.laplace import laplace
 from bayes_stpca.inference.nuts import nuts
 from bayes_stpca.models.base import Model, require_model
 from bayes_stpca.models.stpca.model import StPCA
+from bayes_stpca.results.fit import Fit
+
+_METHODS: dict[str, Callable[..., Fit]] = {
+    "laplace": laplace,
+    "block": partial(laplace, variant="block"),
+    "nuts": nuts,
+}
 
 
 class BayesianPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -117,7 +126,7 @@ class BayesianPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         >>> pca.fit(data).fit_.reliable
         True
         """
-        require_choice("method", self.method, ("laplace", "block", "nuts"))
+        require_choice("method", self.method, tuple(_METHODS))
         model = StPCA(2) if self.model is None else require_model(self.model)
         if self.n_components is not None:
             model = model._replace(n_components=self.n_components)
@@ -135,13 +144,8 @@ class BayesianPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         if y is not None and len(model.effects) == 1 and model.effects[0] not in X.coords:
             check_consistent_length(X, y)
             X = X.assign_coords({model.effects[0]: ("sample", column_or_1d(y))})
-        options: dict = {"seed": self.seed, "progress": False}
-        if self.method == "nuts":
-            self.fit_ = nuts(model, X, draws=self.draws, **options)
-        else:
-            variant = "block" if self.method == "block" else None
-            draws = DRAWS if self.draws is None else self.draws
-            self.fit_ = laplace(model, X, variant=variant, draws=draws, **options)
+        draws = {} if self.draws is None else {"draws": self.draws}
+        self.fit_ = _METHODS[self.method](model, X, seed=self.seed, progress=False, **draws)
         if problems := self.fit_.problems:
             warnings.warn(" ".join(problems), ConvergenceWarning, stacklevel=2)
 

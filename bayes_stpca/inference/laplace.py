@@ -8,7 +8,6 @@ import numpy as np
 import scipy.special
 
 from bayes_stpca._errors import InputError, require_choice, require_count
-from bayes_stpca._fork import require_jax
 from bayes_stpca._runtime import Progress, generator, numerics
 from bayes_stpca.inference.augmentation import gaussian_sweeps
 from bayes_stpca.inference.geometry import Preconditioned, precondition
@@ -125,8 +124,6 @@ def approximate(
     require_memory(posterior.model, posterior.observations, draws)
     if published := variants(posterior.model)[variant]:
         posterior.observations.require_complete(f"The {variant} variant", "leave variant out")
-        if variant != "block":  # It alone needs no JAX.
-            require_jax()
         found, importance = published(posterior.observations, draws, progress), None
     else:
         if corrected and posterior.model.marginal_cost(posterior.observations) > MAX_COST:

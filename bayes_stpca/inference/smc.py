@@ -112,8 +112,8 @@ def _schedule(at: _Evaluate, size: int, rng: np.random.Generator) -> list[_Stage
 
     The other runs follow them, because a run that adapts to its own particles comes out too low.
     """
-    particles, stages = at(rng.standard_normal((_PARTICLES, size))), []
-    stage = _Stage(0.0, _FIRST_STEP)
+    particles, stage = at(rng.standard_normal((_PARTICLES, size))), _Stage(0.0, _FIRST_STEP)
+    stages: list[_Stage] = []
     while len(stages) < _MAX_STAGES and particles.ratios.max() > _NO_DENSITY:
         rise = _rise(particles.ratios, 1 - stage.temperature)
         stage = stage._replace(temperature=stage.temperature + rise)

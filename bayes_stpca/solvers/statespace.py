@@ -5,6 +5,7 @@ diagonalised, and its cells are independent scalar filters. With a mask it stays
 """
 
 import math
+from collections.abc import Sequence
 from functools import reduce
 
 import jax
@@ -145,7 +146,7 @@ def _dynamics(positions: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]
 
 
 def _masked_forms(
-    steps: list[tuple[np.ndarray, ...]], cross: np.ndarray, taus: np.ndarray
+    steps: Sequence[tuple[np.ndarray, ...]], cross: np.ndarray, taus: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """h and G by a filter on each step's observed cells alone, which halves the work.
 

@@ -5,7 +5,8 @@ import pytest
 
 import bayes_stpca as bs
 from bayes_stpca import kernels
-from bayes_stpca.diagnostics import calibration, ranks
+from bayes_stpca.diagnostics import ranks
+from bayes_stpca.inference import laplace
 from bayes_stpca.models.chart import Chart
 from tests.cases import compilations, traces
 
@@ -57,14 +58,14 @@ def test_the_block_variant_fails():
 
 
 def test_failed_replicates_are_counted(monkeypatch):
-    approximate = calibration.laplace.approximate
+    approximate = laplace.approximate
 
     def fragile(posterior, *rest):
         if posterior.observations.values[0, 0] > 0:
             raise ArithmeticError("It broke.")
         return approximate(posterior, *rest)
 
-    monkeypatch.setattr(calibration.laplace, "approximate", fragile)
+    monkeypatch.setattr(laplace, "approximate", fragile)
     found = bs.calibrate(
         bs.StPCA(0), like=traces(), replicates=12, method="laplace", progress=False
     )

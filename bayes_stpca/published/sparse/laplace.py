@@ -9,6 +9,7 @@ import numpy as np
 import scipy.special
 import scipy.stats
 
+from bayes_stpca._fork import require_jax
 from bayes_stpca._runtime import Progress, generator
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.models import priors
@@ -29,6 +30,7 @@ def nonsmooth_laplace(
     model: SpStPCA, observations: Observations, draws: int, progress: Progress
 ) -> Approximation:
     """The approximation at a mode with zeros. A free a or b takes its variational value."""
+    require_jax()
     rows, k, normaliser = (
         observations.rows,
         model.n_components,
