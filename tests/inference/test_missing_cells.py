@@ -42,9 +42,8 @@ def augmented():
         return bs.laplace(bs.StPCA(1, smooth_noise=True), traces()[1], draws=600, progress=False)
 
 
-@pytest.mark.parametrize(
-    "name", ["scattered", *(pytest.param(n, marks=SLOW) for n in ("tail", "level"))]
-)
+@SLOW
+@pytest.mark.parametrize("name", ["scattered", "tail", "level"])
 def test_a_saved_fit_matches_its_oracle(name, tmp_path):
     model, data, case = oracle(f"missing_{name}")
     fit = bs.nuts(model, data, progress=False)
