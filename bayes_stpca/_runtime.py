@@ -80,7 +80,6 @@ def _options(small: bool) -> dict[str, Any]:
     """Those of our switches that this version of XLA has."""
     wanted = {
         "xla_cpu_use_fusion_emitters": False,  # Halves the time to compile the sampler.
-        "xla_cpu_multi_thread_eigen": not small,  # Handing a product to a thread takes 30 µs.
         # XLA's kernel library is good at large products, and slow at small ones and at long sums.
         "xla_cpu_experimental_ynn_fusion_type": ""
         if small

@@ -46,8 +46,7 @@ def direct_forms(
         alpha = jax.lax.stop_gradient(y / (1 + tau * eigenvalues))
         return (alpha * (2 * y - alpha - tau * times_r(alpha))).sum(1)
 
-    # Left to itself, XLA folds the transpose into a product that is three times slower.
-    projected = jax.lax.optimization_barrier(directions.T) @ flat
+    projected = directions.T @ flat
     logdet = jnp.log1p(taus[:, None] * eigenvalues).sum(1)
     own = quadratic(projected[:k], taus[:k, None]) if k else jnp.zeros(0)
     if len(taus) == k:

@@ -31,7 +31,7 @@ _PADDED_ROWS, _FEW_FEATURES = 40, 300
 _TILE_NODES = {0: 1, 1: 28, 2: 9, 3: 5}  # Along each axis, by the number of shape parameters.
 # Picking a tile costs as much as reading it, so only wide posteriors of one parameter start tiled.
 _SMALL_TILE_NODES, _FIRST_TILES, _PADDED_TILES = 11, 6, 16
-_MOST_TAU_NODES, _USUAL_TAU_NODES, _USUAL_NODES = 56, 28, 16
+_MOST_TAU_NODES, _USUAL_TAU_NODES = 56, 28
 _MANY_FEATURES = 30_000
 _PADDED_RANK, _SPARE_RANK = 56, 3
 _RANK_TOLERANCE = 3e-3  # In units of the noise variance; the error in nats is smaller.
@@ -110,7 +110,7 @@ class _Terms(NamedTuple):
         first, rest = jnp.split(directions, [self.edge.shape[1]])
         fixed, scalars = jax.lax.stop_gradient(rest), self.columns[0]
         in_edge = (jnp.tensordot(self.edge, directions, 1) * first).sum(1)
-        in_bulk = (_symmetric_product(self.bulk, fixed) * (2 * rest - fixed)).sum(1)
+        in_bulk = (jnp.tensordot(self.bulk, fixed, 1) * (2 * rest - fixed)).sum(1)
         quadratic = values[:, scalars:] @ jnp.concatenate([in_edge, in_bulk])
         return jnp.hstack([values[:, :scalars], quadratic])
 
@@ -323,14 +323,9 @@ def _padded(terms: _Terms, window: Window, d: int) -> _Terms:
     tiles, *shape_nodes, tau_nodes, columns = terms.coefficients.shape
     is_wide = d <= _FEW_FEATURES and len(shape_nodes) < 2
     least_tau_nodes = _MOST_TAU_NODES if is_wide else _USUAL_TAU_NODES
-    most = (
-        window.most
-        if max(shape_nodes, default=0) > _USUAL_NODES
-        else min(window.most, _USUAL_NODES)
-    )
     sizes = (
         _rounded_up(tiles, _PADDED_TILES if window.most == _SMALL_TILE_NODES else 1),
-        *[most] * len(shape_nodes),
+        *[window.most] * len(shape_nodes),
         max(_rounded_up(tau_nodes, least_tau_nodes // 2), least_tau_nodes),
         columns,
     )
@@ -391,13 +386,6 @@ def _at_shape(coefficients: jax.Array, within: jax.Array) -> jax.Array:
     moved = (within - fixed).astype(coefficients.dtype)
     total = sum((step * slope for step, slope in zip(moved, parts[1:], strict=True)), parts[0])
     return total.reshape(coefficients.shape[-2:])
-
-
-def _symmetric_product(matrices: jax.Array, vectors: jax.Array) -> jax.Array:
-    """(rank, n, n) times a few (n, k) vectors. In float32, XLA is twice as fast from the left."""
-    if matrices.dtype != np.float32:
-        return jnp.tensordot(matrices, vectors, 1)
-    return (jnp.broadcast_to(vectors.T, (len(matrices), *vectors.T.shape)) @ matrices).mT
 
 
 def _chebyshev(units: jax.Array, count: int) -> jax.Array:
