@@ -135,9 +135,9 @@ class Chains:
                 count = min(count, length - done, advance.keywords["capacity"])
                 began = time.perf_counter()
                 state, buffers = advance(density, geometry, state, count, accept)
-                y, gradients, statistics = (np.asarray(buffer)[:count] for buffer in buffers)
+                positions, gradients, statistics = (np.asarray(b)[:count] for b in buffers)
                 where = chain, slice(done, done + count)
-                segment.positions[where] = y if adapts else self.points(y)
+                segment.positions[where] = positions
                 segment.statistics[where] = statistics
                 if adapts:
                     segment.gradients[where] = gradients
@@ -225,9 +225,11 @@ def _advance(
         accepted, steps = tree.sum_accept_probs / tree.num_proposals, stride * tree.num_proposals
         averaged = _average(target_accept - accepted, old.averaging)
         averaging = jax.tree.map(partial(jnp.where, target_accept > 0), averaged, old.averaging)
-        lp = -energy - geometry.forward(y, jnp)[1]
+        x, log_slope = geometry.forward(y, jnp)
+        lp = -energy - log_slope
         statistics = jnp.array([lp, tree.z_proposal_energy, accepted, steps, tree.diverging, size])
-        rows = (y, gradient, statistics)
+        # Mapped here, one by one: a batch's rounding would depend on its size, and so on the clock.
+        rows = (jnp.where(target_accept > 0, y, x), gradient, statistics)
         buffers = tuple(buffer.at[i].set(row) for buffer, row in zip(buffers, rows, strict=True))
         return _State(key, y, energy, gradient, averaging), buffers
 

@@ -1,6 +1,8 @@
+import itertools
 import subprocess
 import sys
 from dataclasses import replace
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -11,7 +13,7 @@ import xarray as xr
 
 import bayes_stpca as bs
 from bayes_stpca import kernels
-from bayes_stpca.inference import memory
+from bayes_stpca.inference import chains, memory
 from bayes_stpca.models.stpca import tabulation, target
 from bayes_stpca.models.target import Target
 from bayes_stpca.results import collection
@@ -95,6 +97,15 @@ def tied():
 def test_hard_posteriors_sample_cleanly(data):
     fit = bs.nuts(bs.StPCA(2), data, progress=False)
     assert fit.reliable, fit.problems
+
+
+def test_a_slow_machine_gives_the_same_draws(monkeypatch):
+    usual = bs.nuts(bs.StPCA(2), traces(), **SHORT)
+    clock = SimpleNamespace(perf_counter=itertools.count().__next__)  # Then a call takes one draw.
+    monkeypatch.setattr(chains, "time", clock)
+    assert (
+        bs.nuts(bs.StPCA(2), traces(), **SHORT).idata["posterior"].equals(usual.idata["posterior"])
+    )
 
 
 def test_draws_past_the_budget_are_thinned_but_all_summarised(monkeypatch):
