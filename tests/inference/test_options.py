@@ -66,7 +66,7 @@ def assert_matches(fit, case):
 def test_a_saved_fit_matches_its_oracle(name, tmp_path):
     model, data, case = oracle(name)
     # An outlier's signal has a kurtosis near 10, so its sd needs more draws to be as precise.
-    draws = 5000 if model.robust else 1000
+    draws = 5000 if model.robust else None
     bs.nuts(model, data, draws=draws, progress=False).save(tmp_path / "fit.nc")
     assert_matches(bs.load(tmp_path / "fit.nc"), case)
 
