@@ -34,6 +34,7 @@ class Frame(NamedTuple):
     norms: np.ndarray  # (k,) eigenvalues of VᵀV.
     strengths: np.ndarray  # (k, r): twice the log density that component i gains along column j.
     whitening: Whitening | None = None  # Of the rows that the basis is orthonormal in.
+    residuals: float = math.inf  # The degrees of freedom that the noise's variance is known from.
 
     @property
     def to_rows(self) -> np.ndarray:
@@ -54,10 +55,13 @@ class Frame(NamedTuple):
         """The most leading components whose span stands well clear of the next direction."""
         # With few features the noise scales are uncertain, and other ones can explain a component.
         anchors, doubt = 0, math.exp(-_CHANCE_SDS * self.whitening.sd) if self.whitening else 1.0
+        # On little data the noise can grow to take a component in, so that a gap g costs only
+        # m·log(1 + g / m), for m residuals.
+        needed = _ANCHOR_GAP * scipy.special.exprel(_ANCHOR_GAP / self.residuals)
         for i, row in enumerate(doubt * self.strengths):
             rival = row[i + 1 :].max(initial=0)
             # The pilot's best direction flatters a component that may be mere noise.
-            if row[i] - rival > _ANCHOR_GAP + _CHANCE_SDS * math.sqrt(rival + len(self.basis)):
+            if row[i] - rival > needed + _CHANCE_SDS * math.sqrt(rival + len(self.basis)):
                 anchors = i + 1
         return anchors
 

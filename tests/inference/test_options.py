@@ -12,6 +12,7 @@ import xarray as xr
 import bayes_stpca as bs
 from bayes_stpca import kernels
 from bayes_stpca._runtime import Progress, numerics
+from bayes_stpca.inference.posterior import Posterior
 from bayes_stpca.models.optimisation import evaluate
 from bayes_stpca.models.stpca import target
 from tests.cases import traces
@@ -69,6 +70,15 @@ def test_a_saved_fit_matches_its_oracle(name, tmp_path):
     draws = 5000 if model.robust else None
     bs.nuts(model, data, draws=draws, progress=False).save(tmp_path / "fit.nc")
     assert_matches(bs.load(tmp_path / "fit.nc"), case)
+
+
+def test_a_component_that_the_noise_can_take_in_is_not_anchored():
+    # Chains stick where an anchored component vanishes, and with 4 features this one can.
+    model, data, _ = oracle("effects")
+    with numerics():
+        frame = Posterior.of(model, data, None).targets(Progress(False))[0][0].frame
+    assert frame.anchors < 2
+    assert frame._replace(residuals=10_000).anchors == 2
 
 
 def study(seed=0):

@@ -73,7 +73,9 @@ class _Search:
         noise, excess = values["noise_variance"], values["loading_variance"] * norms
         scatter = (self.rows * inclusion) @ self.rows.T
         gains = (1 / noise - 1 / (noise + excess))[:, None, None] * scatter
-        frame = frame_from(self.basis, norms, gains)._replace(whitening=self.whitening)
+        frame = frame_from(self.basis, norms, gains)._replace(
+            whitening=self.whitening, residuals=(self.n - self.k) * self.rows.shape[1]
+        )
         return Pilot(x, np.full(len(x), _SD), frame, peak.value)
 
     def starts(self, count: int) -> list[np.ndarray]:

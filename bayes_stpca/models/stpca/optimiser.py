@@ -126,7 +126,8 @@ class Optimiser:
     def frame(self, state: State, solvers: Solvers) -> Frame:
         """The directions that gain most over pure noise."""
         frame = frame_from(state.rows.basis, *self._gains(state, solvers))
-        return frame._replace(whitening=state.rows.whitening)
+        residuals = (self.n - self.k) * len(self.problem.observations.scale)
+        return frame._replace(whitening=state.rows.whitening, residuals=residuals)
 
     def best_axes(self, state: State, solvers: Solvers, spare: int = 0) -> np.ndarray:
         """The frame's first k + `spare` directions, in the state's basis."""
