@@ -1,5 +1,6 @@
 """Data augmentation: a few draws given completed data, then the missing cells anew, and so on."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
@@ -75,7 +76,7 @@ class AugmentedChains(Chains):
         for chain in self._sweeps:
             chain.history.clear()
 
-    def sample(self, draws: int) -> Segment:
+    def sample(self, draws: int, tolerated: float = math.inf) -> Segment:
         return self._sample(draws, self._progress)
 
     def jobs(self, points: np.ndarray) -> list[Job]:

@@ -1,6 +1,7 @@
 """Chains of NumPyro's NUTS on a target, with one compilation for all data of a shape."""
 
 import copy
+import math
 import time
 from functools import partial
 from typing import Any, NamedTuple
@@ -24,6 +25,7 @@ from bayes_stpca.models.target import Density, Job, Target
 STATISTICS = ("lp", "energy", "acceptance_rate", "n_steps", "diverging", "step_size")
 # Shares of the warm-up, and whether the geometry is refitted after each.
 _WINDOWS = ((0.15, False), (0.25, True), (0.35, True), (0.25, False))
+DIVERGING = STATISTICS.index("diverging")
 _SCOUTS = 200
 _COMPACT_SIZE = 5000  # Beyond this many coordinates, white draws are kept in float32.
 _MANY_COORDINATES = 1000
@@ -44,6 +46,10 @@ class Segment(NamedTuple):
     positions: np.ndarray  # (chain, draw, D): white in warm-up, and else the target's own.
     gradients: np.ndarray  # Of the potential; kept only in warm-up.
     statistics: np.ndarray  # (chain, draw, len(STATISTICS))
+
+
+class TooManyDivergences(Exception):
+    """The chains gave up, and stand where they stood before."""
 
 
 class Chains:
@@ -81,9 +87,9 @@ class Chains:
                 self.geometry = self.geometry.refitted(y, -gradients)
         self._log_step += np.log(_off_resonance(np.exp(self._log_step), target_accept))
 
-    def sample(self, draws: int) -> Segment:
-        """Continue every chain."""
-        return self._run(draws, None)
+    def sample(self, draws: int, tolerated: float = math.inf) -> Segment:
+        """Continue every chain. They may give up once more than `tolerated` draws diverge."""
+        return self._run(draws, None, tolerated)
 
     def alone(self, chain: int, rng: np.random.Generator, progress: Progress) -> "Chains":
         """One chain where it stands, to be continued apart."""
@@ -109,7 +115,9 @@ class Chains:
         )
         self.geometry = self.geometry.refitted(white, self.geometry.pull_back(white, gradients))
 
-    def _run(self, length: int, target_accept: float | None) -> Segment:
+    def _run(
+        self, length: int, target_accept: float | None, tolerated: float = math.inf
+    ) -> Segment:
         density, geometry = self.target.density, jax.device_put(self.geometry)
         size, adapts = self._points.shape[1], target_accept is not None
         advance = partial(
@@ -122,7 +130,7 @@ class Chains:
         segment = Segment(
             np.empty((len(self._points), length, size), dtype),
             np.empty((len(self._points), length * adapts, size), dtype),
-            np.empty((len(self._points), length, len(STATISTICS))),
+            np.zeros((len(self._points), length, len(STATISTICS))),
         )
         states = [self._state(y) for y in self.geometry.inverse(self._points)]
         accept = np.float64(target_accept or 0.0)
@@ -139,6 +147,8 @@ class Chains:
                 where = chain, slice(done, done + count)
                 segment.positions[where] = positions
                 segment.statistics[where] = statistics
+                if segment.statistics[..., DIVERGING].sum() > tolerated:
+                    raise TooManyDivergences
                 if adapts:
                     segment.gradients[where] = gradients
                 self._progress.advance(count)

@@ -1,5 +1,6 @@
 """NUTS on one target, with its options and its restarts."""
 
+import math
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -8,7 +9,7 @@ import numpy as np
 from bayes_stpca._errors import InputError, require_count
 from bayes_stpca._runtime import Progress
 from bayes_stpca.inference.augmentation import AugmentedChains
-from bayes_stpca.inference.chains import STATISTICS, Chains
+from bayes_stpca.inference.chains import DIVERGING, STATISTICS, Chains, TooManyDivergences
 from bayes_stpca.inference.geometry import Preconditioned
 from bayes_stpca.models.target import TABLE_TOLERANCE, Augmented
 from bayes_stpca.results.verdict import MAX_DIVERGENT_SHARE, Verdict, judge_mixing
@@ -70,8 +71,12 @@ class Run:
         """Warm up, and take `length` draws a chain."""
         self._progress.stage("Sampling", self._count * (self._warmup + length))
         self.chains.warm_up(self._warmup, self._accepts[0])
-        self.points, _, self._statistics = self.chains.sample(length)
-        self._review()
+        try:
+            self.points, _, self._statistics = self.chains.sample(length, self._tolerated(length))
+        except TooManyDivergences:
+            self._restart_with_smaller_steps(length)
+        else:
+            self._review()
 
     def extend(self, count: int) -> None:
         """Take `count` further draws a chain, if that is positive."""
@@ -108,10 +113,17 @@ class Run:
         self.table_error, better, self.problems = self.chains.target.review(
             self.flat_points, self._progress
         )
-        diverges = self._statistics[..., STATISTICS.index("diverging")].mean() > MAX_DIVERGENT_SHARE
         if better and not self.table_error < TABLE_TOLERANCE and self._tables < _MAX_TABLES:
             self.chains.target, self._tables = better, self._tables + 1
             self.start(self.length)
-        elif diverges and len(self._accepts) > 1 and self._warmup:
-            del self._accepts[0]
-            self.start(self.length)
+        elif self._statistics[..., DIVERGING].sum() > self._tolerated(self.length):
+            self._restart_with_smaller_steps(self.length)
+
+    def _tolerated(self, length: int) -> float:
+        """The most divergences in chains of this length that are no reason to start afresh."""
+        can_adapt = len(self._accepts) > 1 and self._warmup
+        return MAX_DIVERGENT_SHARE * self._count * length if can_adapt else math.inf
+
+    def _restart_with_smaller_steps(self, length: int) -> None:
+        del self._accepts[0]
+        self.start(length)

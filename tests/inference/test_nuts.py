@@ -272,3 +272,25 @@ def test_the_thesis_benchmark(shared):
     figures = fit.diagnostics
     assert (figures["divergences"], fit.reliable) == (0, True)
     assert figures["ess_bulk"] > 1000
+
+
+@pytest.mark.parametrize("target_accept", [None, 0.85])
+def test_a_run_that_diverges_too_often_starts_afresh_at_once(monkeypatch, target_accept):
+    accepts, finished = [], []
+    warm_up, sample = chains.Chains.warm_up, chains.Chains.sample
+
+    def with_long_steps_at_first(self, iterations, accept):
+        warm_up(self, iterations, accept)
+        self._log_step += 3 * (not accepts)
+        accepts.append(accept)
+
+    def recorded(self, *arguments):
+        finished.append(sample(self, *arguments))
+        return finished[-1]
+
+    monkeypatch.setattr(chains.Chains, "warm_up", with_long_steps_at_first)
+    monkeypatch.setattr(chains.Chains, "sample", recorded)
+    fit = bs.nuts(bs.StPCA(2), traces(), draws=300, target_accept=target_accept, progress=False)
+    assert accepts == ([0.85] if target_accept else [0.85, 0.95])
+    assert len(finished) == 1
+    assert (fit.diagnostics["divergences"] > 100) == bool(target_accept)
