@@ -5,20 +5,49 @@ eigenvalues crowd, as a kernel's do, so it is never taken: with A = I + τR and 
 2αᵀy − αᵀAα has the value and the slope of yᵀA⁻¹y.
 """
 
+import math
 from collections.abc import Sequence
 from functools import reduce
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from bayes_stpca._arrays import Array
 from bayes_stpca.solvers.base import Forms
 from bayes_stpca.solvers.spectral import Basis
 
+_MANY_NUMBERS = 200_000
+# A row's squared norm over the noise variance. In the posterior, rounding then costs 0.001 nat.
+_FAINT = 1e6
+
+
+class Rows(NamedTuple):
+    """(n, d) data, whose faint last rows may be in float32. Reading them is most of a gradient."""
+
+    first: Array
+    faint: Array  # In units of the noise's sd, to stay in float32's range.
+    sd: Array
+
+    @classmethod
+    def of(cls, rows: np.ndarray, k: int, noise_variance: float) -> "Rows":
+        """The first k rows hold the components, and always stay in float64."""
+        is_faint = (rows[k:] ** 2).sum(1).max(initial=0) < _FAINT * noise_variance
+        cut, sd = k if is_faint and rows.size > _MANY_NUMBERS else len(rows), noise_variance**0.5
+        return cls(rows[:cut], (rows[cut:] / sd).astype(np.float32), np.float64(sd))
+
+    def project(self, directions: jax.Array) -> jax.Array:
+        """directionsᵀ rows."""
+        first, rest = jnp.split(directions, [len(self.first)])
+        if not len(rest):
+            return first.T @ self.first
+        return first.T @ self.first + self.sd * (rest.T.astype(jnp.float32) @ self.faint)
+
 
 def direct_forms(
     factors: Sequence[Array],
-    rows: jax.Array,
+    rows: Rows,
     samples: jax.Array,
     taus: jax.Array,
     directions: jax.Array,
@@ -27,10 +56,11 @@ def direct_forms(
 ) -> Forms:
     """`Forms` where R is the Kronecker product of `factors` within each category.
 
-    `rows` are (n, categories, *sides), and `taus` has one entry more than k if the noise is smooth.
-    The trace is then that of the flat `samples`, each with its weight.
+    Features are in the order of (categories, *sides). `taus` has one entry more than k if the noise
+    is smooth. The trace is then that of the `samples`, each with its weight.
     """
-    shape, flat = rows.shape[1:], rows.reshape(len(rows), -1)
+    sides = tuple(map(len, factors))
+    shape = (samples.shape[1] // math.prod(sides), *sides)
     spectra = [jnp.linalg.eigh(jax.lax.stop_gradient(factor)) for factor in factors]
     # In the fixed eigenbasis each factor is diagonal, but its slope is not.
     moving = [
@@ -46,7 +76,7 @@ def direct_forms(
         alpha = jax.lax.stop_gradient(y / (1 + tau * eigenvalues))
         return (alpha * (2 * y - alpha - tau * times_r(alpha))).sum(1)
 
-    projected = directions.T @ flat
+    projected = rows.project(directions)
     logdet = jnp.log1p(taus[:, None] * eigenvalues).sum(1)
     own = quadratic(projected[:k], taus[:k, None]) if k else jnp.zeros(0)
     if len(taus) == k:

@@ -7,6 +7,7 @@ import pytest
 from bayes_stpca._runtime import Progress, numerics
 from bayes_stpca.solvers import base, spectral
 from bayes_stpca.solvers.base import Variances
+from bayes_stpca.solvers.direct import Rows, direct_forms
 from bayes_stpca.solvers.spectral import Spectral
 from bayes_stpca.solvers.table import Table, Window, tabulate, tau_coordinate
 
@@ -118,3 +119,24 @@ def test_a_table_for_a_few_places_is_smaller_and_exact_only_there():
         assert error(whole, 1.2, 300 * taus) < 3e-3 < error(focused, 1.2, 300 * taus)
     ranks = [sum(len(part.bulk) for part in table.terms) for table in (whole, focused)]
     assert ranks[1] < ranks[0] / 2
+
+
+@pytest.mark.parametrize("unit", [1e-30, 1.0, 1e25])
+def test_faint_rows_in_single_precision_keep_the_likelihood(unit):
+    """The faint rows are nearly as strong as they may be, and the components visit them all."""
+    rng, k, sides = np.random.default_rng(0), 2, (40, 30)
+    rows = unit * rng.normal(size=(200, 1200)) * np.repeat([1e4, 27], [k, 200 - k])[:, None]
+    directions = np.linalg.qr(rng.normal(size=(200, k)))[0]
+    factors = [np.exp(-np.abs(LINE[:side, None] - LINE[:side]) / 5) for side in sides]
+    # As in the posterior, each τ is the variance along its direction over the noise's.
+    compact, taus = Rows.of(rows, k, unit**2), (directions.T @ rows).var(1) / unit**2
+    assert compact.faint.shape == (200 - k, 1200)
+    with numerics():
+        fast = direct_forms(factors, compact, rows, taus, directions, np.ones(1), k).own
+    plain = Spectral.dense(np.kron(*factors)).diagonal_forms(directions.T @ rows, taus)[1]
+    np.testing.assert_allclose(np.array(fast) / unit**2, np.diag(plain) / unit**2, 0, 1e-3)
+
+
+def test_rows_far_above_the_noise_stay_in_double_precision():
+    rows = np.random.default_rng(0).normal(size=(200, 1200))
+    assert not Rows.of(rows, 2, 1e-4).faint.size

@@ -12,7 +12,7 @@ from bayes_stpca.models.priors import Parameters
 from bayes_stpca.models.stpca.likelihood import Block
 from bayes_stpca.solvers.base import Forms
 from bayes_stpca.solvers.choice import is_kronecker
-from bayes_stpca.solvers.direct import direct_forms
+from bayes_stpca.solvers.direct import Rows, direct_forms
 
 MAX_TABULATED = 3  # Free shape parameters.
 MAX_SIDE = 1000  # Of a matrix that is decomposed in every gradient.
@@ -55,7 +55,7 @@ class Direct:
     """Has a table's `forms`, with no window."""
 
     parameters: Parameters
-    rows: Array  # (n, categories, *sides)
+    rows: Rows
     samples: Array  # (N or n, features): the rows that the weights weigh.
     offsets: tuple[Array, ...]  # Along each axis of a grid; none if R is dense.
     points: Array  # Of a dense R, with the mask of pairs in one category.
@@ -66,20 +66,20 @@ class Direct:
     k: int = field(metadata={"static": True})
 
     @classmethod
-    def of(cls, block: Block, rows: np.ndarray, samples: np.ndarray) -> "Direct":
-        """For the data in the chart's basis."""
+    def of(cls, block: Block, rows: np.ndarray, samples: np.ndarray, x: np.ndarray) -> "Direct":
+        """For the data in the chart's basis, and hyper-parameters near the coordinates `x`."""
         sites, kernel = block.sites, block.kernel
         blank = kernel.with_values(dict.fromkeys(kernel.hyperparameters(), 1.0))
         statics = blank, sites.names, tuple(block.shape.tolist()), block.k
-        if is_independent(block):  # Each feature is a category of its own.
-            return cls(block.parameters, rows[..., None], samples, (), None, None, *statics)
+        offsets, points, same = None, None, None
         if sites.grid and _on_grid(block):
             order = np.argsort(sites.grid.cells)
-            rows, samples = rows[:, order].reshape(-1, *sites.grid.shape), samples[:, order]
+            rows, samples = rows[:, order], samples[:, order]
             offsets = tuple(np.abs(axis[:, None] - axis) for axis in sites.grid.axes)
-            return cls(block.parameters, rows, samples, offsets, None, None, *statics)
-        same = sites.category[:, None] == sites.category
-        return cls(block.parameters, rows[:, None], samples, (), sites.points, same, *statics)
+        elif not is_independent(block):
+            points, same = sites.points, sites.category[:, None] == sites.category
+        compact = Rows.of(rows, block.k, block.variances(x).noise.item())
+        return cls(block.parameters, compact, samples, offsets or (), points, same, *statics)
 
     def forms(
         self, shape: jax.Array, taus: jax.Array, directions: jax.Array, weights: jax.Array

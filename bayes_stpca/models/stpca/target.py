@@ -140,7 +140,7 @@ class CollapsedTarget(ChartedScores, Target):  # type: ignore[override]
             (t.rows @ t.rows.T, self.squares(t.rows), np.array([n, t.rows.shape[1]], dtype=float))
             for t in self.tabulations
         ]
-        source = first.table or direct.Direct.of(blocks[0], first.rows, self.by_sample(first.rows))
+        source = first.table or self._direct()
         gram, squares, size = map(np.stack, zip(*data, strict=True)) if others else data[0]
         tables = [t.table for t in self.tabulations if t.table]
         density = CollapsedDensity(
@@ -155,6 +155,10 @@ class CollapsedTarget(ChartedScores, Target):  # type: ignore[override]
             smooth=blocks[0].smooth,
         )
         return jax.device_put(density)
+
+    def _direct(self) -> direct.Direct:
+        block, rows = self.problem.blocks[0], self.tabulations[0].rows
+        return direct.Direct.of(block, rows, self.by_sample(rows), self.guess)
 
     def visits(self, points: np.ndarray) -> Visits:
         """What the tables are asked at (S, D) points."""
@@ -208,8 +212,7 @@ class CollapsedTarget(ChartedScores, Target):  # type: ignore[override]
             return self.density
         if not direct.applies(block, direct.MAX_SIDE):
             return StrictDensity(self.density, None)
-        source = direct.Direct.of(block, first.rows, self.by_sample(first.rows))
-        plain = replace(self.density, source=source)
+        plain = replace(self.density, source=self._direct())
         return (
             plain if direct.is_quick(block, len(first.rows)) else StrictDensity(self.density, plain)
         )
