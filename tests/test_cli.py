@@ -255,7 +255,10 @@ def test_a_study_gets_its_files_and_reports_failed_runs(table):
 @pytest.mark.slow
 def test_ctrl_c_ends_a_run_cleanly(table):
     command = [*PROGRAM, "run", table, "--components", "2", "--warmup", "10000000"]
+    # A suite that runs in the background would pass on to the program that Ctrl-C is ignored.
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        signal.signal(signal.SIGINT, usual)
         assert "Sampling...\n" in process.stderr
         process.send_signal(signal.SIGINT)
         assert process.stderr.read().startswith("Interrupted")

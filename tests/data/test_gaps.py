@@ -72,7 +72,9 @@ def test_a_frame_may_have_gaps():
 
 @pytest.mark.parametrize("flags", [["--missing"], ["--missing-value", "-9999"]])
 def test_inspect_counts_them(tmp_path, flags):
-    result = call("inspect", table(tmp_path, "".join(flags[1:])), *flags)
+    result = call(
+        "inspect", table(tmp_path, "".join(flags[1:])), *flags, "--out", tmp_path / "look"
+    )
     assert result.exit_code == 0 and "missing: 3 cells (25.0%) in 2 samples" in result.stdout
 
 
