@@ -9,6 +9,7 @@ import numpy as np
 
 from bayes_stpca._arrays import Array
 from bayes_stpca._runtime import Progress
+from bayes_stpca.data.observations import Observations
 from bayes_stpca.models.priors import Parameters
 from bayes_stpca.solvers.base import Solver
 
@@ -65,6 +66,9 @@ class Approximation(NamedTuple):
     problems: list[str]
     table_error: float = 0.0
     notes: tuple[str, ...] = ()
+
+
+Approximator = Callable[[Observations, int, Progress], Approximation]  # The int counts draws.
 
 
 class Target(ABC):

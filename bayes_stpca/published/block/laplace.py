@@ -10,13 +10,21 @@ import scipy.special
 from bayes_stpca._runtime import Progress
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.models import ppca
+from bayes_stpca.models.base import Model
 from bayes_stpca.models.stpca.model import StPCA
-from bayes_stpca.models.target import Approximation, Draws, Job, batches, split
+from bayes_stpca.models.target import Approximation, Approximator, Draws, Job, batches, split
 from bayes_stpca.published.block.em import Maximiser
 from bayes_stpca.published.block.noise_prior import NoisePrior
 from bayes_stpca.published.block.tuning import Tuned, tune
 
 _VANISHED = 1e-8  # A column's squared norm over σ².
+
+
+def variants(model: Model) -> dict[str, Approximator]:
+    """This approximation by its name, if the model is the thesis's."""
+    if isinstance(model, StPCA) and model.n_components and model.is_published:
+        return {"block": partial(block_laplace, model)}
+    return {}
 
 
 def block_laplace(

@@ -13,17 +13,25 @@ from bayes_stpca._fork import require_jax
 from bayes_stpca._runtime import Progress, generator
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.models import priors
+from bayes_stpca.models.base import Model
 from bayes_stpca.models.priors import Parameters
 from bayes_stpca.models.spstpca import estimate, shape
 from bayes_stpca.models.spstpca.model import SpStPCA
 from bayes_stpca.models.spstpca.target import SparseTarget
-from bayes_stpca.models.target import Approximation, Draws, Job, batches, split
+from bayes_stpca.models.target import Approximation, Approximator, Draws, Job, batches, split
 from bayes_stpca.published.sparse.nonsmooth import laplace_at
 from bayes_stpca.published.sparse.path import first_noise, map_path
 
 # Multiples of b. The posterior has many modes, and a path finds a good one.
 _PATH = np.array([16.0, 8.0, 4.0, 2.0, 1.0])
 _TRIES = 4000
+
+
+def variants(model: Model) -> dict[str, Approximator]:
+    """This approximation by its name, if the model has an L1 term, whose kinks need it."""
+    if isinstance(model, SpStPCA) and model.n_components:
+        return {"nonsmooth": partial(nonsmooth_laplace, model)}
+    return {}
 
 
 def nonsmooth_laplace(
