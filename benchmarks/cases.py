@@ -50,6 +50,7 @@ def cases(*, cap: float, smoke: bool, nmr: str | None, scans: str | None) -> dic
         **{f"{p}-textbook": Case(f"peers.in_{p}:textbook", textbook, 700) for p in _PEERS},
         **{f"{p}-expert": expert(p, 1) for p in _PEERS},
         **{f"{p}-expert-2": expert(p, 2) for p in _PEERS},
+        "small-sets": Case("small_sets:spread", {"count": 2 if smoke else 40}, 1800),
         "block": Case("ours:block", {}),
         "help": Case("commands:show_help", repeats),
         "vem": Case("ours:vem", repeats),

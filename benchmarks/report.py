@@ -43,6 +43,7 @@ _GROWTHS = {  # By the smaller case: the most by which time and memory may grow.
 _OVER_TEXTBOOK, _OVER_EXPERT = 1000, 100
 _LEAST_ESS_SHARE, _SECOND_RUN, _NEWEST_JAX = 0.8, 5, 1.3
 _SPARSE_ERROR, _SPARSE_NMR = 0.5, 2
+_SLOWEST_SMALL = 4
 _LENGTHS = {"": "one length", "-2": "two lengths"}  # By the ending of a case's name.
 _PEERS = {"numpyro": "NumPyro", "stan": "Stan"}
 _TEXTBOOK_GRADIENTS, _TEXTBOOK_DRAWS = 255, 4000  # For each draw; kept in a default run.
@@ -156,6 +157,9 @@ def _ratios(done: Results) -> Iterator[Row]:
         for title, old, new in (("first", usual, newest), ("warm", usual["warm"], newest["warm"])):
             ratio = new["seconds"] / old["seconds"]
             yield row(f"Time on the newest libraries over these, {title}", ratio, _NEWEST_JAX, new)
+    if small := done.get("small-sets"):
+        ratio, title = small["slowest_over_median"], "The slowest small set over its kind's median"
+        yield title, f"{ratio:.2f}", f"≤ {_SLOWEST_SMALL}", "", _yes(ratio <= _SLOWEST_SMALL)
     if scans := done.get("sparse-scans"):
         yield row(
             "SpStPCA's evidence error, in nats", scans["evidence_error"], _SPARSE_ERROR, scans
