@@ -28,7 +28,7 @@ test: lint
 	$(BIN)/pytest -q -n 2 --dist loadfile
 
 test-all: test docs
-	$(BIN)/pytest -q -n 2 -m slow
+	$(BIN)/pytest -q -n 2 --dist worksteal -m slow
 
 test-lowest: $(UV_VENV)/bin/uv
 	$(UV) venv --quiet --clear --python "$(LOWEST_PYTHON)" $(LOWEST_VENV)

@@ -66,6 +66,7 @@ def test_help_imports_nothing_heavy():
         assert "--out" in call(command, "--help").stdout
 
 
+@pytest.mark.slow
 def test_run_measures_the_listed_approximations(table):
     names = ["collapsed-corrected", "meanfield"]
     result = call(

@@ -29,6 +29,7 @@ def test_uniform_ranks_rarely_fail_and_skewed_ones_do():
     np.testing.assert_allclose(table.loc["even"].iloc[2:].astype(float), [0.5, 0.9, 0.95])
 
 
+@pytest.mark.slow
 def test_nuts_passes_without_compiling_for_each_replicate():
     model = bs.GsPPCA(2)
     bs.calibrate(model, like=traces(), replicates=1, progress=False)

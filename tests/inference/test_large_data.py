@@ -11,6 +11,7 @@ from bayes_stpca.models.spstpca import normaliser, shape
 from tests.cases import exact_case
 
 
+@pytest.mark.slow
 def test_on_a_large_image_spstpca_without_its_l1_term_is_stpca():
     """Over 5,000 loadings bring float32, strides, the warm-up's depth cap and annealing."""
     kernel = kernels.SquaredExponential(signal_variance=1.0, length=4.0, nugget=0.1)

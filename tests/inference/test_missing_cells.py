@@ -83,6 +83,7 @@ def test_augmentation_says_what_it_holds_and_fills_the_gaps(augmented):
     assert error < of_means / 4
 
 
+@SLOW
 def test_checks_run_on_what_was_observed(augmented):
     assert bs.check_model(augmented)["passed"].all()
     table = augmented.outliers()

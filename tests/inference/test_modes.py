@@ -63,7 +63,7 @@ def test_a_prior_too_wide_to_search_is_flagged(monkeypatch):
     assert any("too quickly with period" in problem for problem in fit.problems)
 
 
-@pytest.mark.parametrize("method", [bs.nuts, bs.laplace])
+@pytest.mark.parametrize("method", [pytest.param(bs.nuts, marks=pytest.mark.slow), bs.laplace])
 def test_two_modes_are_drawn_in_proportion(method, tmp_path):
     method(bs.StPCA(1), hard("two_lengths"), progress=False).save(tmp_path / "fit.nc")
     fit = bs.load(tmp_path / "fit.nc")

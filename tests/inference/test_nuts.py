@@ -120,6 +120,7 @@ def test_draws_past_the_budget_are_thinned_but_all_summarised(monkeypatch):
     assert thinned.transform(traces()).shape == (12, 2)
 
 
+@pytest.mark.slow
 def test_a_coarse_table_is_refined_or_else_flagged(monkeypatch):
     monkeypatch.setattr(Window, "over", lambda low, high, d: Window(low.clip(-50), high, (3, 5)))
     assert bs.nuts(bs.StPCA(2), traces(), **SHORT).diagnostics["table_error"] < 0.01

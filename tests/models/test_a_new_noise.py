@@ -72,6 +72,7 @@ def test_nuts_and_laplace_find_the_noise_variance(fit, data):
     )
 
 
+@pytest.mark.slow
 def test_the_evidence_is_that_of_the_generative_model(fit, data):
     """By importance sampling over the generative sites, with X Gaussian in the white loadings."""
     flat, rng = fit.flat_draws(with_loadings=False), np.random.default_rng(0)

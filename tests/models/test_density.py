@@ -211,6 +211,7 @@ def test_gsppca_sums_over_every_inclusion_pattern(n):
     assert fast == pytest.approx(scipy.special.logsumexp(terms), abs=1e-8)
 
 
+@pytest.mark.slow
 def test_spstpca_is_the_generative_density_with_its_jacobians():
     model = bs.SpStPCA(2, kernels.Matern(length=2.0, nugget=0.1), l1_scale=dist.LogNormal(0, 0.3))
     data = layout("sensors")
