@@ -20,6 +20,16 @@ def assert_means(fit, case, allowed):
         assert np.all(gap <= allowed * np.array(reference["sd"]) + 1e-4), name
 
 
+def assert_reliable_and_right(fit, case):
+    """Of a corrected fit."""
+    assert fit.pareto_k < 0.7
+    assert fit.reliable, fit.problems
+    assert_means(fit, case, 0.15 + 3 / np.sqrt(fit.idata.attrs["importance_ess"]))
+    found = bs.evidence(fit)
+    assert not found.approximate
+    assert found.log_evidence == pytest.approx(case["log_evidence"], abs=0.2 + 3 * found.error)
+
+
 def normal_ratios(sd, count=20_000):
     """Of a standard normal to a proposal with this sd, whose tail index is 1 − sd²."""
     x = sd * np.random.default_rng(0).standard_normal(count)
@@ -107,7 +117,6 @@ def test_bad_options_are_refused(options, words):
         ("stpca_k1", "laplace"),
         ("stpca_k1", "fullrank"),
         ("stpca_k1", "pathfinder"),
-        ("stpca_k1_weak", "meanfield"),
         ("stpca_k2", "meanfield"),
         ("gsppca_k2", "meanfield"),
     ],
@@ -119,12 +128,21 @@ def test_corrected_fits_match_the_references(name, method):
         fit = bs.laplace(model, data, **options)
     else:
         fit = bs.variational(model, data, method=method, **options)
-    assert fit.pareto_k < 0.7
-    assert fit.reliable, fit.problems
-    assert_means(fit, case, 0.15 + 3 / np.sqrt(fit.idata.attrs["importance_ess"]))
-    found = bs.evidence(fit)
-    assert not found.approximate
-    assert found.log_evidence == pytest.approx(case["log_evidence"], abs=0.2 + 3 * found.error)
+    assert_reliable_and_right(fit, case)
+
+
+@pytest.mark.slow
+def test_a_corrected_fit_of_a_weak_component_is_right_or_flagged():
+    """Its tails are heavier than a Gaussian's, so k-hat is near 0.55, with an sd of 0.1."""
+    model, data, case = exact_case("stpca_k1_weak")
+    options = {"corrected": True, "draws": 4000, "progress": False}
+    fits = [bs.variational(model, data, seed=seed, **options) for seed in range(10)]
+    assert np.median([fit.pareto_k for fit in fits]) < 0.7
+    for fit in fits:
+        if fit.pareto_k < 0.7:
+            assert_reliable_and_right(fit, case)
+        else:
+            assert not fit.reliable
 
 
 def test_a_heavy_tail_counts_only_where_the_ratios_differ():
