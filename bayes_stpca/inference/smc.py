@@ -30,7 +30,8 @@ _ACCEPTANCE, _FIRST_STEP, _GAIN = 0.75, 0.5, 1.5  # The pilot adapts the step to
 # curves sharply never moves, and its copies take over the run.
 _JITTER = 0.2, 1.5
 _NO_DENSITY = -1e30  # Finite, so that a temperature of zero can multiply it.
-_KEPT_ESS = 0.7  # The share of the particles that a stage's weights are worth.
+_KEPT_ESS, _FINE_ESS = 0.7, 0.9  # The share of the particles that a stage's weights are worth.
+_LARGE_ERROR = 0.5
 
 
 class Tempering(NamedTuple):
@@ -79,8 +80,29 @@ def temper(
 ) -> Tempering:
     """Average the evidence over runs, whose spread is the only honest measure of their error."""
     progress.stage("Tempering")
-    at, size = partial(_Particles.at, density, proposal), len(proposal.centre)
-    schedule = _schedule(at, size, rng)
+    found = _refined(partial(_Particles.at, density, proposal), len(proposal.centre), rng)
+    return found._replace(log_evidence=found.log_evidence + proposal.log_volume)
+
+
+def _refined(at: _Evaluate, size: int, rng: np.random.Generator) -> Tempering:
+    """A coarse schedule's estimate or, if its error is large, a fine one's.
+
+    Where the posterior's tails are heavier than the proposal's, one particle may take a long
+    stage's whole weight. Shorter stages prevent that, which more runs would not.
+    """
+    coarse = _estimate(at, size, _KEPT_ESS, rng)
+    if not coarse.finished or coarse.error <= _LARGE_ERROR:
+        return coarse
+    fine = _estimate(at, size, _FINE_ESS, rng)
+    if not fine.finished:
+        return coarse
+    # Particles that lag come out too low. Twice the stages halve that, so as much again is left.
+    lag = max(fine.log_evidence - coarse.log_evidence, 0)
+    return fine._replace(error=math.hypot(fine.error, lag))
+
+
+def _estimate(at: _Evaluate, size: int, kept: float, rng: np.random.Generator) -> Tempering:
+    schedule = _schedule(at, size, kept, rng)
     if not schedule:
         return Tempering(math.nan, math.inf, False)
     work = _MOVES * _PARTICLES * size * sum(stage.leaps for stage in schedule)
@@ -92,8 +114,7 @@ def temper(
         error = _error(runs)
         if error < _ENOUGH_ERROR or len(runs) * work > _CHEAP_WORK:
             break
-    mean = scipy.special.logsumexp(runs) - math.log(len(runs))
-    return Tempering(mean + proposal.log_volume, error, True)
+    return Tempering(scipy.special.logsumexp(runs) - math.log(len(runs)), error, True)
 
 
 def _error(runs: list[float]) -> float:
@@ -107,7 +128,7 @@ def _error(runs: list[float]) -> float:
     return float(max(jackknife, np.std(runs, ddof=1) / math.sqrt(count)))
 
 
-def _schedule(at: _Evaluate, size: int, rng: np.random.Generator) -> list[_Stage]:
+def _schedule(at: _Evaluate, size: int, kept: float, rng: np.random.Generator) -> list[_Stage]:
     """The stages that a pilot run finds, or none if it does not reach the posterior.
 
     The other runs follow them, because a run that adapts to its own particles comes out too low.
@@ -115,7 +136,7 @@ def _schedule(at: _Evaluate, size: int, rng: np.random.Generator) -> list[_Stage
     particles, stage = at(rng.standard_normal((_PARTICLES, size))), _Stage(0.0, _FIRST_STEP)
     stages: list[_Stage] = []
     while len(stages) < _MAX_STAGES and particles.ratios.max() > _NO_DENSITY:
-        rise = _rise(particles.ratios, 1 - stage.temperature)
+        rise = _rise(particles.ratios, 1 - stage.temperature, kept)
         stage = stage._replace(temperature=stage.temperature + rise)
         particles, acceptance = _moved(at, _resampled(particles, rise, rng), stage, rng)
         step = min(stage.step * math.exp(_GAIN * (acceptance - _ACCEPTANCE)), _FIRST_STEP)
@@ -125,13 +146,13 @@ def _schedule(at: _Evaluate, size: int, rng: np.random.Generator) -> list[_Stage
     return []
 
 
-def _rise(ratios: np.ndarray, room: float) -> float:
-    """The rise in temperature that keeps `_KEPT_ESS` of the particles that have a density."""
+def _rise(ratios: np.ndarray, room: float, kept: float) -> float:
+    """The rise in temperature that keeps this share of the particles that have a density."""
     ratios = ratios[ratios > _NO_DENSITY]
 
     def surplus(log_rise: float) -> float:
         weights = scipy.special.softmax(math.exp(log_rise) * ratios)
-        return 1 / (weights @ weights) - _KEPT_ESS * len(ratios)
+        return 1 / (weights @ weights) - kept * len(ratios)
 
     most = math.log(room)
     return room if surplus(most) >= 0 else math.exp(scipy.optimize.brentq(surplus, -100, most))

@@ -144,12 +144,24 @@ def stiff(precision):
 
 def test_tempering_finds_a_gaussians_normaliser():
     rng, at = np.random.default_rng(0), stiff(9.0)
-    schedule = smc._schedule(at, 20, rng)
+    schedule = smc._schedule(at, 20, smc._KEPT_ESS, rng)
     runs = [smc._run(at, 20, schedule, rng) for _ in range(40)]
     assert len(schedule) > 5
     assert smc._error(runs) < 0.1
     found = scipy.special.logsumexp(runs, b=1 / len(runs))
     assert found == pytest.approx(-10 * np.log(9), abs=4 * smc._error(runs))
+
+
+def test_a_large_error_brings_more_stages_and_their_gain_counts_as_error(monkeypatch):
+    """The posterior is three times as wide as the proposal, so the particles lag behind it."""
+    monkeypatch.setattr(smc, "_CHEAP_WORK", 0)
+    monkeypatch.setattr(smc, "_LARGE_ERROR", 0.1)
+    at, size, truth = stiff(0.1), 200, 100 * np.log(10)
+    coarse = smc._estimate(at, size, smc._KEPT_ESS, np.random.default_rng(0))
+    refined = smc._refined(at, size, np.random.default_rng(0))
+    assert coarse.log_evidence < refined.log_evidence
+    assert refined.error > refined.log_evidence - coarse.log_evidence
+    assert refined.log_evidence == pytest.approx(truth, abs=3 * refined.error)
 
 
 def test_some_particles_move_where_the_step_is_unstable(monkeypatch):
