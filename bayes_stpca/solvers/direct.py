@@ -6,7 +6,7 @@ eigenvalues crowd, as a kernel's do, so it is never taken: with A = I + τR and 
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from functools import reduce
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ import numpy as np
 
 from bayes_stpca._arrays import Array
 from bayes_stpca.solvers.base import Forms
+from bayes_stpca.solvers.eigen import Folded, halves
 from bayes_stpca.solvers.spectral import Basis
 
 _MANY_NUMBERS = 200_000
@@ -53,15 +54,17 @@ def direct_forms(
     directions: jax.Array,
     weights: jax.Array,
     k: int,
+    mirrored: Container[int] = (),
 ) -> Forms:
     """`Forms` where R is the Kronecker product of `factors` within each category.
 
     Features are in the order of (categories, *sides). `taus` has one entry more than k if the noise
-    is smooth. The trace is then that of the `samples`, each with its weight.
+    is smooth. The trace is then that of the `samples`, each with its weight. The factors at the
+    positions `mirrored` read the same from either end.
     """
     sides = tuple(map(len, factors))
     shape = (samples.shape[1] // math.prod(sides), *sides)
-    spectra = [jnp.linalg.eigh(jax.lax.stop_gradient(factor)) for factor in factors]
+    spectra = [_eigen(jax.lax.stop_gradient(f), i in mirrored) for i, f in enumerate(factors)]
     # In the fixed eigenbasis each factor is diagonal, but its slope is not.
     moving = [
         jnp.diag(values.clip(0)) + vectors.T @ (factor - jax.lax.stop_gradient(factor)) @ vectors
@@ -85,3 +88,10 @@ def direct_forms(
     return Forms(
         logdet, own, (weights * as_noise[: len(samples)]).sum() - as_noise[len(samples) :].sum()
     )
+
+
+def _eigen(matrix: jax.Array, is_mirrored: bool) -> tuple[jax.Array, jax.Array]:
+    if not is_mirrored:
+        return jnp.linalg.eigh(matrix)
+    values, run = halves(matrix, jnp.linalg.eigh)
+    return values, Folded((run,)).rotate(jnp.eye(len(matrix)))

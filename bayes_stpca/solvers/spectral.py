@@ -1,7 +1,8 @@
 """Solvers that hold R's eigendecomposition: dense, Kronecker, and the identity."""
 
+import math
 from dataclasses import dataclass, field, replace
-from functools import cache, lru_cache, reduce
+from functools import cache, reduce
 from typing import Any
 
 import jax
@@ -9,6 +10,7 @@ import numpy as np
 
 from bayes_stpca.data.features import Grid
 from bayes_stpca.solvers.base import Correlation, Shifted, Smoother, Solver, Variances
+from bayes_stpca.solvers.eigen import Folded, along, axis_eigen, eigen
 
 _LARGE = 100_000  # Numbers in the rows, beyond which the shortcuts below pay.
 _BIN_NODES = 10  # Gives a relative error under 1e-10.
@@ -19,7 +21,7 @@ _BIN_NODES = 10  # Gives a relative error under 1e-10.
 class Basis:
     """An orthonormal basis that is a Kronecker product, for NumPy and JAX alike."""
 
-    factors: tuple[Any, ...]  # Eigenvectors by axis, in columns; None is the identity.
+    factors: tuple[Any, ...]  # Eigenvectors by axis: in columns, `Folded`, or None for I.
     order: tuple[Any, Any] | None  # Features to grid cells and back, unless they agree.
     shape: tuple[int, ...] = field(metadata={"static": True})
 
@@ -36,19 +38,23 @@ class Basis:
         """The same basis, twice as fast in float32. A result is off by some 1e-7 of its size."""
         return replace(self, factors=jax.tree.map(np.float32, self.factors))
 
+    def matrices(self) -> list[np.ndarray | None]:
+        """Each axis's eigenvectors in columns, or None."""
+        return [f.rotate(np.eye(len(f))) if isinstance(f, Folded) else f for f in self.factors]
+
     def _apply(self, rows: Any, transpose: bool) -> Any:
         shape, dtype = rows.shape, rows.dtype
         for axis, vectors in enumerate(self.factors):
             if vectors is None:
                 continue
-            if vectors.dtype == np.float32:
+            if jax.tree.leaves(vectors)[0].dtype == np.float32:
                 rows = rows.astype(np.float32, copy=False)
-            vectors = vectors.T if transpose else vectors
-            inner = int(np.prod(self.shape[axis + 1 :]))
-            if inner == 1:
-                rows = rows.reshape(-1, len(vectors)) @ vectors
+            inner = math.prod(self.shape[axis + 1 :])
+            rows = rows.reshape(-1, len(vectors), *[inner] * (inner > 1))
+            if isinstance(vectors, Folded):
+                rows = vectors.restore(rows) if transpose else vectors.rotate(rows)
             else:
-                rows = vectors.T @ rows.reshape(-1, len(vectors), inner)
+                rows = along(rows, vectors.T if transpose else vectors)
         return rows.reshape(shape).astype(np.promote_types(dtype, rows.dtype), copy=False)
 
 
@@ -175,22 +181,3 @@ def axis_matrix(correlation: Correlation, grid: Grid, axis: int) -> np.ndarray:
     if correlation.along is None:  # Then the grid has only this axis.
         return np.asarray(correlation.between(locations[:, None], locations[:, None]))
     return correlation.along(axis, np.abs(locations[:, None] - locations))
-
-
-def axis_eigen(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """`eigen`, remembering the last few: a table meets each axis's lengths many times."""
-    return _remembered(matrix.tobytes(), len(matrix)) if 50 < len(matrix) <= 1024 else eigen(matrix)
-
-
-@lru_cache(maxsize=12)
-def _remembered(content: bytes, side: int) -> tuple[np.ndarray, np.ndarray]:
-    return eigen(np.frombuffer(content).reshape(side, side))
-
-
-def eigen(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Eigenvalues and vectors, with negative rounding errors set to zero.
-
-    Truly negative ones stay: a custom kernel may rely on its nugget to be a covariance.
-    """
-    values, vectors = np.linalg.eigh(np.where(np.abs(matrix) < 1e-100, 0.0, matrix))
-    return np.where(values > -1e-10 * values[-1], values.clip(0), values), vectors

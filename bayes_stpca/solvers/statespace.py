@@ -16,7 +16,8 @@ import scipy.linalg
 from bayes_stpca._fork import require_jax
 from bayes_stpca.data.features import Grid
 from bayes_stpca.solvers.base import Correlation, Shifted, Solver
-from bayes_stpca.solvers.spectral import Basis, axis_matrix, eigen
+from bayes_stpca.solvers.eigen import eigen
+from bayes_stpca.solvers.spectral import Basis, axis_matrix
 
 # The stationary covariance of a Matérn process and its derivatives, in scaled time, by state size.
 _STATIONARY = {

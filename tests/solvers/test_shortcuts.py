@@ -137,6 +137,22 @@ def test_faint_rows_in_single_precision_keep_the_likelihood(unit):
     np.testing.assert_allclose(np.array(fast) / unit**2, np.diag(plain) / unit**2, 0, 1e-3)
 
 
+@pytest.mark.parametrize("side", [40, 41])
+def test_the_direct_formula_by_halves_has_the_same_value_and_slope(side):
+    rng, offsets = np.random.default_rng(0), np.abs(LINE[:side, None] - LINE[:side])
+    rows, directions = rng.normal(size=(5, 2 * side)), np.eye(5, 2)
+
+    def total(length, mirrored):
+        factors, taus = [jax.numpy.exp(-offsets / length), np.eye(2)], np.array([30.0, 4.0, 0.5])
+        forms = direct_forms(
+            factors, Rows.of(rows, 2, 1.0), rows, taus, directions, np.ones(1), 2, mirrored
+        )
+        return forms.logdet.sum() + forms.own.sum() + forms.rest
+
+    at = jax.jit(jax.value_and_grad(total), static_argnums=1)
+    np.testing.assert_allclose(at(6.0, (0,)), at(6.0, ()), rtol=1e-10)
+
+
 def test_rows_far_above_the_noise_stay_in_double_precision():
     rows = np.random.default_rng(0).normal(size=(200, 1200))
     assert not Rows.of(rows, 2, 1e-4).faint.size

@@ -13,6 +13,7 @@ from bayes_stpca.models.stpca.likelihood import Block
 from bayes_stpca.solvers.base import Forms
 from bayes_stpca.solvers.choice import is_kronecker
 from bayes_stpca.solvers.direct import Rows, direct_forms
+from bayes_stpca.solvers.eigen import is_mirrored
 
 MAX_TABULATED = 3  # Free shape parameters.
 MAX_SIDE = 1000  # Of a matrix that is decomposed in every gradient.
@@ -64,6 +65,7 @@ class Direct:
     names: tuple[str, ...] = field(metadata={"static": True})  # Of the locations' coordinates.
     shape: tuple[int, ...] = field(metadata={"static": True})
     k: int = field(metadata={"static": True})
+    mirrored: tuple[int, ...] = field(metadata={"static": True})  # The long, evenly spaced axes.
 
     @classmethod
     def of(cls, block: Block, rows: np.ndarray, samples: np.ndarray, x: np.ndarray) -> "Direct":
@@ -71,7 +73,8 @@ class Direct:
         sites, kernel = block.sites, block.kernel
         blank = kernel.with_values(dict.fromkeys(kernel.hyperparameters(), 1.0))
         statics = blank, sites.names, tuple(block.shape.tolist()), block.k
-        offsets, points, same = None, None, None
+        offsets: tuple[np.ndarray, ...] = ()
+        points, same = None, None
         if sites.grid and _on_grid(block):
             order = np.argsort(sites.grid.cells)
             rows, samples = rows[:, order], samples[:, order]
@@ -79,7 +82,8 @@ class Direct:
         elif not is_independent(block):
             points, same = sites.points, sites.category[:, None] == sites.category
         compact = Rows.of(rows, block.k, block.variances(x).noise.item())
-        return cls(block.parameters, compact, samples, offsets or (), points, same, *statics)
+        mirrored = tuple(i for i, a in enumerate(offsets) if len(a) > QUICK_SIDE and is_mirrored(a))
+        return cls(block.parameters, compact, samples, offsets, points, same, *statics, mirrored)
 
     def forms(
         self, shape: jax.Array, taus: jax.Array, directions: jax.Array, weights: jax.Array
@@ -94,7 +98,9 @@ class Direct:
             factors = [correlation.along(*item) for item in enumerate(self.offsets)]
         else:
             factors = [correlation.between(self.points, self.points) * self.same]
-        return direct_forms(factors, self.rows, self.samples, taus, directions, weights, self.k)
+        return direct_forms(
+            factors, self.rows, self.samples, taus, directions, weights, self.k, self.mirrored
+        )
 
 
 def is_independent(block: Block) -> bool:

@@ -107,7 +107,7 @@ class Conditional:
         return float(np.sum(probes**2) / _PROBES / 4)
 
     def _factorise(self, width: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        factors, shape, order = self._basis.factors, self._basis.shape, self._basis.order
+        factors, shape, order = self._basis.matrices(), self._basis.shape, self._basis.order
         # Every basis is viewed as categories x short axes x the longest axis.
         axes = sorted(range(len(shape)), key=lambda i: (factors[i] is not None, shape[i]))
         *others, long = (factors[i] for i in axes if factors[i] is not None)
