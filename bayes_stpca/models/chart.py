@@ -14,6 +14,7 @@ triangular root.
 import math
 from typing import NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 import scipy.linalg
 import scipy.optimize
@@ -22,6 +23,7 @@ import scipy.special
 from bayes_stpca._arrays import Array, Namespace
 from bayes_stpca.models.expansion import Expansion
 from bayes_stpca.models.scales import Whitening
+from bayes_stpca.models.stretch import Stretch
 
 _ANCHOR_GAP = 25.0  # Twice the log density that swapping a component for the next must cost.
 _CHANCE_SDS = 3.0
@@ -113,6 +115,7 @@ class Chart(NamedTuple):
     power: Array  # The log Jacobian is constant + Σ power·Z.
     constant: Array
     expansion: Expansion | None = None  # Its coordinates come before Z.
+    stretch: Stretch | None = None  # Of B, if some components are anchored and some weak.
 
     @classmethod
     def of(cls, n: int, r: int, k: int, c: int, freedom: int | None = None) -> "Chart":
@@ -141,6 +144,12 @@ class Chart(NamedTuple):
 
     def scores(self, x: Array, xp: Namespace = np) -> Array:
         """(..., m, k) scores in the basis, from (..., size) coordinates."""
+        unscaled, lower = self._factors(x, xp)
+        if self.stretch:
+            unscaled = self.stretch.forward(unscaled, unscaled @ lower, xp)
+        return unscaled @ lower
+
+    def _factors(self, x: Array, xp: Namespace) -> tuple[Array, Array]:
         m, k = self.power.shape
         z = x[..., self.first : self.first + m * k].reshape(*x.shape[:-1], m, k)
         entries = xp.where(self.is_log, xp.exp(z * self.is_log), z) * self.is_used
@@ -152,14 +161,16 @@ class Chart(NamedTuple):
         lower = unit * diagonal
         if self.expansion:
             lower = lower @ xp.linalg.inv(self.expansion.triangle(x[..., : self.first], xp))
-        return xp.where(self.is_anchor, np.eye(m, k), entries) @ lower
+        return xp.where(self.is_anchor, np.eye(m, k), entries), lower
 
     def log_jacobian(self, x: Array, scores: Array) -> Array:
         """At one point's coordinates, with the density of the dummies."""
-        own, x = x[: self.first], x[self.first :]
-        z = x[: self.power.size].reshape(self.power.shape)
+        own, rest = x[: self.first], x[self.first :]
+        z = rest[: self.power.size].reshape(self.power.shape)
         terms = self.power * z - 0.5 * ~self.is_used * z**2
-        total = self.constant + terms.sum() - 0.5 * (x[self.power.size :] ** 2).sum()
+        total = self.constant + terms.sum() - 0.5 * (rest[self.power.size :] ** 2).sum()
+        if self.stretch:  # From x again, so that XLA reuses the decomposition in `scores`.
+            total += self.stretch.log_jacobian(jnp.matmul(*self._factors(x, jnp)), jnp)
         return total + self.expansion.log_density(own, scores) if self.expansion else total
 
 

@@ -22,6 +22,7 @@ from bayes_stpca.models.parts import Values
 from bayes_stpca.models.priors import Parameters
 from bayes_stpca.models.scales import NOISE_SCALE, ScaleChart, Weighted
 from bayes_stpca.models.scores import ScoreDensity
+from bayes_stpca.models.stretch import Stretch
 from bayes_stpca.models.target import Draws
 
 _DENSE_SIZE = 200  # Up to this many coordinates, all correlations are worth their cost.
@@ -206,6 +207,8 @@ class ChartedScores:
             mixing = expansion.draw(scores, rng)
             lower = lower @ np.linalg.inv(expansion.triangle(mixing))
         unscaled = scores @ np.linalg.inv(lower)
+        if stretch := self.chart.stretch:
+            unscaled = stretch.inverse(unscaled, scores)
         z = basis.T @ unscaled
         if r < n:
             outside = unscaled - basis @ z
@@ -246,16 +249,19 @@ def chart_around(
 ) -> tuple[Coordinates, np.ndarray, Frame, int]:
     """The fields of `ChartedScores` for one mode."""
     frame, whitening, d = pilot.frame, pilot.frame.whitening, len(observations.scale)
-    n, r = frame.basis.shape
+    (n, r), k, c = frame.basis.shape, model.n_components, frame.anchors
+    chart = Chart.of(n, r, k, c, model.score_prior.tail_freedom(n))
+    if 0 < c < k:
+        chart = chart._replace(stretch=Stretch.of(frame.strengths, frame.norms, n, c))
     coordinates = Coordinates(
         parameters,
-        Chart.of(n, r, model.n_components, frame.anchors, model.score_prior.tail_freedom(n)),
+        chart,
         share,
         model.score_prior.density(observations, None if model.is_exchangeable else frame.to_rows),
         model.noise.scales.chart(whitening, frame.basis, d) if whitening else None,
         np.float64(whitening.logdet if whitening else 0.0),
     )
-    return coordinates, pilot.x, frame, frame.anchors
+    return coordinates, pilot.x, frame, c
 
 
 def _shares(strengths: np.ndarray, outside: int) -> np.ndarray:

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 import scipy.special
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bayes_stpca import kernels
@@ -17,6 +17,7 @@ from bayes_stpca.models.priors import Parameters
 from bayes_stpca.models.spstpca import rotation
 from bayes_stpca.models.spstpca.normaliser import Normaliser
 from bayes_stpca.models.spstpca.prior import Column
+from bayes_stpca.models.stretch import Stretch
 from bayes_stpca.models.target import Draws
 from bayes_stpca.solvers.choice import spectral_for
 from bayes_stpca.solvers.spectral import Spectral
@@ -28,6 +29,9 @@ def charted(rng, n, d, k, anchors):
     basis = row_basis(rng.normal(size=(n, d)), k)
     frame = Frame(basis, np.ones(k), np.ones((k, basis.shape[1])))
     chart = Chart.of(*basis.shape, k, anchors)
+    if 0 < anchors < k:
+        strengths = frame.strengths + np.eye(*frame.strengths.shape) * rng.uniform(2, 20, (k, 1))
+        chart = chart._replace(stretch=Stretch.of(strengths, frame.norms, n, anchors))
     coordinates = Coordinates(Parameters.of({}), chart, None, None, None, 0.0)
     return ChartedScores(coordinates, np.zeros(0), frame, anchors)
 
@@ -61,6 +65,26 @@ def test_located_normal_scores_have_the_chart_s_density(n, d, anchors):
     # B has Cauchy tails, so the field is bounded: tanh z, whose derivative is 1 − tanh² z.
     for terms in (gradients, np.tanh(points) * gradients + 1 - np.tanh(points) ** 2):
         assert np.all(np.abs(terms.mean(0)) < 4.5 * terms.std(0) / np.sqrt(len(terms)))
+
+
+@given(seeds, st.integers(1, 3), st.sampled_from([None, 6]))
+@settings(max_examples=6)
+def test_the_stretch_adds_its_own_jacobian(seed, anchors, freedom):
+    rng = np.random.default_rng(seed)
+    stretch = charted(rng, 7, 9, 4, anchors).chart.stretch
+    plain = Chart.of(7, 7, 4, anchors, freedom)
+    chart, x = plain._replace(stretch=stretch), rng.normal(0, 0.5, plain.size)
+    in_b = np.flatnonzero(~plain.is_anchor & ~stretch.is_weak)
+
+    def log_volume(chart):
+        # The scores are linear in B, so a difference is their derivative.
+        moved = chart.scores(x + np.eye(len(x))[plain.first + in_b]) - chart.scores(x)
+        return np.linalg.slogdet(moved.reshape(len(in_b), -1)[:, in_b])[1]
+
+    with numerics():
+        added = float(np.subtract(*(c.log_jacobian(x, c.scores(x)) for c in (chart, plain))))
+    assert added == pytest.approx(log_volume(chart) - log_volume(plain), abs=1e-9)
+    assert added > 0.01
 
 
 @pytest.mark.parametrize("k", [1, 2, 3])
