@@ -7,6 +7,7 @@ import numpy as np
 from bayes_stpca._errors import InputError
 from bayes_stpca.data.features import Sites
 from bayes_stpca.solvers.base import Correlation, Solver
+from bayes_stpca.solvers.masked import MaskedStateSpace
 from bayes_stpca.solvers.sparse import Banded, LowRank, narrowest_band
 from bayes_stpca.solvers.spectral import Spectral
 from bayes_stpca.solvers.statespace import StateSpace, is_diagonal, long_axis
@@ -15,7 +16,7 @@ QUICK_SIDE = 700  # Up to this side, an eigendecomposition beats every other met
 # It also does while its side cubed is below this many times the features, as on a broad full grid.
 _CUBE_PER_FEATURE = 100_000
 MAX_SIDE = 5000  # Of any matrix that is decomposed in full.
-MAX_CROSS_SECTION = 160  # Of a masked grid in the Kalman filter.
+MAX_CROSS_SECTION = 160  # Of a masked grid in the state-space solver.
 MAX_WIDTH = 2500  # A band's width, or a rank.
 MAX_LOCALISED = 50_000  # Features, for the banded and low-rank solvers.
 
@@ -30,8 +31,10 @@ def solver_for(correlation: Correlation | None, sites: Sites) -> Solver:
     grid = sites.grid
     if correlation.markov and grid and correlation.separable:
         cross_section = math.prod(grid.shape) // grid.shape[long_axis(grid) + 1]
-        if is_diagonal(grid) or cross_section <= MAX_CROSS_SECTION:
+        if is_diagonal(grid):
             return StateSpace(correlation, grid)
+        if cross_section <= MAX_CROSS_SECTION:
+            return MaskedStateSpace(correlation, grid)
     if correlation.along and (is_small or correlation.localised) and len(sites) <= MAX_LOCALISED:
         band = narrowest_band(correlation, sites)
         if band.width > 100 and correlation.localised:

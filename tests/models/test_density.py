@@ -21,9 +21,9 @@ from bayes_stpca.inference.posterior import Posterior
 from bayes_stpca.models.optimisation import evaluate
 from bayes_stpca.models.spstpca import rotation
 from bayes_stpca.models.stpca import direct, likelihood
+from bayes_stpca.solvers.masked import MaskedStateSpace
 from bayes_stpca.solvers.sparse import Banded, LowRank, narrowest_band
 from bayes_stpca.solvers.spectral import Spectral
-from bayes_stpca.solvers.statespace import StateSpace
 
 
 @pytest.fixture(autouse=True)
@@ -174,7 +174,7 @@ def test_noise_by_sample_and_by_level(options, name):
 SOLVERS = {
     "dense": lambda c, sites: Spectral.dense(c.matrix(sites)),
     "kronecker": lambda c, sites: Spectral.kronecker(c, sites.grid),
-    "state space": lambda c, sites: StateSpace(c, sites.grid),
+    "state space": lambda c, sites: MaskedStateSpace(c, sites.grid),
     "banded": lambda c, sites: Banded(c, sites, narrowest_band(c, sites)),
     "low rank": lambda c, sites: LowRank.attempt(c, sites, len(sites) + 1),
 }

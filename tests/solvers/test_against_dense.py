@@ -10,9 +10,10 @@ from numpy.testing import assert_allclose
 
 from bayes_stpca.models.kernels import Matern, MelkumyanRamos, SquaredExponential
 from bayes_stpca.solvers.base import Variances
+from bayes_stpca.solvers.masked import MaskedStateSpace
 from bayes_stpca.solvers.sparse import Banded, LowRank, narrowest_band
 from bayes_stpca.solvers.spectral import Spectral
-from bayes_stpca.solvers.statespace import StateSpace
+from bayes_stpca.solvers.statespace import StateSpace, is_diagonal
 from tests.solvers.cases import (
     assert_gaussian,
     correlation_of,
@@ -41,7 +42,8 @@ def kronecker(sites):
 
 def state_space(nu, sites, scale=1.0):
     correlation = correlation_of(Matern(nu, length=lengths(sites, scale)), sites)
-    return StateSpace(correlation, sites.grid), correlation.matrix(sites)
+    solver = StateSpace if is_diagonal(sites.grid) else MaskedStateSpace
+    return solver(correlation, sites.grid), correlation.matrix(sites)
 
 
 def banded(kernel, sites):
@@ -59,7 +61,7 @@ def low_rank(length, sites):
 GRIDS = {
     "full": grid_sites(3, 8, shuffled=True),
     "gapped": grid_sites(8, 3, uneven=True),
-    "masked": grid_sites(8, 3, keep=0.7, shuffled=True),
+    "masked": grid_sites(8, 6, categories=2, keep=0.7, uneven=True, shuffled=True),
     "categorical": grid_sites(8, categories=3, keep=0.8, uneven=True),
 }
 CASES = {
@@ -144,8 +146,9 @@ def test_smoother(case, v):
 
 
 @pytest.mark.parametrize("count", [1, 8, 9, 70])
-def test_state_space_pads_any_number_of_rows(count):
-    assert_solves(*state_space(1.5, GRIDS["full"]), 2.0, count)
+@pytest.mark.parametrize("grid", ["full", "masked"])
+def test_state_space_pads_any_number_of_rows(grid, count):
+    assert_solves(*state_space(1.5, GRIDS[grid]), 2.0, count)
 
 
 @given(

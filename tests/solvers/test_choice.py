@@ -13,6 +13,7 @@ from bayes_stpca.models.kernels import (
     SquaredExponential,
 )
 from bayes_stpca.solvers.choice import MAX_LOCALISED, MAX_SIDE, QUICK_SIDE, solver_for
+from bayes_stpca.solvers.masked import MaskedStateSpace
 from bayes_stpca.solvers.sparse import Banded, LowRank
 from bayes_stpca.solvers.spectral import Spectral
 from bayes_stpca.solvers.statespace import StateSpace
@@ -29,7 +30,7 @@ LONG = QUICK_SIDE + 100
         (Matern(length=3.0), grid_sites(QUICK_SIDE + 1), StateSpace),
         (Matern(length=0.1), scattered_sites(LONG, 1), StateSpace),
         (BY_AXIS, grid_sites(40, 20), Spectral),
-        (BY_AXIS, grid_sites(50, 20, keep=0.8), StateSpace),
+        (BY_AXIS, grid_sites(50, 20, keep=0.8), MaskedStateSpace),
         (Matern(length=3.0), grid_sites(40, 20), Spectral),
         (Matern(length=3.0, taper=10.0), grid_sites(LONG), Banded),
         (MelkumyanRamos(length=0.5), scattered_sites(LONG), Banded),
