@@ -110,7 +110,7 @@ class Conditional:
         factors, shape, order = self._basis.matrices(), self._basis.shape, self._basis.order
         # Every basis is viewed as categories x short axes x the longest axis.
         axes = sorted(range(len(shape)), key=lambda i: (factors[i] is not None, shape[i]))
-        *others, long = (factors[i] for i in axes if factors[i] is not None)
+        *others, long = (factor for i in axes if (factor := factors[i]) is not None)
         short = reduce(np.kron, [np.ones((1, 1)), *others])
         gain = self._gain.reshape(shape).transpose(axes).reshape(-1, len(short), len(long))
         cells = np.unravel_index(self.where if order is None else order[1][self.where], shape)
