@@ -35,7 +35,7 @@ Draws = Annotated[
     int | None, _option(SAMPLER, "N", "Draws a chain; by default 1,000, and more if needed.")
 ]
 TargetAccept = Annotated[
-    float | None, _option(SAMPLER, "P", "By default 0.85, raised while draws diverge.")
+    float | None, _option(SAMPLER, "P", "Usually 0.85, raised while draws diverge.")
 ]
 Out = Annotated[
     Path | None, _option(OUTPUT, "DIR", "Folder for the results; by default a new one.")

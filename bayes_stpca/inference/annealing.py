@@ -17,7 +17,7 @@ from bayes_stpca.inference.geometry import Geometry
 from bayes_stpca.models.target import Density
 
 _PAIRS = 4  # Of runs.
-_TEMPERATURES = 80
+_TEMPERATURES = 160
 _TRAVEL, _MAX_LEAPS = 1.3, 24
 
 

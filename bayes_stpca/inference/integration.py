@@ -49,7 +49,10 @@ def integrate(
 ) -> Evidence:
     """From (chain, draw, D) points of the target, and the step size that drew them."""
     found = _integrate(target, geometry, points, step, method, rng, progress)
-    return replace(found, error=math.hypot(found.error, target.log_density_error))
+    shift, error = target.correction(points.reshape(-1, points.shape[-1]), progress)
+    return replace(
+        found, log_evidence=found.log_evidence + shift, error=math.hypot(found.error, error)
+    )
 
 
 def _integrate(

@@ -52,8 +52,9 @@ def nuts(
         The number of draws in each chain. By default it is 1,000, and is doubled up to twice while
         R-hat or the effective sample size is all that falls short.
     target_accept
-        The acceptance rate that the step size is tuned for. By default it is 0.85, and is raised to
-        0.95 and then 0.99 while too many draws diverge.
+        The acceptance rate that the step size is tuned for. By default it is 0.85, or 0.7 for
+        SpStPCA with over 5,000 loadings. It is raised to 0.95 and then 0.99 while too many draws
+        diverge.
     seed
         The same seed gives the same result.
     progress

@@ -15,7 +15,7 @@ from bayes_stpca.models.target import TABLE_TOLERANCE, Augmented
 from bayes_stpca.results.verdict import MAX_DIVERGENT_SHARE, Verdict, judge_mixing
 
 DRAWS, WARMUP = 1000, 200
-_ACCEPTS = (0.85, 0.95, 0.99)  # Tried in turn while too many draws diverge.
+_CAUTIOUS_ACCEPTS = 0.95, 0.99  # Tried in turn while too many draws diverge.
 _MAX_TABLES = 4
 
 
@@ -56,7 +56,8 @@ class Run:
         )
         self._progress, self._count = progress, settings.chains
         self._warmup = WARMUP if settings.warmup is None else settings.warmup
-        self._accepts = [settings.target_accept] if settings.target_accept else list(_ACCEPTS)
+        chosen = settings.target_accept
+        self._accepts = [chosen] if chosen else [target.target_accept, *_CAUTIOUS_ACCEPTS]
         self._tables = 1
 
     @property

@@ -83,6 +83,7 @@ class Target(ABC):
     weak: int  # The components that are too weak, or too close to the next, to anchor.
     max_tree_depth: int = 10
     stride: int = 1  # Leapfrog steps from one leaf of NUTS's tree to the next.
+    target_accept: float = 0.85  # Unless the user gives one.
     needs_loadings: bool = False  # Whether `locate` reads them.
     log_density_error: float = 0.0  # The Monte Carlo error of any constant in the density.
 
@@ -106,6 +107,10 @@ class Target(ABC):
     def narrowed(self, mode: np.ndarray, sd: np.ndarray, progress: Progress) -> "Target":
         """With no wider tables than hyper-parameters with these sds need."""
         return self
+
+    def correction(self, points: np.ndarray, progress: Progress) -> tuple[float, float]:
+        """What to add to the log of the density's integral, from (S, D) draws, and its error."""
+        return 0.0, self.log_density_error
 
     def strict_density(self) -> Density:
         """For outside methods: it has true slopes, and is right or else minus infinity."""

@@ -43,3 +43,25 @@ def test_a_normaliser_measured_in_batches_gives_the_exact_evidence(monkeypatch):
     model, data, case = exact_case("spstpca_k2_b2")
     found = bs.evidence(bs.nuts(model, data, progress=False), progress=False)
     assert found.log_evidence == pytest.approx(case["log_evidence"], abs=0.15)
+
+
+@pytest.mark.slow
+def test_the_evidence_corrects_a_rough_normaliser(monkeypatch, request):
+    measure = normaliser._measure
+
+    def rough_unless_long(column, nodes, schedule, *rest):
+        found = measure(column, nodes, schedule, *rest)
+        is_long = schedule == normaliser._LONG
+        return found if is_long else [(1.1 * slope, 0.1 * abs(slope)) for slope, _ in found]
+
+    monkeypatch.setattr(normaliser, "_measure", rough_unless_long)
+    shape._normaliser.cache_clear()
+    request.addfinalizer(shape._normaliser.cache_clear)
+    model, data, case = exact_case("spstpca_k2_b2")
+    fit = bs.nuts(model, data, progress=False)
+
+    def miss(tolerance):
+        monkeypatch.setattr("bayes_stpca.models.spstpca.target._NORMALISER_ERROR", tolerance)
+        return abs(bs.evidence(fit, progress=False).log_evidence - case["log_evidence"])
+
+    assert miss(0.03) < 0.15 < miss(np.inf)

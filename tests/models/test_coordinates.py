@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bayes_stpca import kernels
-from bayes_stpca._runtime import numerics
+from bayes_stpca._runtime import Progress, numerics
 from bayes_stpca.data.features import labelled
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.models.chart import Chart, Frame, frame_from, leading_axes, rotations, row_basis
@@ -16,7 +16,7 @@ from bayes_stpca.models.coordinates import ChartedScores, Coordinates
 from bayes_stpca.models.priors import Parameters
 from bayes_stpca.models.spstpca import rotation
 from bayes_stpca.models.spstpca.normaliser import Normaliser
-from bayes_stpca.models.spstpca.prior import Column
+from bayes_stpca.models.spstpca.prior import Column, smoothed_l1
 from bayes_stpca.models.stretch import Stretch
 from bayes_stpca.models.target import Draws
 from bayes_stpca.solvers.choice import spectral_for
@@ -116,6 +116,30 @@ def test_the_normaliser_of_a_diagonal_kernel_has_a_closed_form():
     errors = np.array([normaliser.error(value) for value in log_t])
     assert np.all(np.abs(normaliser.curve.at(log_t)[0] - closed) < 4 * errors + 1e-3)
     assert errors.max() < 0.05
+
+
+def test_long_runs_sharpen_the_normaliser_and_leave_the_shared_one_alone():
+    d, log_t = 2100, 0.3
+    with numerics():
+        rough = Normaliser(Column.of(Spectral.identity(d), 0.0)).reaching(1.3)
+        measured, tolerance = dict(rough._measured), rough.error(log_t) / 2
+        sharp = rough.sharpened(log_t, tolerance, Progress(False))
+    assert sharp.error(log_t) <= tolerance
+    closed = d * np.log(scipy.special.erfcx(np.exp(log_t) / np.sqrt(2)))
+    assert abs(sharp.curve.at(log_t)[0] - closed) < 4 * sharp.error(log_t)
+    assert rough._measured == measured
+
+
+def test_the_smoothed_l1_term_has_its_true_value_and_the_slopes_of_hubers_curve():
+    def huber(t, w, width):
+        return t * jax.numpy.where(abs(w) < width, (w**2 / width + width) / 2, abs(w)).sum()
+
+    at = 3.0, np.linspace(-1, 1, 8), 0.5
+    with numerics():
+        value, slopes = jax.value_and_grad(smoothed_l1, (0, 1, 2))(*at)
+        expected = jax.grad(huber, (0, 1, 2))(*at)
+    assert float(value) == pytest.approx(3 * np.abs(at[1]).sum())
+    np.testing.assert_allclose(np.hstack(slopes), np.hstack(expected))
 
 
 @pytest.mark.parametrize("as_if_large", [False, True])

@@ -20,8 +20,6 @@ from bayes_stpca.models.spstpca import rotation
 from bayes_stpca.models.spstpca.normaliser import Curve
 from bayes_stpca.models.spstpca.prior import MEAN_ABSOLUTE, Column, smoothed_l1
 
-_ROUNDING = 0.1  # The width, in posterior sds, over which the force passes through a zero.
-
 
 class Linearisation(NamedTuple):
     """The L1 term as the pilot found it."""
@@ -29,6 +27,7 @@ class Linearisation(NamedTuple):
     turn: Array  # (k, k): the rotation at θ = 0, from the chart's components to the sparse ones.
     signs: Array  # (k, d): E sign(W), in the chart's components and K₀'s eigenbasis.
     stiffness: Array  # The precision that it adds, over what it adds to the prior.
+    rounding: Array  # The width, in posterior sds, over which its force passes through a zero.
 
 
 class Gaussian(NamedTuple):
@@ -78,7 +77,7 @@ class SparseDensity:
             total -= 0.5 * jnp.sum((theta / rotation.ANGLE_SD) ** 2)
         else:
             if self.highest is None:
-                total -= given.t * smoothed_l1(w, _ROUNDING * sd).sum()
+                total -= smoothed_l1(given.t, w, self.linearisation.rounding * sd)
             else:
                 total -= given.t * jnp.abs(w).sum()
                 total += jnp.where(jnp.log(given.t) > self.highest, -jnp.inf, 0.0)

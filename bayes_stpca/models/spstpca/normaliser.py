@@ -8,7 +8,7 @@ says how well the result is known.
 import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -16,8 +16,8 @@ import scipy.integrate
 import scipy.interpolate
 
 from bayes_stpca._arrays import Array, Namespace
-from bayes_stpca._runtime import compiled, generator, parallel_map, random_key
-from bayes_stpca.models.spstpca.prior import MEAN_ABSOLUTE, Column, hmc
+from bayes_stpca._runtime import Progress, compiled, generator, parallel_map, random_key
+from bayes_stpca.models.spstpca.prior import MEAN_ABSOLUTE, Column, Schedule, hmc
 
 _GRID = np.linspace(-32.0, 16.0, 1537)  # Of log t. Below it Z is 1.
 _SPACING = 0.8  # Of the nodes.
@@ -26,6 +26,10 @@ _PROCESS_SD, _PROCESS_LENGTH = 0.05, 2.0  # Of the relative correction to the sl
 _BATCHES = 8
 # A large dense basis takes as long to fetch for one node as for this many.
 _LARGE_BASIS, _TOGETHER = 10**6, 8
+# The control removes what mixes slowly, so on a long run short moves are twice as efficient.
+_LONG = Schedule(512, 64, most_leaps=12)
+_MAX_ROUNDS = 12  # Of `_TOGETHER` long runs.
+_GOLDEN = (math.sqrt(5) - 1) / 2  # Its multiples cover the unit interval evenly, however many.
 
 
 class Curve(NamedTuple):
@@ -75,10 +79,35 @@ class Normaliser:
         """With further nodes."""
         new = [node for node in nodes if node not in self._measured]
         if new:
-            self._measured.update(zip(new, _measure(self.column, new), strict=True))
-        better = replace(self, nodes=tuple(sorted({*self.nodes, *nodes})))
-        vars(better)["_variational"] = self._variational
+            moves = 128 if len(self.column.eigenvalues) <= 4000 else 64
+            found = _measure(self.column, new, Schedule(moves, moves // 4))
+            self._measured.update(zip(new, found, strict=True))
+        return self._with(nodes=tuple(sorted({*self.nodes, *nodes})))
+
+    def sharpened(self, log_t: float, tolerance: float, progress: Progress) -> "Normaliser":
+        """With long runs at the nodes, until log Z(t) is within the tolerance or they run out."""
+        if self.error(log_t) <= tolerance:
+            return self
+        progress.stage("Measuring the prior's normaliser more finely")
+        nodes, better = np.array(self.nodes), self
+        edges = np.minimum([self._lowest, *(nodes[1:] + nodes[:-1]) / 2, np.inf], log_t)
+        # Neyman's allocation: each node gets runs in proportion to the error that it brings.
+        shares = np.cumsum(np.abs(np.diff(edges)) * [self._measured[node][1] for node in nodes])
+        runs: dict[float, list[tuple[float, float]]] = {}
+        for numbers in 1 + np.arange(_MAX_ROUNDS * _TOGETHER).reshape(_MAX_ROUNDS, -1):
+            chosen = nodes[np.searchsorted(shares, numbers * _GOLDEN % 1 * shares[-1])].tolist()
+            found = _measure(self.column, chosen, _LONG, numbers.tolist())
+            for node, slope in zip(chosen, found, strict=True):
+                runs.setdefault(node, []).append(slope)
+            better = self._with(_measured=self._measured | {n: _pooled(r) for n, r in runs.items()})
+            if better.error(log_t) <= tolerance:
+                break
         return better
+
+    def _with(self, **changes: Any) -> "Normaliser":
+        changed = replace(self, **changes)
+        vars(changed)["_variational"] = self._variational
+        return changed
 
     @cached_property
     def curve(self) -> Curve:
@@ -128,30 +157,41 @@ class Normaliser:
         return weights, covariance, slopes / base - 1
 
 
-def _measure(column: Column, nodes: list[float]) -> list[tuple[float, float]]:
-    """The slope and its standard error at each log t."""
+def _measure(
+    column: Column, nodes: list[float], schedule: Schedule, numbers: list[int] | None = None
+) -> list[tuple[float, float]]:
+    """The slope and its standard error at each log t. `numbers` tell repeated runs apart."""
     d, on_device = len(column.eigenvalues), jax.device_put(column.for_sampling())
-    chains, moves = max(min(4000 // d, 64), 1), 128 if d <= 4000 else 64
+    chains = max(min(4000 // d, 64), 1)
     is_large = any(factor.size > _LARGE_BASIS for factor in jax.tree.leaves(column.basis.factors))
     size = _TOGETHER if is_large else 1
 
-    def run(batch: list[float]) -> list[tuple[float, float]]:
-        full = np.resize(batch, size)  # So that one compilation serves.
-        streams = (generator(0, "normaliser", round(1000 * (at - _GRID[0]))) for at in full)
-        keys = jax.numpy.stack([random_key(stream) for stream in streams])
-        traces = jax.device_get(_hmc_at(on_device, np.exp(full), keys, chains, moves))
-        return [_slope(*(a[i, moves // 4 :].ravel() for a in traces)) for i in range(len(batch))]
+    def key(i: int) -> jax.Array:
+        place = round(1000 * (nodes[i] - _GRID[0]))
+        return random_key(generator(0, "normaliser", place, *(numbers or [])[i : i + 1]))
 
-    batches = [nodes[start : start + size] for start in range(0, len(nodes), size)]
+    def run(batch: range) -> list[tuple[float, float]]:
+        full = np.resize(batch, size)  # So that one compilation serves.
+        ts, keys = np.exp(np.take(nodes, full)), jax.numpy.stack([key(i) for i in full])
+        traces = jax.device_get(_hmc_at(on_device, ts, keys, chains, schedule))
+        kept = [a[: len(batch), schedule.warmup :].reshape(len(batch), -1) for a in traces]
+        return list(map(_slope, *kept))
+
+    batches = [range(len(nodes))[start : start + size] for start in range(0, len(nodes), size)]
     # A quick one runs alone first, so that the threads do not each compile.
-    alone = 0 if is_large else 1
+    alone = 0 if is_large or numbers else 1
     results = [*map(run, batches[:alone]), *parallel_map(run, batches[alone:])]
     return [slope for batch in results for slope in batch]
 
 
-@partial(compiled, static=("chains", "moves"))
-def _hmc_at(column: Column, ts: Array, keys: jax.Array, chains: int, moves: int) -> tuple:
-    return jax.vmap(lambda t, key: hmc(column, t, key, chains, moves)[1:])(ts, keys)
+@partial(compiled, static=("chains", "schedule"))
+def _hmc_at(column: Column, ts: Array, keys: jax.Array, chains: int, schedule: Schedule) -> tuple:
+    return jax.vmap(lambda t, key: hmc(column, t, key, chains, schedule)[1:])(ts, keys)
+
+
+def _pooled(runs: list[tuple[float, float]]) -> tuple[float, float]:
+    slopes, errors = np.transpose(runs)
+    return slopes.mean(), math.hypot(*errors) / len(runs)
 
 
 def _slope(penalties: np.ndarray, controls: np.ndarray) -> tuple[float, float]:

@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from bayes_stpca.models.spstpca.normaliser import Curve
 
 MEAN_ABSOLUTE = math.sqrt(2 / math.pi)  # Of a standard normal.
-_FORGETTING_MOVES = 60
 _MANY = 2000  # Features.
 
 
@@ -55,27 +54,38 @@ class Column(NamedTuple):
         return gamma
 
 
-def smoothed_l1(w: jax.Array, width: jax.Array) -> jax.Array:
-    """‖w‖₁ by row, but with the gradient of a curve that is rounded within `width` of zero.
+def smoothed_l1(t: jax.Array, w: jax.Array, width: jax.Array) -> jax.Array:
+    """t‖w‖₁, but with the gradient of a curve that is rounded within `width` of zero.
 
-    Leapfrog steps stumble on a kink. Any force keeps HMC exact, as long as the energy is true.
+    Leapfrog steps stumble on a kink. Any force keeps HMC exact, as long as the energy is true. This
+    one is the rounded curve's in t and the width too, or it would push along their ridge with w.
     """
-    fixed = jax.lax.stop_gradient(w)
-    slope = jnp.clip(fixed / jax.lax.stop_gradient(width), -1, 1)
-    return jnp.sum(jnp.abs(fixed) + slope * (w - fixed), axis=-1)
+    rounding = t * jnp.sum(jnp.maximum(width - jnp.abs(w), 0) ** 2 / (2 * width))
+    return t * jnp.abs(w).sum() + (rounding - jax.lax.stop_gradient(rounding))
+
+
+class Schedule(NamedTuple):
+    """The length of a run of `hmc`."""
+
+    moves: int
+    warmup: int  # The first of those, in which the step size adapts.
+    most_leaps: int = 32  # In a move.
+
+
+_FORGETTING = Schedule(60, 15)
 
 
 def hmc(
-    column: Column, t: jax.Array, key: jax.Array, chains: int, moves: int
+    column: Column, t: jax.Array, key: jax.Array, chains: int, schedule: Schedule
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
     """Run HMC. Returns the last (chains, d) draws, and by move t‖z‖₁ and a control of mean zero.
 
-    The step size adapts in the first quarter of the moves. BlackJAX's kernel compiles more slowly.
+    BlackJAX's kernel compiles more slowly.
     """
     (values, basis), gamma = column, column.precision(t)
     d, prior_share = len(values), 1 / (1 + values * gamma)
     roots, sd = jnp.sqrt(values * prior_share), jnp.sqrt(column.variance(gamma))
-    leaps = min(max(int(4 * d**0.25), 6), 32)
+    moves, leaps = schedule.moves, min(max(int(4 * d**0.25), 6), schedule.most_leaps)
 
     def move(carry: tuple, inputs: tuple) -> tuple[tuple, tuple]:
         (y, z, step), (key, adapts) = carry, inputs
@@ -109,7 +119,7 @@ def hmc(
 
     start, key = jax.random.split(key)
     y = jax.random.normal(start, (chains, d))
-    inputs = jax.random.split(key, moves), 0.7 * (np.arange(moves) < moves // 4)
+    inputs = jax.random.split(key, moves), 0.7 * (np.arange(moves) < schedule.warmup)
     carry = y, basis.restore(roots * y), jnp.asarray(1.0 / leaps, y.dtype)
     (_, z, _), (penalties, controls) = jax.lax.scan(move, carry, inputs)
     return z, penalties, controls
@@ -118,7 +128,7 @@ def hmc(
 @partial(jax.jit, static_argnames="count")
 def draw_columns(column: Column, t: Array, key: jax.Array, count: int) -> jax.Array:
     """(count, d) independent draws of z."""
-    return hmc(column, t, key, count, _FORGETTING_MOVES)[0]
+    return hmc(column, t, key, count, _FORGETTING)[0]
 
 
 class SparseNormal(dist.Distribution):

@@ -23,6 +23,10 @@ _MANY_FEATURES = 500  # Beyond these, t is known more finely than the even nodes
 # Beyond these, a long trajectory gains less than it costs, and a leaf costs as much as a gradient.
 _MANY_LOADINGS = 5000
 _MAX_BIAS = 0.25  # Of log t, in its posterior sds, from the normaliser's error.
+_NORMALISER_ERROR = 0.35  # Nats of the evidence.
+_ROUNDINGS = 0.03, 0.1  # The narrowest and the widest.
+_ROUNDING_VARIANCE = 0.07  # That it may add to the energy, were the loadings normal.
+_TRAVEL = 0.8  # The stride times the rounding, which limits the step.
 
 
 def sparse_target(
@@ -35,7 +39,7 @@ def sparse_target(
     """Fit a Gaussian to the loadings, starting from StPCA's mode turned to be sparse."""
     k, d = len(scores.frame.norms), rows.shape[1]
     spanning = normaliser.column.basis.rotate(scores.frame.basis.T @ rows)
-    linearisation = Linearisation(np.eye(k), np.zeros((k, d)), np.float64(1e-9))
+    linearisation = Linearisation(np.eye(k), np.zeros((k, d)), *np.array([1e-9, _ROUNDINGS[1]]))
     start = _join(scores, scores.start, 0.0, 0.0, d)
     target = SparseTarget(scores, spanning, normaliser, linearisation, start, sharpen)
     _, w, sd = target.loadings_at(start)
@@ -105,11 +109,25 @@ class SparseTarget(Target):
 
     @property
     def stride(self) -> int:  # type: ignore[override]
-        return 8 if self.linearisation.signs.size > _MANY_LOADINGS else 1
+        is_large = self.linearisation.signs.size > _MANY_LOADINGS
+        return round(_TRAVEL / self.linearisation.rounding) if is_large else 1
+
+    @property
+    def target_accept(self) -> float:  # type: ignore[override]
+        # The rounding rejects some moves at any step, so a high rate would shrink it without end.
+        return Target.target_accept if self.stride == 1 else 0.7
 
     @property
     def log_density_error(self) -> float:  # type: ignore[override]
         return self._k * self.normaliser.error(self.log_t(self.start))
+
+    def correction(self, points: np.ndarray, progress: Progress) -> tuple[float, float]:
+        """The draws need only the normaliser's slope, but the evidence needs its value."""
+        log_t = np.atleast_1d(self.log_t(points))
+        better = self.normaliser.sharpened(log_t.mean(), _NORMALISER_ERROR / self._k, progress)
+        shifts = self._k * (self.normaliser.curve.at(log_t)[0] - better.curve.at(log_t)[0])
+        shift = scipy.special.logsumexp(shifts, b=1 / len(shifts))
+        return float(shift), self._k * better.error(log_t.mean())
 
     def review(self, points: np.ndarray, progress: Progress) -> Review:
         log_t = np.broadcast_to(self.log_t(points), len(points))
@@ -241,10 +259,13 @@ class SparseTarget(Target):
         signs = self.normaliser.column.basis.rotate(turn.T @ scipy.special.erf(ratio))
         gamma = given.t * MEAN_ABSOLUTE * np.mean(np.exp(-(ratio**2)) / sd)
         stiffness = gamma / np.exp(self.normaliser.curve.at(np.log(given.t))[1])
+        # Each loading within the rounding adds to the energy's variance, by the width cubed.
+        variance = MEAN_ABSOLUTE / 20 * np.sum(np.exp(-(ratio**2)) * (given.t * sd) ** 2)
+        rounding = np.clip(np.cbrt(_ROUNDING_VARIANCE / (variance + 1e-300)), *_ROUNDINGS)
         scalars, _, charted, z = self._plain.split(point)
         return replace(
             self,
-            linearisation=Linearisation(turn, signs * with_signs, np.float64(stiffness)),
+            linearisation=Linearisation(turn, signs * with_signs, np.float64(stiffness), rounding),
             start=_join(self.scores, np.append(scalars, charted), 0.0, 0.0, z.shape[1]),
         )
 
