@@ -15,8 +15,7 @@ from bayes_stpca._runtime import Progress, generator, numerics
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.diagnostics import ranks
 from bayes_stpca.diagnostics.batch import run_fits
-from bayes_stpca.diagnostics.comparison import named_models
-from bayes_stpca.diagnostics.rivals import Fitter
+from bayes_stpca.diagnostics.comparison import Fitter, named_models
 from bayes_stpca.inference import nuts
 from bayes_stpca.inference.methods import COMPARING, METHODS
 from bayes_stpca.inference.posterior import Posterior

@@ -5,6 +5,7 @@ import math
 import warnings
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -13,16 +14,17 @@ import scipy.special
 import xarray as xr
 
 from bayes_stpca._errors import Failure, InputError, require_choice
-from bayes_stpca._runtime import Progress, numerics
+from bayes_stpca._runtime import Progress, generator, numerics
 from bayes_stpca.data.anomalies import anomalies, constant_features
 from bayes_stpca.data.features import labelled
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.diagnostics import held_out
 from bayes_stpca.diagnostics.batch import run_fits
-from bayes_stpca.diagnostics.rivals import Fitter, by_units, made_comparable
 from bayes_stpca.diagnostics.sensitivity import WIDTHS, prior_sensitivity
 from bayes_stpca.inference import nuts
-from bayes_stpca.inference.methods import COMPARING
+from bayes_stpca.inference.evidence import estimate_evidence
+from bayes_stpca.inference.methods import COMPARING, Method
+from bayes_stpca.inference.posterior import Posterior
 from bayes_stpca.models.base import Model, require_model
 from bayes_stpca.models.target import MAX_COST, TOO_COSTLY
 from bayes_stpca.results.evidence import Evidence
@@ -143,7 +145,7 @@ def compare_models(
     with numerics(), Progress(progress) as bar:
         array, fitter = labelled(data, locations), Fitter(COMPARING[method], settings, bar)
         splits = None if folds is None else held_out.split(array, folds, seed)
-        if splits and len(by_units(named)) > 1:
+        if splits and len(_by_units(named)) > 1:
             why = "The models differ in scale, transformation or adjust"
             return _warned(_by_held_out(named, array, splits, fitter, why))
         observations = next(iter(named.values())).observe(array)
@@ -153,9 +155,12 @@ def compare_models(
                 raise InputError(TOO_COSTLY)
             why = "The models have too many missing cells to integrate out"
             return _warned(_by_held_out(named, array, splits, fitter, why))
-        given, (named, adjustments) = named, made_comparable(named, array)
+        given, (named, adjustments) = named, _made_comparable(named, array)
         fits, estimates = {}, {}
-        for key, outcome in fitter.with_evidences(named, observations).items():
+        outcomes = run_fits(
+            lambda key: fitter.with_evidence(named[key], observations), [*named], bar, "{}: "
+        )
+        for key, outcome in outcomes.items():
             if isinstance(outcome, Failure):
                 estimates[key] = no_evidence(outcome.message)
             else:
@@ -215,7 +220,7 @@ def named_models(models: object, *, any_units: bool = False) -> dict[Hashable, M
             "The models differ in center, so their evidences are densities of different data and "
             "cannot be compared: give them the same."
         )
-    if len(by_units(named)) > 1 and not any_units:
+    if len(_by_units(named)) > 1 and not any_units:
         raise InputError(
             "The models differ in scale, transformation or adjust, so their evidences are "
             "densities of different data and cannot be compared: give them the same, or compare "
@@ -224,11 +229,19 @@ def named_models(models: object, *, any_units: bool = False) -> dict[Hashable, M
     return named
 
 
+def _by_units(models: dict[Hashable, Model]) -> list[dict[Hashable, Model]]:
+    """Sets of models that see the data alike."""
+    sets: dict[Hashable, dict[Hashable, Model]] = {}
+    for key, m in models.items():
+        sets.setdefault((m.scale, m.transformation, m.knee, frozenset(m.adjust)), {})[key] = m
+    return list(sets.values())
+
+
 def _by_held_out(
     models: dict[Hashable, Model], data: xr.DataArray, splits: list, fitter: "Fitter", why: str
 ) -> Comparison:
     """The comparison of models whose evidences do not serve."""
-    tuned, adjustments = made_comparable(models, data)
+    tuned, adjustments = _made_comparable(models, data)
     outcomes = run_fits(
         lambda key: fitter.fit(*tuned[key].prepare(data)), [*models], fitter.progress, "{}: "
     )
@@ -260,6 +273,71 @@ def _by_held_out(
     )
     notes += [*dict.fromkeys(adjustments.values()), *held_out.split_repeats(data, splits)]
     return Comparison(table, best, fits, prior_sensitivity({}, table, best), notes)
+
+
+@dataclass(frozen=True)
+class Fitter:
+    """One way of fitting, for many models."""
+
+    method: Method
+    settings: nuts.Settings
+    progress: Progress
+
+    def with_evidence(self, model: Model, observations: Observations) -> tuple[Fit, Evidence]:
+        """A fit and its evidence, from one target."""
+        model.check_fits(observations)
+        fit = self.fit(model.resolve(observations), observations)
+        rng = generator(self.settings.seed, "evidence")
+        return fit, estimate_evidence(fit, "auto", rng, self.progress)
+
+    def held_out_columns(
+        self, models: dict[Hashable, Model], data: xr.DataArray, splits: list
+    ) -> dict[str, object]:
+        densities, reliable = np.full((len(models), len(data)), np.nan), [False] * len(models)
+
+        @cache
+        def tuned(fold: int) -> dict[Hashable, Model]:
+            """Shared shapes must not have seen the samples that they are judged by."""
+            return _made_comparable(models, data[splits[fold][0]])[0]
+
+        def fit_to(key: Hashable, fold: int) -> Fit:
+            return self.fit(*tuned(fold)[key].prepare(data[splits[fold][0]]))
+
+        def density(key: Hashable) -> tuple[np.ndarray, bool]:
+            return held_out.held_out_density(partial(fit_to, key), data, splits)
+
+        outcomes = run_fits(density, [*models], self.progress, "{}, in folds: ")
+        for i, (key, outcome) in enumerate(outcomes.items()):
+            if isinstance(outcome, Failure):
+                warnings.warn(f"{key} has no held-out density. {outcome.message}", stacklevel=3)
+            else:
+                densities[i], reliable[i] = outcome
+        totals = densities.sum(1)
+        differences = densities - densities[np.nan_to_num(totals, nan=-np.inf).argmax()]
+        errors = differences.std(1) * math.sqrt(len(data))
+        return {"held_out": totals, "held_out_error": errors, "held_out_reliable": reliable}
+
+    def fit(self, model: Model, observations: Observations) -> Fit:
+        """Of a resolved model."""
+        return self.method.fit(Posterior(model, observations), self.settings, self.progress)
+
+
+def _made_comparable(
+    models: dict[Hashable, Model], data: xr.DataArray
+) -> tuple[dict[Hashable, Model], dict[Hashable, str]]:
+    """Let each model adjust its rivals in the same units, and note which were adjusted and how."""
+    notes: dict[Hashable, str] = {}
+    for rivals in _by_units(models):
+        observed = cache(partial(next(iter(rivals.values())).observe, data))
+        for key in list(rivals):
+            try:
+                changed, note = rivals[key].comparable(rivals, observed())
+            except InputError:  # Its own fit will fail too, and say why.
+                continue
+            rivals |= changed
+            notes |= dict.fromkeys(changed, note)
+        models = models | rivals
+    return models, notes
 
 
 def _table(estimates: dict[Hashable, Evidence]) -> pd.DataFrame:

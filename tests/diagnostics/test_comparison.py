@@ -36,16 +36,6 @@ def test_a_model_against_itself_is_a_tie():
     assert "their order is not known" in str(found)
 
 
-def test_models_side_by_side_give_what_they_give_in_turn(capsys):
-    models = {k: bs.StPCA(k) for k in (2, 40, 0, 41)}
-    together = bs.compare_models(models, traces(), **QUICK | {"progress": True})
-    assert capsys.readouterr().err == "Fitting the models...\n"
-    assert list(together.table.index) == list(models)
-    assert list(together.table["method"] == "failed") == [False, True, False, True]
-    in_turn = bs.compare_models({k: models[k] for k in (2, 0)}, traces(), **QUICK)
-    pd.testing.assert_frame_equal(together.table.iloc[::2], in_turn.table)
-
-
 def test_an_unreliable_model_cannot_win_silently():
     with pytest.warns(UserWarning, match="2 has the highest evidence, but is not reliable"):
         found = bs.compare_models(
