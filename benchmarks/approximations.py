@@ -26,7 +26,8 @@ from bayes_stpca.report import sheet
 from benchmarks import machine
 from benchmarks.data import COMPARED_SEED, THESIS_MODEL, thesis
 
-DRAWS, COMPONENTS = 1000, 3
+DRAWS = 1000
+COMPONENTS = 3
 Result = TypeVar("Result")
 
 
@@ -38,7 +39,8 @@ def timed(work: Callable[[], Result]) -> tuple[Result, float]:
 
 def measure(model: bs.Model, data: xr.DataArray) -> Iterator[dict[str, object]]:
     """A row for NUTS and for each approximation. The pilot and the table count towards each."""
-    posterior, quiet = Posterior.of(model, data), Progress(False)
+    posterior = Posterior.of(model, data)
+    quiet = Progress(False)
     modes, set_up = timed(lambda: posterior.modes(quiet))
     exact, seconds = timed(lambda: nuts.sample(posterior, nuts.Settings(), quiet))
     evidence = bs.evidence(exact, progress=False)
@@ -52,7 +54,8 @@ def measure(model: bs.Model, data: xr.DataArray) -> Iterator[dict[str, object]]:
     first_seconds: dict[str, float] = {}
     for key, method in methods(model).items():
         fit, seconds = timed(partial(method, posterior, DRAWS, 0, quiet))
-        name, table = key.partition("-")[0], bs.check_approximation(exact, fit, evidence=evidence)
+        name = key.partition("-")[0]
+        table = bs.check_approximation(exact, fit, evidence=evidence)
         # A correction repeats its method's work, but would here be spared the compilation.
         seconds = max(seconds, first_seconds.setdefault(name, seconds))
         yield {

@@ -29,7 +29,9 @@ def cases(*, cap: float, smoke: bool, nmr: str | None, scans: str | None) -> dic
 
     def faims(n: int, shape: tuple[int, int], k: int, limit: int, **options: bool) -> Case:
         if smoke:
-            n, shape, k = n // 8, (shape[0] // 16 + 4, shape[1] // 16 + 4), 2
+            n = n // 8
+            shape = (shape[0] // 16 + 4, shape[1] // 16 + 4)
+            k = 2
         return Case("ours:faims", {"n_samples": n, "shape": shape, "k": k, **options}, limit)
 
     def spectra(points: int, limit: int, file: str | None = None, **options: bool) -> Case:
@@ -40,7 +42,8 @@ def cases(*, cap: float, smoke: bool, nmr: str | None, scans: str | None) -> dic
     def expert(peer: str, lengths: int) -> Case:
         return Case(f"peers.in_{peer}:expert", {"cap": cap, "lengths": lengths}, cap + 600)
 
-    repeats, textbook = {"repeats": 1 if smoke else 5}, {"cap": cap * _TEXTBOOK_SHARE}
+    repeats = {"repeats": 1 if smoke else 5}
+    textbook = {"cap": cap * _TEXTBOOK_SHARE}
     sparse = {"file": scans, "shape": (8, 10) if smoke else (120, 180)}
     own = {
         "thesis": Case("ours:thesis", repeats),

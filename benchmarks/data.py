@@ -10,12 +10,15 @@ from bayes_stpca.studies.recipes import thesis_recipe
 
 THESIS_MODEL = bs.StPCA(4, bs.kernels.SquaredExponential())
 COMPARED_SEED = 0  # Of the thesis data that every sampler is compared on.
-_COMPOUNDS, _PEAKS, _HALF_WIDTH = 12, 8, 0.01
+_COMPOUNDS = 12
+_PEAKS = 8
+_HALF_WIDTH = 0.01
 
 
 def thesis(seed: int, lengths: int = 1) -> xr.DataArray:
     """As a labelled image, the same data get a length for each dimension."""
-    scans, side = thesis_recipe(15, seed)["X"], np.linspace(0, 1, 21)
+    scans = thesis_recipe(15, seed)["X"]
+    side = np.linspace(0, 1, 21)
     if lengths == 1:
         return scans
     pixels = scans.values.reshape(-1, len(side), len(side))
@@ -24,7 +27,8 @@ def thesis(seed: int, lengths: int = 1) -> xr.DataArray:
 
 def as_study(traces: xr.DataArray) -> xr.DataArray:
     """(sample, ppm) spectra cut into two sensors, with a label and a batch."""
-    count, half = len(traces), traces.shape[1] // 2
+    count = len(traces)
+    half = traces.shape[1] // 2
     coordinates = {
         "sensor": ["first", "second"],
         "time": np.arange(half),

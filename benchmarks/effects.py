@@ -56,7 +56,8 @@ def chosen_fit(data: xr.DataArray, effects: list[str]) -> tuple[bs.Fit, int]:
 def null(data: xr.DataArray, options: argparse.Namespace) -> None:
     """The Bayes factor of the true labels, and of labels that whole groups have traded."""
     groups = np.unique(data["group"], return_inverse=True)[1]
-    labels, found = data["label"].values[np.unique(groups, return_index=True)[1]], []
+    labels = data["label"].values[np.unique(groups, return_index=True)[1]]
+    found = []
     effects = study_effects(data, {})[0]
     for i in range(options.replicates + 1):
         traded = np.random.default_rng(i).permutation(labels) if i else labels
@@ -71,7 +72,8 @@ def null(data: xr.DataArray, options: argparse.Namespace) -> None:
                 unequal_components=True,
                 effects=effects,
             )
-            fit, candidates = bs.laplace(model, relabelled, draws=400, progress=False), 1
+            fit = bs.laplace(model, relabelled, draws=400, progress=False)
+            candidates = 1
         table = bs.compare_effects(fit, candidates=candidates, progress=False)
         found.append(table.loc["label", "log_bayes_factor"])
         print(f"{i}: {found[-1]:.1f}", flush=True)
@@ -95,7 +97,8 @@ def _peers(data: xr.DataArray, test: xr.DataArray) -> Iterator[tuple[str, np.nda
 
 def classes(data: xr.DataArray, options: argparse.Namespace) -> None:
     """Accuracy and log loss in folds of whole groups, with every choice made inside them."""
-    levels, found = np.unique(data["label"]), {}
+    levels = np.unique(data["label"])
+    found = {}
     folds = StratifiedGroupKFold(options.folds, shuffle=True, random_state=0)
     for training, test in folds.split(data["label"], data["label"], data["group"]):
         fit = chosen_fit(data[training], study_effects(data[training], {})[0])[0]
@@ -115,10 +118,12 @@ def numbers(folder: Path) -> None:
     spectra = pd.read_csv(folder / "train_spectra.csv").rename(columns=float).loc[:, 950:1550]
     glucose = pd.read_csv(folder / "train_hplc.csv")["glucose"].to_numpy()
     coords = {"wavenumber": spectra.columns.to_numpy(), "glucose": ("sample", glucose)}
-    data, rows = xr.DataArray(spectra.to_numpy(), coords, ("sample", "wavenumber")), []
+    data = xr.DataArray(spectra.to_numpy(), coords, ("sample", "wavenumber"))
+    rows = []
     for training, test in KFold(len(data)).split(glucose):
         found = chosen_fit(data[training], ["glucose"])[0].predict(data[test], "glucose")
-        grid, inner = {"n_components": range(1, 11)}, KFold(5, shuffle=True, random_state=0)
+        grid = {"n_components": range(1, 11)}
+        inner = KFold(5, shuffle=True, random_state=0)
         pls = GridSearchCV(PLSRegression(), grid, scoring="neg_mean_squared_error", cv=inner)
         guess = pls.fit(data.values[training], glucose[training]).predict(data.values[test])
         # PLS's interval is normal, with its inner folds' error.
@@ -126,18 +131,25 @@ def numbers(folder: Path) -> None:
         ours = [found[name].item() for name in ("mean", "low", "high")]
         rows.append([ours, guess[0] + reach * np.array([0, -1, 1])])
     for name, (mean, low, high) in zip(("ours", "PLS"), np.transpose(rows, (1, 2, 0)), strict=True):
-        error, inside = np.sqrt(np.mean((mean - glucose) ** 2)), (low < glucose) & (glucose < high)
+        error = np.sqrt(np.mean((mean - glucose) ** 2))
+        inside = (low < glucose) & (glucose < high)
         print(f"{name}: error {error:.2f} g/L, coverage {inside.mean():.2f}")
 
 
 def planted(replicates: int) -> None:
     """Coverage of a planted effect's map, and calibration of predictions in unseen batches."""
-    t, covered, stated, happened = np.linspace(0, 10, 60), [], [], []
+    t = np.linspace(0, 10, 60)
+    covered = []
+    stated = []
+    happened = []
     model = bs.StPCA(3, unequal_components=True, effects=["label", "batch"])
     for seed in range(replicates):
-        rng, order = np.random.default_rng(seed), np.arange(160)
+        rng = np.random.default_rng(seed)
+        order = np.arange(160)
         loadings = np.exp(-((t - rng.uniform(1, 9, (3, 1))) ** 2) / 4) * [[3], [2], [1]]
-        is_case, batch, shift = order % 2 == 0, order // 10, rng.normal(size=3)
+        is_case = order % 2 == 0
+        batch = order // 10
+        shift = rng.normal(size=3)
         scores = rng.normal(size=(160, 3)) + np.outer(is_case, shift)
         scores += 0.7 * rng.normal(size=(16, 3))[batch]
         coords = {
@@ -147,7 +159,8 @@ def planted(replicates: int) -> None:
         values = scores @ loadings + 0.3 * rng.normal(size=(160, 60))
         data = xr.DataArray(values, coords | {"t": t}, ("sample", "t"))
         fit = bs.nuts(model, data[:40], chains=2, draws=500, progress=False)
-        found, truth = fit.effect("label", between=("case", "control")), shift @ loadings
+        found = fit.effect("label", between=("case", "control"))
+        truth = shift @ loadings
         covered.append(((found["low"] < truth) & (truth < found["high"])).mean().item())
         stated.append(fit.predict(data[40:], "label")["probability"].sel(level="case").values)
         happened.append(is_case[40:])

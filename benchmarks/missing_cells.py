@@ -45,10 +45,8 @@ def interpolation(values: np.ndarray) -> np.ndarray:
 
 def measure(data: xr.DataArray, *, complete: bool) -> None:
     """Print the times, the verdict, the coverage and the root mean square errors."""
-    choice, kinds = (
-        bs.choose_model(data, progress=False),
-        hidden(data.shape, np.random.default_rng(0)),
-    )
+    choice = bs.choose_model(data, progress=False)
+    kinds = hidden(data.shape, np.random.default_rng(0))
     kinds["both"] = kinds["cells"] | kinds["blocks"]
     print(choice.code, f"on {data.shape}, with {kinds['both'].sum():,} cells hidden")
     if complete:
@@ -58,7 +56,8 @@ def measure(data: xr.DataArray, *, complete: bool) -> None:
     with timed("with gaps"):
         fit = bs.nuts(choice.model, gappy, progress=False)
     print(*str(fit).splitlines()[:2], *fit.problems, sep="\n")
-    filled, truth = fit.impute(), data.values
+    filled = fit.impute()
+    truth = data.values
     guesses = {
         "ours": filled["mean"].values,
         "means": np.nanmean(gappy.values, 0) + 0 * truth,

@@ -87,7 +87,8 @@ def spectra(
     x = bs.read(file) if file else data.spectra(**size)
     model = bs.SpStPCA(k) if sparse else bs.StPCA(k)
     if all_options:
-        x, model = data.as_study(x), bs.StPCA(k, **_ALL_OPTIONS)
+        x = data.as_study(x)
+        model = bs.StPCA(k, **_ALL_OPTIONS)
     return _nuts(model, x, Path(file).name if file else "simulated spectra")[1]
 
 
@@ -119,7 +120,8 @@ def _thesis_fit(seed: int, lengths: int = 1) -> Result:
 def _nuts(model: Any, x: Any, source: str) -> tuple[bs.Fit, Result]:
     with nullcontext({}) if release.is_imported() else phases() as by_phase:
         fit, seconds = timed(partial(bs.nuts, model, x, progress=False))
-    shape, used = " x ".join(f"{side:,}" for side in x.shape[1:]), int(x[0].count())
+    shape = " x ".join(f"{side:,}" for side in x.shape[1:])
+    used = int(x[0].count())
     shape += f", {used:,} unmasked" if used < x[0].size else ""
     return fit, {
         "data": f"{source}, N = {len(x)}, d = {shape}, k = {model.n_components}",

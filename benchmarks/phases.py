@@ -28,7 +28,8 @@ _PHASES = ("compilation", "pilot and table", "sampling", "drawing W", _REST)
 @contextmanager
 def phases() -> Iterator[dict[str, float]]:
     """Seconds by phase, filled in when the block ends. They add up to its wall time."""
-    seconds, spans = dict.fromkeys(_PHASES, 0.0), []
+    seconds = dict.fromkeys(_PHASES, 0.0)
+    spans = []
 
     def watched(phase: str, function: Callable[..., Any]) -> Callable[..., Any]:
         def call(*arguments: Any, **options: Any) -> Any:

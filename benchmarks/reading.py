@@ -126,7 +126,8 @@ def main() -> None:
         for size in (1, 10):
             with tempfile.TemporaryDirectory() as folder:
                 costs.append(cost(layout(Path(folder), size)))
-        (seconds, memory), ratios = costs[1], np.divide(costs[1], costs[0])
+        (seconds, memory) = costs[1]
+        ratios = np.divide(costs[1], costs[0])
         print(f"{name:44}{seconds:9.2f}{ratios[0]:7.1f}{memory:7.0f}{ratios[1]:7.1f}", flush=True)
     with tempfile.TemporaryDirectory() as folder:
         for name in ("a.csv.gz", "a.zip"):

@@ -24,9 +24,11 @@ import bayes_stpca as bs
 @contextmanager
 def timed(name: str) -> Iterator[None]:
     """Print the time that a step takes."""
-    wall, cpu = time.perf_counter(), time.process_time()
+    wall = time.perf_counter()
+    cpu = time.process_time()
     yield
-    wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
+    wall = time.perf_counter() - wall
+    cpu = time.process_time() - cpu
     print(f"{name}: {wall:.1f} s, {cpu:.1f} CPU-s", flush=True)
 
 

@@ -40,14 +40,19 @@ _GROWTHS = {  # By the smaller case: the most by which time and memory may grow.
     "spectrum": ("in a spectrum", 15),
     "options": ("with every option", 12),
 }
-_OVER_TEXTBOOK, _OVER_EXPERT = 1000, 100
-_LEAST_ESS_SHARE, _SECOND_RUN, _NEWEST_JAX = 0.8, 5, 1.3
-_SPARSE_ERROR, _SPARSE_NMR = 0.5, 2
+_OVER_TEXTBOOK = 1000
+_OVER_EXPERT = 100
+_LEAST_ESS_SHARE = 0.8
+_SECOND_RUN = 5
+_NEWEST_JAX = 1.3
+_SPARSE_ERROR = 0.5
+_SPARSE_NMR = 2
 _SLOWEST_SMALL = 4
 _LENGTHS = {"": "one length", "-2": "two lengths"}  # By the ending of a case's name.
 _PEERS = {"numpyro": "NumPyro", "stan": "Stan"}
 _TEXTBOOK_GRADIENTS, _TEXTBOOK_DRAWS = 255, 4000  # For each draw; kept in a default run.
-_TRUSTED_R_HAT, _TRUSTED_ESS = 1.05, 100
+_TRUSTED_R_HAT = 1.05
+_TRUSTED_ESS = 100
 
 _METHOD = f"""\
 ESS is the smallest bulk ESS of the free hyper-parameters and the eigenvalues of WᵀW. Every sampler
@@ -66,7 +71,8 @@ def markdown(results: Results, *, smoke: bool) -> str:
     if "thesis" in done:
         done["warm"] = done["thesis"]["warm"]
     figures = [*_costs(done), *_growths(done), *_speed_ups(done), *_ratios(done)]
-    samplers, by_phase = list(_samplers(done)), list(_phases(done))
+    samplers = list(_samplers(done))
+    by_phase = list(_phases(done))
     phases = next((list(found["phases"]) for found in done.values() if "phases" in found), [])
     parts = [
         "**Smoke run: the sizes are tiny, and the figures mean nothing.**" if smoke else "",
@@ -122,7 +128,8 @@ def _growths(done: Results) -> Iterator[Row]:
 
 def _against_release(done: Results) -> Iterator[Row]:
     def row(title: str, old: Result, new: Result, target: float | None, memory: bool) -> Row:
-        ratio, agrees = old["seconds"] / new["seconds"], old["reliable"] == new["reliable"]
+        ratio = old["seconds"] / new["seconds"]
+        agrees = old["reliable"] == new["reliable"]
         met = ratio >= (target or 0) and agrees
         met &= new.get("ess_bulk", 0) >= _LEAST_ESS_SHARE * old.get("ess_bulk", 0)
         met &= not memory or new["peak_bytes"] <= old["peak_bytes"]
@@ -158,7 +165,8 @@ def _ratios(done: Results) -> Iterator[Row]:
             ratio = new["seconds"] / old["seconds"]
             yield row(f"Time on the newest libraries over these, {title}", ratio, _NEWEST_JAX, new)
     if small := done.get("small-sets"):
-        ratio, title = small["slowest_over_median"], "The slowest small set over its kind's median"
+        ratio = small["slowest_over_median"]
+        title = "The slowest small set over its kind's median"
         yield title, f"{ratio:.2f}", f"≤ {_SLOWEST_SMALL}", "", _yes(ratio <= _SLOWEST_SMALL)
     if scans := done.get("sparse-scans"):
         yield row(

@@ -23,9 +23,11 @@ _SETTINGS: dict[str, Any] = {"draws": 500, "target_accept": 0.9, "progress": Fal
 def spread(count: int) -> dict[str, Any]:
     """The CPU seconds of warm fits to traces and images from the default priors, at k = 1 to 3."""
     cells = itertools.cycle(itertools.product(_KINDS, (1, 2, 3)))
-    seconds, flagged = defaultdict(list), 0
+    seconds = defaultdict(list)
+    flagged = 0
     for seed, ((sizes, kernel), k) in zip(range(count), cells, strict=False):
-        model, shape = bs.StPCA(k, kernel), tuple(sizes.values())
+        model = bs.StPCA(k, kernel)
+        shape = tuple(sizes.values())
         like = xr.DataArray(np.zeros(shape), {dim: np.arange(n) for dim, n in sizes.items()})
         fit, took = _warm_fit(model, bs.simulate(model, like=like, seed=seed)["X"])
         seconds[f"{' x '.join(map(str, shape))}, k = {k}"].append(took)

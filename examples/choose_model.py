@@ -32,7 +32,8 @@ left, right = figure.subplots(1, 2, sharex=True)
 top = exact.table["log_evidence"].max()
 for name, colour in zip(shapes, ("#0072B2", "#D55E00"), strict=True):
     keys = [(name, k) for k in counts]
-    rows, approximate = exact.table.loc[keys], laplace.table.loc[keys, "log_evidence"]
+    rows = exact.table.loc[keys]
+    approximate = laplace.table.loc[keys, "log_evidence"]
     left.plot(counts, rows["log_evidence"] - top, "o-", color=colour, label=f"{name}, exact")
     left.plot(counts, approximate - top, "x--", color=colour, label=f"{name}, Laplace")
     right.errorbar(

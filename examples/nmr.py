@@ -13,7 +13,8 @@ import bayes_stpca as bs
 
 def simulated_spectra(count: int = 40) -> xr.DataArray:
     """Three metabolites of varying concentration, each with two Lorentzian peaks."""
-    rng, shift = np.random.default_rng(0), np.linspace(0.5, 4.5, 400)
+    rng = np.random.default_rng(0)
+    shift = np.linspace(0.5, 4.5, 400)
     peaks = np.array([[1.33, 4.11], [2.54, 2.66], [3.05, 4.05]])
     metabolites = (1 / (1 + ((shift - peaks[..., None]) / 0.015) ** 2)).sum(1)
     spectra = rng.lognormal(0, 0.3, (count, 3)) @ metabolites + rng.normal(0, 0.03, (count, 400))

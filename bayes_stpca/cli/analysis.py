@@ -49,7 +49,8 @@ def run(
 ) -> int:
     """Fit, save, and only then check and draw. With `scan`, k is chosen first."""
     with numerics():
-        observations, comparison = model.observe(data), None
+        observations = model.observe(data)
+        comparison = None
         model.check_fits(observations)
         least = model._replace(n_components=1) if scan else model
         names = approximations and approximation_names(approximations, least)
@@ -123,7 +124,8 @@ class Outcome:
 
     def check(self, approximations: Iterable[str] | None) -> None:
         """With None, not even the evidence is estimated."""
-        fit, seed = self.fit, self.seed
+        fit = self.fit
+        seed = self.seed
         if fit.model.score_prior.effects.names:
             self.effects = self.attempt("compare_effects", bs.compare_effects, fit, seed=seed)
         with numerics(), Progress() as bar:
@@ -159,8 +161,11 @@ class Outcome:
             self.attempt(path.name, lambda: bs.write_report(self.fit, path, **options))
 
     def summary(self) -> dict[str, Any]:
-        fit, attrs, scan = self.fit, self.fit.idata.attrs, self.comparison
-        answers, choice = verdicts(fit, self.checks, self.agreement), self.choice
+        fit = self.fit
+        attrs = self.fit.idata.attrs
+        scan = self.comparison
+        answers = verdicts(fit, self.checks, self.agreement)
+        choice = self.choice
         prediction = self.attempt("prediction", validation, fit)
         return {
             "model": repr(fit.model),

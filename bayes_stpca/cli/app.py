@@ -9,7 +9,8 @@ from bayes_stpca.cli.console import guarded, own_process
 from bayes_stpca.cli.modelling import MODEL, with_model_options
 from bayes_stpca.cli.reading import with_reading_options
 
-SAMPLER, OUTPUT = "Sampler", "Output"
+SAMPLER = "Sampler"
+OUTPUT = "Output"
 _KERNELS = "matern32 (the default), matern12, matern52, se, rq, mr or independent"
 
 

@@ -65,7 +65,8 @@ def one_of(option: str, text: str, names: Iterable[str]) -> str:
 def approximation_names(lists: list[str], chosen: Model) -> list[str]:
     """Those that `--approximations` lists, each of which the model must have."""
     words = [word for text in lists for word in text.split(",")]
-    option, known = f"--approximations for {type(chosen).__name__}", methods(chosen)
+    option = f"--approximations for {type(chosen).__name__}"
+    known = methods(chosen)
     return list(dict.fromkeys(one_of(option, word, known) for word in words))
 
 
@@ -122,7 +123,9 @@ def rivals(
         words = [name] * (len(classes) > 1) + [shape] * (len(shapes) > 1 and kernel is not None)
         # Such noise is the same model in every class, and must count once.
         if not (k or own.get("smooth_noise")) and own.keys() >= options.keys() & {"by", "robust"}:
-            name, kernel, words = "stpca", None, ["noise"]
+            name = "stpca"
+            kernel = None
+            words = ["noise"]
         key = k if len(classes) == len(shapes) == 1 else " ".join([*words, f"k={k}"])
         models[key] = model(name, k, kernel, own, data)
     return models

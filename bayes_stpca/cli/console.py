@@ -19,7 +19,11 @@ import typer
 
 from bayes_stpca._errors import InputError
 
-DONE, UNRELIABLE, BAD_INPUT, INCOMPLETE, INTERRUPTED = 0, 1, 2, 3, 130
+DONE = 0
+UNRELIABLE = 1
+BAD_INPUT = 2
+INCOMPLETE = 3
+INTERRUPTED = 130
 _GRACE = 1.5  # Seconds that an interrupted command has to end by itself.
 _interruption_told = threading.Event()
 

@@ -67,7 +67,8 @@ def analyse(
 
 def study_effects(data: xr.DataArray, design: dict[str, Any]) -> tuple[list[str], list[str]]:
     """Those that were asked for, or else the label and the batch; always the group; and notes."""
-    effects, notes = list(design.get("effects", ())), []
+    effects = list(design.get("effects", ()))
+    notes = []
     taken = (*effects, *design.get("adjust", ()), design.get("drift"))
     for name in ("group",) if effects else ("label", "group", "batch"):
         if name in taken or name not in data.coords or data[name].dims != ("sample",):
@@ -104,7 +105,8 @@ def predict(
     """Write each new sample's prediction, scores and distances."""
     fit = bs.load(path)
     say(f"Read {path}: {str(fit).splitlines()[0]}")
-    new, dims = choices.read_data(file, reading), fit.observations.features.dims
+    new = choices.read_data(file, reading)
+    dims = fit.observations.features.dims
     if len(dims) == 1 and new.dims[1:] == ("feature",):  # A table's header names no axis.
         new = new.rename(feature=dims[0])
     asked = [other for other in fit.model.score_prior.effects.effects if other != "group"]

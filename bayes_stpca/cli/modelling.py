@@ -6,7 +6,9 @@ from typing import Any
 
 from bayes_stpca.cli.flags import Flag, replace_parameter
 
-MODEL, NOISE, DESIGN = "Model", "Model: noise and units", "Model: what is known of the samples"
+MODEL = "Model"
+NOISE = "Model: noise and units"
+DESIGN = "Model: what is known of the samples"
 
 # By the model's argument.
 FLAGS = {

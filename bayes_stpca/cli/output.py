@@ -13,7 +13,8 @@ class Folder:
     """Where a command writes the files `names`. Without a `path`, a new folder."""
 
     def __init__(self, path: Path | None, names: Sequence[str], force: bool) -> None:
-        self._path, self._names = path and path.expanduser(), names
+        self._path = path and path.expanduser()
+        self._names = names
         require_writable(self._path or Path())
         held = [self._path / n for n in names if self._path and (self._path / n).exists()]
         if blocking := [file for file in held if file.is_dir()]:
@@ -61,7 +62,8 @@ def require_writable(folder: Path) -> None:
 
 
 def _new_folder() -> Path:
-    stem, numbers = time.strftime("bayes-stpca-%Y%m%d-%H%M%S"), itertools.count(2)
+    stem = time.strftime("bayes-stpca-%Y%m%d-%H%M%S")
+    numbers = itertools.count(2)
     path = Path(stem)
     while True:
         try:

@@ -8,7 +8,9 @@ from typing import Any
 from bayes_stpca._errors import InputError
 from bayes_stpca.cli.flags import Flag, replace_parameter
 
-LAYOUT, SYNTAX, PREPARATION = "Reading: layout", "Reading: text and workbooks", "Preparation"
+LAYOUT = "Reading: layout"
+SYNTAX = "Reading: text and workbooks"
+PREPARATION = "Preparation"
 
 # The argument of `read`: its type, help panel, placeholder and help.
 OPTIONS: dict[str, tuple[Any, str, str | None, str]] = {

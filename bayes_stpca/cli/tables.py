@@ -37,7 +37,8 @@ def loadings(fit: Fit) -> pd.DataFrame:
         return pd.DataFrame(columns=[*dims, "component", "mean", "sd", "low", "high"])
     summary = fit.idata["feature_summary"].to_dataset()
     draws = layout.with_loadings(fit.idata)["loadings"]
-    mean, sd = summary["loadings_mean"], summary["loadings_sd"]
+    mean = summary["loadings_mean"]
+    sd = summary["loadings_sd"]
     if "feature_draws" in fit.idata.children and math.prod(draws.shape[:2]) < _MIN_QUANTILE_DRAWS:
         low, high = (mean + z * sd for z in scipy.stats.norm.ppf(_ENDS))
     else:
@@ -72,7 +73,8 @@ def predictions(fit: Fit, new: xr.DataArray, effect: str | None) -> pd.DataFrame
     columns: dict[str, Any] = {}
     found = xr.Dataset() if effect is None else fit.predict(new, effect)
     if "probability" in found:
-        levels, chances = level_names(found["level"].values), found["probability"].values
+        levels = level_names(found["level"].values)
+        chances = found["probability"].values
         columns["predicted"] = np.array(levels)[chances.argmax(1)]
         columns |= {f"probability_{n}": c for n, c in zip(levels, chances.T, strict=True)}
     else:

@@ -75,11 +75,13 @@ class Profiles:
             centred = self._centred(lines)
             return fft.rfft([np.isfinite(lines), centred, centred**2], size)
 
-        curves, fixed = np.zeros((len(self.lines), len(lags))), powers(reference).conj()
+        curves = np.zeros((len(self.lines), len(lags)))
+        fixed = powers(reference).conj()
         for curve, lines in zip(curves, self.lines, strict=True):
             pairs = powers(lines)[[0, 1, 0, 2, 0, 1]] * fixed[[0, 0, 1, 0, 2, 1]]
             n, x, y, xx, yy, xy = fft.irfft(pairs, size)[..., lags]
-            overlap, n = n.sum(axis=0), n.clip(1)
+            overlap = n.sum(axis=0)
+            n = n.clip(1)
             xx, yy, xy = (np.sum(s, axis=0) for s in (xx - x**2 / n, yy - y**2 / n, xy - x * y / n))
             usable = (xx * yy > 1e-12 * (xx * yy).max()) & (xx > 0)
             usable &= overlap >= _LEAST_OVERLAP * overlap.max()

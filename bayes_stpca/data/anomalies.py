@@ -16,7 +16,8 @@ def anomalies(observations: Observations) -> list[str]:
 
 def constant_features(observations: Observations) -> list[str]:
     """A sentence on the unmasked features that never vary, if there are any."""
-    seen, counts = observations.observed, (~observations.is_missing).sum(0)
+    seen = observations.observed
+    counts = (~observations.is_missing).sum(0)
     constant = np.flatnonzero((np.nanmin(seen, 0) == np.nanmax(seen, 0)) & (counts > 1))
     if not constant.size:
         return []

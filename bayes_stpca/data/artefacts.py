@@ -129,7 +129,8 @@ def _stuck_stretches(data: xr.DataArray) -> list[str]:
 
 
 def _duplicates(data: xr.DataArray) -> list[str]:
-    ids, first = data["sample"].values, dict[bytes, int]()
+    ids = data["sample"].values
+    first = dict[bytes, int]()
     pairs = [
         f"{ids[row]} repeats {ids[earlier]}"
         for row, sample in enumerate(data.values)
@@ -152,7 +153,8 @@ def _shift(data: xr.DataArray, dim: str) -> list[str]:
     largest = _LARGEST_SHIFT * float(np.ptp(data[dim].values))
     shifts, aligned = profiles.shifts(profiles.reference(largest), largest)
     as_given = profiles.correlations(profiles.lines.mean(axis=0), 0)[:, 0]
-    before, after = np.mean(1 - as_given**2), np.mean(1 - aligned**2)
+    before = np.mean(1 - as_given**2)
+    after = np.mean(1 - aligned**2)
     if after > 0.3 or before < 2 * after or np.ptp(shifts) < profiles.step / 2:
         return []
     return [

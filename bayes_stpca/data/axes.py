@@ -140,7 +140,8 @@ def _nearest(own: np.ndarray, target: np.ndarray, bounds: Range) -> np.ndarray |
 
 def _same_levels(own: np.ndarray, target: np.ndarray) -> np.ndarray | None:
     for spelling in (str, key):
-        levels, wanted = list(map(spelling, own)), list(map(spelling, target))
+        levels = list(map(spelling, own))
+        wanted = list(map(spelling, target))
         if sorted(levels) == sorted(wanted) and len(set(levels)) == len(levels):
             return pd.Index(levels).get_indexer(wanted)
     return None

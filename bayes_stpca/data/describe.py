@@ -23,7 +23,8 @@ def describe(data: xr.DataArray) -> list[str]:
 
     gaps = np.isnan(data.values).reshape(samples, -1).sum(1) - masked
     if count := int(gaps.sum()):
-        share, among = count / (samples * (features - masked)), int(np.count_nonzero(gaps))
+        share = count / (samples * (features - masked))
+        among = int(np.count_nonzero(gaps))
         lines.append(f"missing: {_count(count, 'cell')} ({share:.1%}) in {_count(among, 'sample')}")
     if data["sample"].dtype.kind in "OUT":
         lines.append(f"ids: {listing(data['sample'].values, 3)}")

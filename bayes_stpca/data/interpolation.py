@@ -23,7 +23,8 @@ _DEGREE = 3
 def resample(data: xr.DataArray, axes: Axes) -> xr.DataArray:
     """The data at the locations in `axes`. Categorical dimensions are left as they are."""
     for dim in numeric_dims(data):
-        own, target = data[dim].values, axes[dim]
+        own = data[dim].values
+        target = axes[dim]
         if not is_numeric(target) or np.array_equal(own, target):
             continue
         axis = data.get_axis_num(dim)
@@ -56,7 +57,8 @@ def interpolate(lines: np.ndarray, own: np.ndarray, target: np.ndarray) -> np.nd
     nearest_part = part_of[_nearest(np.sort(own), target)]
     values = np.empty((*lines.shape[:-1], len(target)))
     for number in np.unique(nearest_part):
-        part, wanted = parts[number], nearest_part == number
+        part = parts[number]
+        wanted = nearest_part == number
         values[..., wanted] = interpolate_stretch(lines[..., part], own[part], target[wanted])
     return values
 

@@ -20,7 +20,8 @@ _POINT_TOLERANCE = 1e-4  # For scattered locations, as a share of their extent.
 
 def match(new: Any, training: Observations, locations: Any = None) -> xr.DataArray:
     """One sample or many, prepared and ordered as the training data are."""
-    features, record = training.features, training.data.attrs.get("preparation")
+    features = training.features
+    record = training.data.attrs.get("preparation")
     if isinstance(new, pd.Series):
         new = new.to_frame().T.infer_objects()
     if isinstance(new, xr.Dataset) and "X" in new:

@@ -35,7 +35,8 @@ def require_estimable(columns: np.ndarray, is_missing: np.ndarray, features: Fea
 
 def observed_squares(columns: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """By feature: the observed cells' sum of squares about the free columns, and its freedom."""
-    is_missing, p = np.isnan(values), columns.shape[1]
+    is_missing = np.isnan(values)
+    p = columns.shape[1]
     basis, grams = _grams(columns, is_missing)
     # Taken about one of its values, a constant feature is exactly zero.
     seen = np.where(is_missing, 0.0, values - np.nanmax(values, 0) * bool(p))
@@ -46,14 +47,17 @@ def observed_squares(columns: np.ndarray, values: np.ndarray) -> tuple[np.ndarra
 
 def rough_cells(values: np.ndarray) -> np.ndarray:
     """A start for the NaNs of (N, d) values: iterative PCA, and its residuals interpolated."""
-    is_missing, top = np.isnan(values), np.nanmax(values, 0)
-    mean, sd = top + np.nanmean(values - top, 0), np.nanstd(values - top, 0)
+    is_missing = np.isnan(values)
+    top = np.nanmax(values, 0)
+    mean = top + np.nanmean(values - top, 0)
+    sd = np.nanstd(values - top, 0)
     filled = np.where(is_missing, 0.0, (values - mean) / np.where(sd > 0, sd, 1.0))
     for _ in range(_PASSES):
         residuals = pilot_residuals(filled - filled.mean(0))[0]
         filled -= residuals * is_missing
     for i in np.flatnonzero(is_missing.any(1)):
-        gaps, seen = np.flatnonzero(is_missing[i]), np.flatnonzero(~is_missing[i])
+        gaps = np.flatnonzero(is_missing[i])
+        seen = np.flatnonzero(~is_missing[i])
         filled[i, gaps] += np.interp(gaps, seen, residuals[i, seen])
     return (mean + sd * filled)[is_missing]
 

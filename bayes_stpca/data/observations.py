@@ -160,7 +160,8 @@ def spectrum(rows: np.ndarray) -> np.ndarray:
 
 
 def _divisors(unscaled: Observations, scale: str) -> np.ndarray:
-    features, values = unscaled.features, unscaled.observed
+    features = unscaled.features
+    values = unscaled.observed
     if scale == "noise" and scale not in features.dims:
         return noise_sds(unscaled.rows, features)
 

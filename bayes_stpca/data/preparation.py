@@ -144,7 +144,8 @@ def apply_preparation(record: str, new: xr.DataArray) -> xr.DataArray:
     """Prepare new samples as the training samples were, with their references and mask."""
     if new.attrs.get("preparation") == record:
         return new
-    wanted, done = Record.parse(record), Record.parse(new.attrs.get("preparation", "{}"))
+    wanted = Record.parse(record)
+    done = Record.parse(new.attrs.get("preparation", "{}"))
     source = new.attrs.get("source", "The new data")
 
     # Cropping and resampling do not count: files whose axes differ cannot be stacked without.
@@ -160,7 +161,8 @@ def apply_preparation(record: str, new: xr.DataArray) -> xr.DataArray:
     if is_prepared:
         new = match_axes(new, _arrays(wanted.axes), {}, source, _TRAINING)
     else:
-        axes, window = _arrays(wanted.raw_axes), raw_window(wanted.crop, wanted.baseline)
+        axes = _arrays(wanted.raw_axes)
+        window = raw_window(wanted.crop, wanted.baseline)
         if wanted.resample:
             new = _resampled(new, axes, source)
         new = match_axes(new, axes, window, source, _TRAINING)
@@ -191,7 +193,8 @@ def _looks_prepared(new: xr.DataArray, record: Record) -> bool:
 def _resampled(new: xr.DataArray, axes: Axes, source: str) -> xr.DataArray:
     require_dims(new, axes, source, _TRAINING)
     for dim in numeric_dims(new):
-        own, target = new[dim].values, axes[dim]
+        own = new[dim].values
+        target = axes[dim]
         if not is_numeric(target):
             continue
         if np.sum(~covered(own, target)) > max(1, _MOST_UNCOVERED * len(target)):

@@ -169,7 +169,8 @@ def read(
 def from_frame(frame: pd.DataFrame) -> xr.DataArray:
     """Read a DataFrame with a row per sample, by the rules for a table with no options."""
     given = read_frame(frame)
-    data, axis = _standardise(given, "DataFrame", Missing()), given[given.dims[1]].values
+    data = _standardise(given, "DataFrame", Missing())
+    axis = given[given.dims[1]].values
     if not np.array_equal(axis, data[data.dims[1]].values):  # A bare row keeps the frame's order.
         data.attrs["column_order"] = json.dumps(axis.tolist())
     return data

@@ -12,7 +12,8 @@ _SHRINKAGE = 0.01  # The share of its level's typical variance that every featur
 
 def noise_sds(rows: np.ndarray, features: Features) -> np.ndarray:
     """The (d,) positive divisors of `scale="noise"`, from (n, d) zero-mean rows."""
-    sites, variance = features.sites, np.mean(rows**2, axis=0)
+    sites = features.sites
+    variance = np.mean(rows**2, axis=0)
     floor = 1e-20 * variance.mean()
     nearest = _neighbours(sites) if sites.names else np.arange(len(sites))[:, None]
     # A feature with no location has no level of its own to be shrunk towards.

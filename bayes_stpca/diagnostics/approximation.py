@@ -89,7 +89,8 @@ def check_approximation(
 
     with numerics():
         reference = _mean_loadings(exact)
-        truth, tables = _quantities(exact, reference), {}
+        truth = _quantities(exact, reference)
+        tables = {}
         for name, fit in fits.items():
             own = _quantities(fit, reference)
             rows = {
@@ -124,10 +125,13 @@ def _quantities(fit: Fit, reference: np.ndarray) -> dict[str, np.ndarray]:
         name: values.reshape(-1, 1)
         for name, values in layout.invariants(fit.model, posterior).items()
     }
-    kept, features = layout.with_loadings(fit.idata), fit.observations.features
-    (k, d), count = reference.shape, len(fit.observations.data)
+    kept = layout.with_loadings(fit.idata)
+    features = fit.observations.features
+    (k, d) = reference.shape
+    count = len(fit.observations.data)
     rng = np.random.default_rng(0)  # Every fit must pick the same entries.
-    rows, columns = rng.integers(count, size=_ENTRIES), rng.integers(d, size=_ENTRIES)
+    rows = rng.integers(count, size=_ENTRIES)
+    columns = rng.integers(d, size=_ENTRIES)
     signal = features.flatten(kept["mean"].values).reshape(-1, d)[:, columns]
     if k:
         loadings = layout.flat_loadings(kept, features).reshape(-1, k, d)
@@ -148,7 +152,8 @@ def on_one_scale(name: str, *draws: np.ndarray) -> list[np.ndarray]:
 
 def _compare(exact: np.ndarray, approximate: np.ndarray) -> dict[str, Any]:
     varies = exact.std(0) > 0
-    exact, approximate = exact[:, varies], approximate[:, varies]
+    exact = exact[:, varies]
+    approximate = approximate[:, varies]
     if not varies.any():
         return {"mean_shift": np.nan, "sd_ratio": np.nan, "coverage": np.nan, "adequate": True}
     shifts = (approximate.mean(0) - exact.mean(0)) / exact.std(0)

@@ -79,7 +79,8 @@ class Calibration:
     @property
     def notes(self) -> list[str]:
         """What failed, in words."""
-        total, notes = len(self.ranks) + len(self.failures), []
+        total = len(self.ranks) + len(self.failures)
+        notes = []
         if not self.table["passed"].all():
             notes.append(f"Not calibrated: {'; '.join(self.table.index[~self.table['passed']])}.")
         for what, found in (
@@ -177,7 +178,8 @@ def calibrate(
     given = named_models(model).values() if is_comparison else [require_model(model)]
     with numerics(), Progress(progress) as bar:
         resolved = [template(one, like, locations) for one in given]
-        models, observations = [one for one, _ in resolved], resolved[0][1]
+        models = [one for one, _ in resolved]
+        observations = resolved[0][1]
         sources = models if truth is None else [template(require_model(truth), like, locations)[0]]
         for one in models:
             one.check_size(observations)
@@ -206,7 +208,8 @@ def _fitter(model: Model, method: str | Method) -> _Fitter:
 
 def _by_function(function: Method, posterior: Posterior, settings: nuts.Settings) -> Fit:
     """The function gets scaled data, since a scale estimated anew would not be the truth's."""
-    observations, model = posterior.observations, posterior.model.on_prepared_data()
+    observations = posterior.observations
+    model = posterior.model.on_prepared_data()
     data = observations.data.copy(
         data=observations.features.expand(observations.observed, "sample").values
     )
@@ -284,7 +287,8 @@ def _summarise(outcomes: dict[int, _Replicate | Failure], method: str) -> Calibr
     whole = (
         (positions * (ranks.DRAWS + 1)).clip(upper=ranks.DRAWS).astype(int).rename_axis("replicate")
     )
-    table, frequencies = ranks.assess(whole), None
+    table = ranks.assess(whole)
+    frequencies = None
     pairs = [pair for one in finished.values() for pair in one.stated]
     stated = pd.DataFrame(pairs, columns=["stated", "observed"])
     if len(stated):

@@ -143,7 +143,8 @@ def compare_models(
     settings = nuts.Settings.checked(chains, warmup, draws, target_accept, seed)
     named = named_models(models, any_units=folds is not None)
     with numerics(), Progress(progress) as bar:
-        array, fitter = labelled(data, locations), Fitter(COMPARING[method], settings, bar)
+        array = labelled(data, locations)
+        fitter = Fitter(COMPARING[method], settings, bar)
         splits = None if folds is None else held_out.split(array, folds, seed)
         if splits and len(_by_units(named)) > 1:
             why = "The models differ in scale, transformation or adjust"
@@ -155,8 +156,10 @@ def compare_models(
                 raise InputError(TOO_COSTLY)
             why = "The models have too many missing cells to integrate out"
             return _warned(_by_held_out(named, array, splits, fitter, why))
-        given, (named, adjustments) = named, _made_comparable(named, array)
-        fits, estimates = {}, {}
+        given = named
+        (named, adjustments) = _made_comparable(named, array)
+        fits = {}
+        estimates = {}
         outcomes = run_fits(
             lambda key: fitter.with_evidence(named[key], observations), [*named], bar, "{}: "
         )
@@ -293,7 +296,8 @@ class Fitter:
     def held_out_columns(
         self, models: dict[Hashable, Model], data: xr.DataArray, splits: list
     ) -> dict[str, object]:
-        densities, reliable = np.full((len(models), len(data)), np.nan), [False] * len(models)
+        densities = np.full((len(models), len(data)), np.nan)
+        reliable = [False] * len(models)
 
         @cache
         def tuned(fold: int) -> dict[Hashable, Model]:
@@ -362,7 +366,8 @@ def _doubts(
     models: dict[Hashable, Model], estimates: dict[Hashable, Evidence], best: Hashable
 ) -> list[str]:
     """Reasons to doubt the winner; that it is unreliable comes first."""
-    top, notes = estimates[best], []
+    top = estimates[best]
+    notes = []
     if not top.reliable:
         notes.append(
             f"{best} has the highest evidence, but is not reliable. {' '.join(top.problems)}"

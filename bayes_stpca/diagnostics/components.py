@@ -27,12 +27,16 @@ def scan_components(
 
     The keys are the numbers of components, and the notes say how the best was chosen.
     """
-    notes, fits, estimates = [], {}, dict[Hashable, Evidence]()
+    notes = []
+    fits = {}
+    estimates = dict[Hashable, Evidence]()
     if (stand_in := model.quick_stand_in()) is not model:
-        quick, slow = type(stand_in).__name__, type(model).__name__
+        quick = type(stand_in).__name__
+        slow = type(model).__name__
         notes.append(f"{quick}'s scan stood in for {slow}'s, which is much slower.")
         model = stand_in
-    best, ending = 0, f"it reached its cap of {cap}"
+    best = 0
+    ending = f"it reached its cap of {cap}"
     for k in range(cap + 1):
         candidate = model._replace(n_components=k)
         try:
@@ -42,7 +46,8 @@ def scan_components(
                 raise
             ending = "the data allow no more"
             break
-        candidate, progress.prefix = candidate.resolve(observations), f"Trying k = {k}: "
+        candidate = candidate.resolve(observations)
+        progress.prefix = f"Trying k = {k}: "
         if candidate.marginal_cost(observations) > MAX_COST:
             raise InputError(
                 "Data this large have no evidence when cells are missing, so a scan cannot choose "
@@ -56,7 +61,8 @@ def scan_components(
         except FIT_ERRORS as error:
             estimates[k] = no_evidence(str(error))
             notes.append(f"k = {k} has no evidence. It failed: {error}")
-        found, top = estimates[k].log_evidence, estimates[best].log_evidence
+        found = estimates[k].log_evidence
+        top = estimates[best].log_evidence
         if found > top or (math.isnan(top) and not math.isnan(found)):
             best = k
         if k - best == 2:
@@ -64,7 +70,8 @@ def scan_components(
             break
     progress.prefix = ""
 
-    table, last = _table(estimates).assign(note=""), len(estimates) - 1
+    table = _table(estimates).assign(note="")
+    last = len(estimates) - 1
     notes.insert(
         0,
         f"k = {best} has the highest Laplace evidence in a scan from 0 to {last}, which stopped "

@@ -48,7 +48,8 @@ def held_out_density(
     splits: list[tuple[np.ndarray, np.ndarray]],
 ) -> tuple[np.ndarray, bool]:
     """Each sample's log density under a fit without its fold, and whether all were reliable."""
-    density, reliable = np.empty(len(data)), True
+    density = np.empty(len(data))
+    reliable = True
     for fold, (_, test) in enumerate(splits):
         fit = fit_to(fold)
         density[test] = fit.log_predictive(data[test]).values

@@ -11,7 +11,8 @@ from bayes_stpca.results.fit import Fit
 
 # A 90% interval that is too narrow by these factors covers 81% and 73%. The first is for a misfit
 # that touches every interval, and the second for one of a single feature, sample or direction.
-_GENERAL, _LOCAL = 1.25, 1.5
+_GENERAL = 1.25
+_LOCAL = 1.5
 _TINY = 1e-12
 
 
@@ -51,8 +52,11 @@ def explain(statistic: Statistic, is_high: bool, failed: set[str], fit: Fit) -> 
 
 
 def _cause(statistic: Statistic, is_high: bool, fit: Fit) -> str:
-    kind, value, dimension = statistic.kind, statistic.values[0], statistic.dimension
-    data, name = fit.observations.data, fit.observations.features.name
+    kind = statistic.kind
+    value = statistic.values[0]
+    dimension = statistic.dimension
+    data = fit.observations.data
+    name = fit.observations.features.name
     if kind == "correlation along":
         return (
             f"Neighbouring residuals along {dimension} have a correlation of {value:.2f}, "
@@ -65,7 +69,8 @@ def _cause(statistic: Statistic, is_high: bool, fit: Fit) -> str:
         )
     if statistic.parts is None:
         return f"The residuals have heavy tails (kurtosis {value:.1f}, against 3)"
-    largest, smallest = np.nanargmax(statistic.parts), np.nanargmin(statistic.parts)
+    largest = np.nanargmax(statistic.parts)
+    smallest = np.nanargmin(statistic.parts)
     if kind == "variance ratio by":
         levels = data[dimension].values
         return (
@@ -83,7 +88,8 @@ def _cause(statistic: Statistic, is_high: bool, fit: Fit) -> str:
 
 
 def _remedy(statistic: Statistic, is_high: bool, failed: set[str], fit: Fit) -> Remedy:
-    kind, model = statistic.kind, fit.model
+    kind = statistic.kind
+    model = fit.model
 
     def first_unused(otherwise: str, **options: object) -> Remedy:
         for name, value in options.items():

@@ -55,14 +55,17 @@ def check_model(fit: Fit, *, seed: int = 0) -> pd.DataFrame:
     >>> checks.loc["noisiest sample", "option"]
     'robust'
     """
-    observations, k = require_fit(fit).observations, fit.model.n_components
-    rng, samples = generator(seed, "check_model"), observations.values
+    observations = require_fit(fit).observations
+    k = fit.model.n_components
+    rng = generator(seed, "check_model")
+    samples = observations.values
     replicates = int(np.clip(_CELLS / samples.size, *_REPLICATES))
     residuals = Residuals(observations.features)
 
     def at_draw(job: tuple[int, np.random.Generator]) -> tuple[list[Statistic], np.ndarray]:
         draw, stream = job
-        noise, sds = predictor.noise(draw), np.sqrt(flat.noise_scales[draw])[:, None]
+        noise = predictor.noise(draw)
+        sds = np.sqrt(flat.noise_scales[draw])[:, None]
 
         def measure(rows: np.ndarray, scores: np.ndarray) -> list[Statistic]:
             free = np.broadcast_to(
@@ -71,10 +74,12 @@ def check_model(fit: Fit, *, seed: int = 0) -> pd.DataFrame:
             return residuals.measure(rows, free / sds, scores / sds, noise)
 
         centred = flat.data_at(draw) - observations.offset
-        observed, replicated = measure(centred[None] / sds, flat.scores[draw, None]), []
+        observed = measure(centred[None] / sds, flat.scores[draw, None])
+        replicated = []
         covariance = fit.model.score_prior.effects.covariance(observations.data)
         root = None if covariance is None else covariance.root(flat.values_at(draw))
-        count, step = math.ceil(replicates / len(draws)), max(_BATCH_CELLS // samples.size, 1)
+        count = math.ceil(replicates / len(draws))
+        step = max(_BATCH_CELLS // samples.size, 1)
         for start in range(0, count, step):
             checkpoint()
             shape = (min(step, count - start), len(samples))
@@ -91,9 +96,11 @@ def check_model(fit: Fit, *, seed: int = 0) -> pd.DataFrame:
         results = list(parallel_map(at_draw, zip(draws, rng.spawn(len(draws)), strict=True)))
 
     observed = [*map(_averaged, zip(*(found for found, _ in results), strict=True))]
-    rows, by_statistic = {}, np.hstack([replicated for _, replicated in results])
+    rows = {}
+    by_statistic = np.hstack([replicated for _, replicated in results])
     for s, replicated in zip(observed, by_statistic, strict=True):
-        value, (low, high) = s.values[0], _range(s, replicated, _FALSE_ALARMS / len(observed))
+        value = s.values[0]
+        (low, high) = _range(s, replicated, _FALSE_ALARMS / len(observed))
         expected = float(s.link.back(np.median(replicated)))
         rows[s.name] = _Row.of(s.kind, value, low, high, expected)
     failed = {s.kind for s in observed if not rows[s.name].passed}
@@ -135,8 +142,10 @@ def _averaged(by_draw: tuple[Statistic, ...]) -> Statistic:
 
 def _range(statistic: Statistic, replicated: np.ndarray, rate: float) -> list[float]:
     """From a fitted tail, as replicates of large data are too dear to reach so far into it."""
-    link, count = statistic.link, len(replicated)
-    centre, sd = replicated.mean(), replicated.std(ddof=1) * math.sqrt(1 + 1 / count) + 1e-9
+    link = statistic.link
+    count = len(replicated)
+    centre = replicated.mean()
+    sd = replicated.std(ddof=1) * math.sqrt(1 + 1 / count) + 1e-9
     reach = scipy.stats.t.isf(rate / 2, count - 1)
     if link.bound is None:
         ends = (

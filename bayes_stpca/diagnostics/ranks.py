@@ -28,10 +28,8 @@ def positions(
     chains, draws = np.divmod(np.unique(np.arange(DRAWS) * total // DRAWS), kept.sizes["draw"])
     thinned = kept.isel(chain=xr.Variable("i", chains), draw=xr.Variable("i", draws))
     thinned = thinned.drop_vars(["chain", "draw"]).rename(i="draw")
-    drawn, true = (
-        _quantities(fit, fit.model, thinned),
-        _quantities(fit, model, truth.expand_dims("draw")),
-    )
+    drawn = _quantities(fit, fit.model, thinned)
+    true = _quantities(fit, model, truth.expand_dims("draw"))
     # Ties, as between exact zeros, are broken at random.
     return {
         name: ((values < true[name]).sum() + rng.random() * ((values == true[name]).sum() + 1))
@@ -43,9 +41,13 @@ def positions(
 
 def _quantities(fit: Fit, model: Model, group: xr.Dataset) -> dict[str, np.ndarray]:
     """Functions of one draw and the data. Aligned loadings are not: they depend on all draws."""
-    observations, k = fit.observations, model.n_components
+    observations = fit.observations
+    k = model.n_components
     draws = FlatDraws(model, observations, group)
-    values, loadings, means, scores = draws.values, draws.loadings, draws.means, draws.scores
+    values = draws.values
+    loadings = draws.loadings
+    means = draws.means
+    scores = draws.scores
     n, d = observations.values.shape
     found = (layout.invariants(model, group) if model is fit.model else values) | {
         f"component_variance[{i}]": group["component_variance"].values[:, i] for i in range(k)

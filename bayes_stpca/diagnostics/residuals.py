@@ -72,7 +72,8 @@ class Residuals:
             solved = noise.precision(rows.reshape(-1, rows.shape[-1]))[0].reshape(rows.shape)
         if is_by_level:
             sds = np.sqrt(noise.variances(rows.shape[-1]))
-            rows, solved = rows / sds, solved * sds
+            rows = rows / sds
+            solved = solved * sds
 
         squares = rows**2
         totals = squares.sum(1)
@@ -119,7 +120,8 @@ class Residuals:
     @cached_property
     def levels(self) -> dict[str, np.ndarray]:
         """Each feature's level, by categorical dimension whose levels hold several features."""
-        features, found = self.features, {}
+        features = self.features
+        found = {}
         for dim, size in features.active.sizes.items():
             level = features.by_feature(xr.DataArray(np.arange(size), dims=[dim]))
             if not features.location_names(str(dim)) and 1 < len(np.unique(level)) < len(level):

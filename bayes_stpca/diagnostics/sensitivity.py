@@ -33,7 +33,8 @@ def prior_sensitivity(fits: Mapping[Any, Fit], table: pd.DataFrame, best: Any) -
     tails = {key: max(map(pareto_k, w)) for key, w in weights.items()}
     rows = []
     for key, factor in table["log_bayes_factor"].items():
-        moved, tail = [math.nan] * len(WIDTHS), math.nan
+        moved = [math.nan] * len(WIDTHS)
+        tail = math.nan
         if key in fits and (varied := [each for each in (key, best) if each in weights]):
             moved = factor + changes.get(key, 0.0) - changes.get(best, 0.0)
             tail = max(tails[each] for each in varied)
@@ -57,7 +58,8 @@ def _log_weights(fit: Fit) -> np.ndarray | None:
     density: Callable[[Any], Any] = parameters.rough_log_prior
     if parameters.others:
         density = jax.jit(jax.vmap(parameters.log_prior))
-    x, centre = parameters.coordinates(values).reshape(-1, len(varied)), parameters.centre
+    x = parameters.coordinates(values).reshape(-1, len(varied))
+    centre = parameters.centre
     stretched = [
         density(centre + (x - centre) / width) - len(varied) * math.log(width)
         for width in WIDTHS.values()

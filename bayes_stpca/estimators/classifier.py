@@ -105,7 +105,8 @@ class GsHDDA(ClassifierMixin, BaseEstimator):
                     "cannot be estimated: add samples or drop the class."
                 )
 
-        self.classes_, self.priors_ = classes, counts / counts.sum()
+        self.classes_ = classes
+        self.priors_ = counts / counts.sum()
         self.means_ = np.array([samples.mean(axis=0) for samples in members])
         fits = [self._fit_class(samples - samples.mean(axis=0)) for samples in members]
         self.selected_, self.loadings_, self.noise_variance_ = map(

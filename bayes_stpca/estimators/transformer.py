@@ -149,13 +149,16 @@ class BayesianPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         if problems := self.fit_.problems:
             warnings.warn(" ".join(problems), ConvergenceWarning, stacklevel=2)
 
-        observations, k = self.fit_.observations, model.n_components
-        features, rows = observations.features, observations.offset[None]
+        observations = self.fit_.observations
+        k = model.n_components
+        features = observations.features
+        rows = observations.offset[None]
         if k:
             loadings = self.fit_.idata["feature_summary"]["loadings_mean"]
             rows = np.vstack([rows, features.flatten(loadings.transpose("component", ...).values)])
         rows = features.expand(rows * observations.scale, "row").values.reshape(k + 1, -1)
-        self.mean_, self.components_ = rows[0], rows[1:]
+        self.mean_ = rows[0]
+        self.components_ = rows[1:]
         self.n_components_, self.n_features_in_ = self.components_.shape
         return self
 

@@ -18,7 +18,8 @@ from bayes_stpca.models.target import Density
 
 _PAIRS = 4  # Of runs.
 _TEMPERATURES = 160
-_TRAVEL, _MAX_LEAPS = 1.3, 24
+_TRAVEL = 1.3
+_MAX_LEAPS = 24
 
 
 def anneal(
@@ -34,11 +35,14 @@ def anneal(
     starts = np.concatenate([rng.standard_normal(ends.shape), ends])
     # Dense at both ends, where either distribution has parts that the other lacks.
     rising = np.sin(np.linspace(0, math.pi / 2, _TEMPERATURES)) ** 2
-    leaps, on_device = min(math.ceil(_TRAVEL / step), _MAX_LEAPS), jax.device_put(proposal)
+    leaps = min(math.ceil(_TRAVEL / step), _MAX_LEAPS)
+    on_device = jax.device_put(proposal)
 
     def run(item: tuple[int, np.random.Generator]) -> float:
-        (index, stream), ratios = item, []
-        y, temperatures = starts[index], rising if index < _PAIRS else rising[::-1]
+        (index, stream) = item
+        ratios = []
+        y = starts[index]
+        temperatures = rising if index < _PAIRS else rising[::-1]
         for temperature in temperatures:
             checkpoint()
             y, ratio = _move(density, on_device, random_key(stream), y, temperature, step, leaps)

@@ -89,7 +89,8 @@ class AugmentedChains(Chains):
 
     def _sample(self, draws: int, progress: Progress) -> Segment:
         def run_chain(i: int) -> list[Segment]:
-            chain, segments = self.alone(i, self._sweeps[i].rng, progress), []
+            chain = self.alone(i, self._sweeps[i].rng, progress)
+            segments = []
 
             def draw(target: Target, count: int) -> np.ndarray:
                 chain.target = target

@@ -59,7 +59,8 @@ def cross_bridge(
 ) -> Bridge:
     """Let each half of the draws shape the proposal for the other; using one for both biases."""
     half = draws.values.shape[1] // 2
-    first, second = draws.part(slice(half)), draws.part(slice(half, None))
+    first = draws.part(slice(half))
+    second = draws.part(slice(half, None))
     found = [
         bridge(density, shaping.proposal(geometry), used, rng)
         for shaping, used in ((first, second), (second, first))

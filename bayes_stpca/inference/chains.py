@@ -63,8 +63,10 @@ class Chains:
         rng: np.random.Generator,
         progress: Progress,
     ) -> None:
-        self.target, self.geometry = target, geometry
-        self._rng, self._progress = rng, progress
+        self.target = target
+        self.geometry = geometry
+        self._rng = rng
+        self._progress = progress
         if target.weak and target.dense_size < len(target.start):
             self._scout()
         # From further out, chains stick. White starts follow the warp, and so avoid cliffs.
@@ -94,7 +96,9 @@ class Chains:
     def alone(self, chain: int, rng: np.random.Generator, progress: Progress) -> "Chains":
         """One chain where it stands, to be continued apart."""
         found: Chains = copy.copy(self)
-        found._points, found._rng, found._progress = self._points[[chain]], rng, progress
+        found._points = self._points[[chain]]
+        found._rng = rng
+        found._progress = progress
         return found
 
     def jobs(self, points: np.ndarray) -> list[Job]:
@@ -109,17 +113,17 @@ class Chains:
         """Refit the geometry to scattered points: a weak component's start is no typical one."""
         white = self._rng.standard_normal((_SCOUTS, len(self.target.start)))
         points = np.array([self.target.randomise(x, self._rng) for x in self.points(white)])
-        white, gradients = (
-            self.geometry.inverse(points),
-            evaluate_all(self.target.density, points)[1],
-        )
+        white = self.geometry.inverse(points)
+        gradients = evaluate_all(self.target.density, points)[1]
         self.geometry = self.geometry.refitted(white, self.geometry.pull_back(white, gradients))
 
     def _run(
         self, length: int, target_accept: float | None, tolerated: float = math.inf
     ) -> Segment:
-        density, geometry = self.target.density, jax.device_put(self.geometry)
-        size, adapts = self._points.shape[1], target_accept is not None
+        density = self.target.density
+        geometry = jax.device_put(self.geometry)
+        size = self._points.shape[1]
+        adapts = target_accept is not None
         advance = partial(
             _ADVANCE[is_small(density, size)],
             depth=self.target.max_tree_depth,
@@ -137,7 +141,9 @@ class Chains:
         advance(density, geometry, states[0], 0, accept)  # Compile once, not in every thread.
 
         def run_chain(chain: int) -> _State:
-            state, done, count = states[chain], 0, 4
+            state = states[chain]
+            done = 0
+            count = 4
             while done < length:
                 checkpoint()
                 count = min(count, length - done, advance.keywords["capacity"])
@@ -166,8 +172,10 @@ class Chains:
     def _state(self, y: np.ndarray) -> _State:
         x, log_slope = self.geometry.forward(y)
         value, gradient = evaluate(self.target.density, x)
-        value, gradient = value + log_slope, self.geometry.pull_back(y, gradient)
-        step, zero = np.float64(self._log_step), np.float64(0)
+        value = value + log_slope
+        gradient = self.geometry.pull_back(y, gradient)
+        step = np.float64(self._log_step)
+        zero = np.float64(0)
         averaging = (step, step, zero, np.int64(0), step)
         state = _State(random_key(self._rng), y, np.float64(-value), -gradient, averaging)
         return jax.device_put(state)
@@ -215,7 +223,8 @@ def _advance(
 
     def step(i: int, carry: tuple[_State, tuple[jax.Array, ...]]) -> tuple[_State, tuple]:
         old, buffers = carry
-        size, (key, kick, choices) = jnp.exp(old.averaging[0]), jax.random.split(old.key, 3)
+        size = jnp.exp(old.averaging[0])
+        (key, kick, choices) = jax.random.split(old.key, 3)
         momentum = jax.random.normal(kick, old.y.shape)
         deepest: Any = depth
         if len(old.y) > _MANY_COORDINATES:
@@ -231,8 +240,11 @@ def _advance(
             choices,
             max_tree_depth=(deepest, depth),
         )
-        y, energy, gradient = tree.z_proposal, tree.z_proposal_pe, tree.z_proposal_grad
-        accepted, steps = tree.sum_accept_probs / tree.num_proposals, stride * tree.num_proposals
+        y = tree.z_proposal
+        energy = tree.z_proposal_pe
+        gradient = tree.z_proposal_grad
+        accepted = tree.sum_accept_probs / tree.num_proposals
+        steps = stride * tree.num_proposals
         averaged = _average(target_accept - accepted, old.averaging)
         averaging = jax.tree.map(partial(jnp.where, target_accept > 0), averaged, old.averaging)
         x, log_slope = geometry.forward(y, jnp)

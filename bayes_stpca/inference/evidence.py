@@ -96,7 +96,8 @@ def estimate_evidence(
 
 def _own_evidence(fit: Fit) -> Evidence:
     """The one that came with an approximation."""
-    attrs, problems = fit.idata.attrs, tuple(fit.problems)
+    attrs = fit.idata.attrs
+    problems = tuple(fit.problems)
     if "log_evidence" not in attrs:
         problem = (
             "These draws came without their density, so they give no evidence: pass log_proposal "
@@ -113,7 +114,8 @@ def _from_draws(
     fit: Fit, mode: Preconditioned, method: str, rng: np.random.Generator, progress: Progress
 ) -> Evidence:
     """The integral of the only mode."""
-    target, points = mode.target, _locate(fit, mode.target, rng)
+    target = mode.target
+    points = _locate(fit, mode.target, rng)
     for _ in range(4):
         table_error, better, _ = target.review(points.reshape(-1, points.shape[-1]), progress)
         if better is None or table_error < TABLE_TOLERANCE:

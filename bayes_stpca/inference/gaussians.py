@@ -66,7 +66,8 @@ def best_path(
     terms: Terms, start: np.ndarray, draws: int, steps: int | None, rng: np.random.Generator
 ) -> Sample:
     """Pathfinder's Gaussian with the highest bound, along several paths from scattered starts."""
-    steps, paths = steps or _PATH_STEPS, []
+    steps = steps or _PATH_STEPS
+    paths = []
     for _ in range(_PATHS):
         checkpoint()
         first = start + rng.uniform(-2, 2, len(start))
@@ -92,7 +93,8 @@ def _ascend(
 ) -> tuple[Any, list[str]]:
     """The mean of the last round's iterates, and whether the bound had stopped rising."""
     state = state._replace(opt_state=_optimiser(rates[0]).init(tuple(state[:2])))
-    level, before = 0, None
+    level = 0
+    before = None
     for done in range(0, steps, _ROUND):
         checkpoint()
         count = min(_ROUND, steps - done)
@@ -135,7 +137,8 @@ def _round(
 
     def step(i: int, carry: tuple) -> tuple:
         state, total, losses = carry
-        density, optimiser = partial(log_density, terms), _optimiser(rate)
+        density = partial(log_density, terms)
+        optimiser = _optimiser(rate)
         state, info = family.step(jax.random.fold_in(key, i), state, density, optimiser, _PARTICLES)
         total = jax.tree.map(lambda a, b: a + b / count, total, tuple(state[:2]))
         return state, total, losses.at[i].set(info.elbo)  # Despite its name, it is the loss.

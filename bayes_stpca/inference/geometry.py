@@ -16,7 +16,8 @@ from bayes_stpca.inference.warp import Warp
 from bayes_stpca.models.optimisation import evaluate, optimise
 from bayes_stpca.models.target import Target
 
-_MAX_REBUILDS, _MAX_RESTARTS = 8, 2
+_MAX_REBUILDS = 8
+_MAX_RESTARTS = 2
 
 
 class Geometry(NamedTuple):
@@ -31,14 +32,13 @@ class Geometry(NamedTuple):
     @classmethod
     def at_mode(cls, target: Target, mode: Mode) -> "Geometry":
         """From the curvature at the mode, and each hyper-parameter's profile."""
-        dense, h, is_dense = (
-            target.dense_size,
-            len(target.parameters),
-            mode.free < target.dense_size,
-        )
+        dense = target.dense_size
+        h = len(target.parameters)
+        is_dense = mode.free < target.dense_size
         sd = target.scale.copy()
         sd[mode.free] = np.linalg.norm(mode.root, axis=1)
-        correlation, rows = np.eye(dense), (mode.root / sd[mode.free, None])[is_dense]
+        correlation = np.eye(dense)
+        rows = (mode.root / sd[mode.free, None])[is_dense]
         correlation[np.ix_(mode.free[is_dense], mode.free[is_dense])] = rows @ rows.T
         sd[:h] = 1.0  # The warp has their scale.
         root = sd[:dense, None] * _power(correlation, 0.5)
@@ -49,7 +49,8 @@ class Geometry(NamedTuple):
 
     def forward(self, y: Any, xp: Any = np) -> tuple[Any, Any]:
         """x for (..., D) y, and the part of the log Jacobian that varies."""
-        dense, h = len(self.shift), len(self.warp.slope)
+        dense = len(self.shift)
+        h = len(self.warp.slope)
         z = self.shift + y[..., :dense] @ self.root.T
         warped, slope = self.warp.forward(z[..., :h], xp)
         offsets = xp.concatenate([warped, z[..., h:], y[..., dense:] * self.scale], -1)
@@ -62,7 +63,9 @@ class Geometry(NamedTuple):
 
     def inverse(self, x: np.ndarray) -> np.ndarray:
         """y for (S, D) x."""
-        dense, h, y = len(self.shift), len(self.warp.slope), x - self.centre
+        dense = len(self.shift)
+        h = len(self.warp.slope)
+        y = x - self.centre
         y[:, :h] = self.warp.inverse(y[:, :h])
         y[:, :dense] = np.linalg.solve(self.root, (y[:, :dense] - self.shift).T).T
         y[:, dense:] /= self.scale
@@ -70,8 +73,10 @@ class Geometry(NamedTuple):
 
     def pull_back(self, y: np.ndarray, gradient: np.ndarray) -> np.ndarray:
         """The gradient of the log density of (..., D) y, from that of x."""
-        dense, h = len(self.shift), len(self.warp.slope)
-        z, by_z = (self.shift + y[..., :dense] @ self.root.T)[..., :h], gradient[..., :dense].copy()
+        dense = len(self.shift)
+        h = len(self.warp.slope)
+        z = (self.shift + y[..., :dense] @ self.root.T)[..., :h]
+        by_z = gradient[..., :dense].copy()
         by_z[..., :h] = by_z[..., :h] * self.warp.forward(z)[1] + self.warp.bending(z)
         return np.concatenate([by_z @ self.root, gradient[..., dense:] * self.scale], -1)
 
@@ -84,7 +89,8 @@ class Geometry(NamedTuple):
         for a Gaussian however few the draws, and suits a sampler. With `to_cover`, variances that
         the draws show to be larger are restored, as suits a proposal.
         """
-        dense, count = len(self.shift), len(y)
+        dense = len(self.shift)
+        count = len(y)
         mean = y.mean(0, dtype=float)
         # A few imagined draws that agree with the present map keep small samples from misleading.
         prior = 5 / count
@@ -134,8 +140,10 @@ def precondition(target: Target, reach: float, progress: Progress) -> Preconditi
     rng = np.random.default_rng(0)  # Only probes are drawn, and no result depends on their luck.
     target, start = _climbed(target, progress)
     progress.stage("Measuring the curvature at the mode")
-    mode, rebuilds = find_mode(target, start), 0
-    geometry, h = Geometry.at_mode(target, mode), len(target.parameters)
+    mode = find_mode(target, start)
+    rebuilds = 0
+    geometry = Geometry.at_mode(target, mode)
+    h = len(target.parameters)
     target = target.narrowed(mode.point, np.linalg.norm(mode.root[:h], axis=1), progress)
     while True:
         points = geometry.forward(reach * rng.standard_normal((100, len(mode.point))))[0]
@@ -145,7 +153,8 @@ def precondition(target: Target, reach: float, progress: Progress) -> Preconditi
         if better is None or rebuilds == _MAX_REBUILDS:
             height = evaluate(target.surrogate, mode.point)[0]
             return Preconditioned(target, mode._replace(log_density=height), geometry, error)
-        target, rebuilds = better, rebuilds + 1
+        target = better
+        rebuilds = rebuilds + 1
         if error == np.inf or not still_stands(target, mode):
             progress.stage("Measuring the curvature at the mode")
             start = optimise(target.surrogate, mode.point, mode.free, mode.root)[0]
@@ -155,13 +164,16 @@ def precondition(target: Target, reach: float, progress: Progress) -> Preconditi
 
 def _climbed(target: Target, progress: Progress) -> tuple[Target, np.ndarray]:
     """A point near the mode, and the target with tables that have followed the optimiser there."""
-    point, restarts = target.start, 0
+    point = target.start
+    restarts = 0
     for _ in range(_MAX_REBUILDS):
         progress.stage("Finding the mode")
         free = np.flatnonzero(~target.is_fixed)
         point = optimise(target.surrogate, point, free, target.scale[free])[0]
         if restarts < _MAX_RESTARTS and (fresh := target.restarted(point, progress)):
-            target, point, restarts = fresh, fresh.start, restarts + 1
+            target = fresh
+            point = fresh.start
+            restarts = restarts + 1
         elif moved := target.follow(point, progress):
             target = moved
         else:

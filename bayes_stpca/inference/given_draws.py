@@ -23,7 +23,8 @@ from bayes_stpca.results import layout
 from bayes_stpca.results.alignment import alignments, canonical
 from bayes_stpca.results.fit import Fit, add_log_likelihood
 
-_CENTRE_DRAWS, _CENTRE_ROUNDS = 200, 5
+_CENTRE_DRAWS = 200
+_CENTRE_ROUNDS = 5
 
 
 def from_draws(
@@ -79,7 +80,8 @@ def from_draws(
     >>> bs.from_draws(bs.StPCA(0), rng.normal(size=(12, 30)), draws, method="mine").method
     'mine'
     """
-    attrs, rng = outside.attributes(method, seconds, seed), generator(seed, "from_draws")
+    attrs = outside.attributes(method, seconds, seed)
+    rng = generator(seed, "from_draws")
     with numerics():
         posterior = Posterior.of(model, data, locations)
         posterior.observations.require_complete("from_draws", "use posterior and its to_fit")
@@ -111,13 +113,18 @@ class _Given:
     """Reads and checks the variables. The first that is read sets the chains and draws."""
 
     def __init__(self, arrays: Mapping[Any, Any], model: Model, observations: Observations) -> None:
-        self._arrays, self._model, self._observations = arrays, model, observations
+        self._arrays = arrays
+        self._model = model
+        self._observations = observations
         self.shape = (0, 0)
 
     def draws(self, rng: np.random.Generator) -> Draws:
         """All of them, with the chains end to end."""
-        model, observations = self._model, self._observations
-        (n, d), count, k = observations.rows.shape, len(observations.data), model.n_components
+        model = self._model
+        observations = self._observations
+        (n, d) = observations.rows.shape
+        count = len(observations.data)
+        k = model.n_components
         given = self._loadings() if k else None
         values = {k: v for each in model.variables() for k, v in self._values(each).items()}
         if not (total := math.prod(self.shape)):
@@ -142,7 +149,8 @@ class _Given:
         return draws._replace(scores=self._read("scores", (n, k)))
 
     def _loadings(self) -> np.ndarray:
-        features, k = self._observations.features, self._model.n_components
+        features = self._observations.features
+        k = self._model.n_components
         each = len(features.sites), k
         array = self._array("loadings", each)
         if (
@@ -222,7 +230,8 @@ def _draw_scores(
     model: Model, observations: Observations, draws: Draws, rng: np.random.Generator
 ) -> np.ndarray:
     """(B, n, k) given the rest. Along the axes of WᵀN⁻¹W, their columns are independent."""
-    design, scores = observations.design, rng.standard_normal(draws.scores.shape)
+    design = observations.design
+    scores = rng.standard_normal(draws.scores.shape)
     effects = model.score_prior.effects.covariance(observations.data, design.to_rows)
     for i, loadings in enumerate(draws.loadings):
         values = {name: float(value[i]) for name, value in draws.values.items()}

@@ -34,7 +34,8 @@ def total(parts: list[Evidence]) -> Evidence:
 def integrate_run(run: Run, method: str, rng: np.random.Generator, progress: Progress) -> Evidence:
     """`integrate`, from a sampler's own points."""
     points = run.points[:, :: math.ceil(2 * len(run.flat_points) / MAX_DRAWS)].astype(float)
-    step, chains = float(run.statistics()["step_size"].mean()), run.chains
+    step = float(run.statistics()["step_size"].mean())
+    chains = run.chains
     return integrate(chains.target, chains.geometry, points, step, method, rng, progress)
 
 

@@ -77,14 +77,16 @@ def laplace(
     >>> bs.laplace(bs.StPCA(0), data, corrected=True, progress=False).method
     'laplace (collapsed), corrected'
     """
-    asked, variant = variant, resolve_variant(require_model(model), variant)
+    asked = variant
+    variant = resolve_variant(require_model(model), variant)
     if asked not in (None, variant):
         warnings.warn(
             f"{type(model).__name__} has no {asked!r} variant, so its own, {variant!r}, is used: "
             "leave variant out.",
             stacklevel=2,
         )
-    draws, seed = require_count("draws", draws), require_count("seed", seed, minimum=0)
+    draws = require_count("draws", draws)
+    seed = require_count("seed", seed, minimum=0)
     require_choice("corrected", corrected, (True, False))
     if corrected and variants(model)[variant]:
         raise InputError(
@@ -120,11 +122,13 @@ def approximate(
     corrected: bool = False,
 ) -> Fit:
     """`laplace` on a posterior."""
-    began, rng = time.perf_counter(), generator(seed, "laplace")
+    began = time.perf_counter()
+    rng = generator(seed, "laplace")
     require_memory(posterior.model, posterior.observations, draws)
     if published := variants(posterior.model)[variant]:
         posterior.observations.require_complete(f"The {variant} variant", "leave variant out")
-        found, importance = published(posterior.observations, draws, progress), None
+        found = published(posterior.observations, draws, progress)
+        importance = None
     else:
         if corrected and posterior.model.marginal_cost(posterior.observations) > MAX_COST:
             raise InputError(TOO_COSTLY)
@@ -155,7 +159,8 @@ def _at_modes(
     targets, names, unfound = posterior.targets(progress)
     at_modes = [_gaussian(target, progress) for target in targets]
     log_evidences = [one.mode.log_evidence for one in at_modes]
-    weights, problems = Weights(names, scipy.special.softmax(log_evidences)), list(unfound)
+    weights = Weights(names, scipy.special.softmax(log_evidences))
+    problems = list(unfound)
     important = [
         one for one, weight in zip(at_modes, weights.values, strict=True) if weight > MIN_MASS
     ]
@@ -174,11 +179,14 @@ def _at_modes(
     if isinstance(target, Augmented):
         jobs = gaussian_sweeps(target, mode, draws, rng, progress)
         return Approximation(centre, jobs, np.nan, problems, at_modes[0].table_error), None
-    chosen, is_judged = weights.choose(draws, rng), corrected or draws >= MIN_DRAWS
-    points, log_ratios = np.empty((draws, len(targets[0].start))), np.empty(draws)
+    chosen = weights.choose(draws, rng)
+    is_judged = corrected or draws >= MIN_DRAWS
+    points = np.empty((draws, len(targets[0].start)))
+    log_ratios = np.empty(draws)
     table_error = max(one.table_error for one in important)
     for i in np.unique(chosen):
-        (target, mode, _, _), is_own = at_modes[i], chosen == i
+        (target, mode, _, _) = at_modes[i]
+        is_own = chosen == i
         white = rng.standard_normal((is_own.sum(), len(mode.free)))
         points[is_own] = mode.displaced(white)
         if corrected:
@@ -191,7 +199,8 @@ def _at_modes(
     importance = Importance.of(log_ratios) if is_judged else None
     if importance and corrected:
         taken = importance.resample(rng)
-        points, chosen = points[taken], chosen[taken]
+        points = points[taken]
+        chosen = chosen[taken]
     jobs = [
         job
         for i in np.unique(chosen)

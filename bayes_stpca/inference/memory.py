@@ -14,8 +14,10 @@ _TABLE_NODES = 1000  # With two lengths; the table briefly holds a few matrices 
 
 def estimate_bytes(model: Model, observations: Observations, draws: int) -> int:
     """The peak memory of a fit with `draws` in all, to within a factor of about two."""
-    count, size = len(observations.data), observations.features.active.size
-    k, d = model.n_components, len(observations.scale)
+    count = len(observations.data)
+    size = observations.features.active.size
+    k = model.n_components
+    d = len(observations.scale)
     side = min(count, d + k)
     numbers = (
         (10 * count + 40 * k) * size  # The data, their rotations, and batches of loadings.

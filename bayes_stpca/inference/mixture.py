@@ -68,7 +68,9 @@ class Mixture:
         progress: Progress,
     ) -> None:
         self.runs = [Run(mode, settings, rng, progress) for mode in modes]
-        self.shape, self._rng, self._progress = (settings.chains, length), rng, progress
+        self.shape = (settings.chains, length)
+        self._rng = rng
+        self._progress = progress
         for i, run in enumerate(self.runs):
             run.start(min(length, _RIVAL_DRAWS) if i else length)
 
@@ -89,7 +91,8 @@ class Mixture:
             return Weights(names, np.ones(1)), None
         for method in ("bridge", "auto"):  # SMC is dear, and a light mode's weight may be rough.
             parts = self.integrate(method)
-            whole, count = total(parts), len(parts)
+            whole = total(parts)
+            count = len(parts)
             if not np.isfinite(whole.log_evidence):
                 return Weights(names, np.full(count, 1 / count), is_sure=False), None
             weights = np.exp([part.log_evidence - whole.log_evidence for part in parts])
@@ -109,12 +112,14 @@ class Mixture:
         if len(self.runs) == 1:  # Selecting would copy the points, which can be very many.
             (run,) = self.runs
             return self.runs, run.chains.jobs(run.flat_points), run.statistics()
-        chosen, jobs = weights.choose(self.shape, self._rng), []
+        chosen = weights.choose(self.shape, self._rng)
+        jobs = []
         statistics = {
             name: np.empty(self.shape, v.dtype) for name, v in self.runs[0].statistics().items()
         }
         for mode in np.unique(chosen):
-            run, is_own = self.runs[mode], chosen == mode
+            run = self.runs[mode]
+            is_own = chosen == mode
             run.extend(is_own.sum(1).max() - run.length)
             taken = np.nonzero(is_own)[0], is_own.cumsum(1)[is_own] - 1  # Each chain's, in order.
             jobs += placed_jobs(run.chains.target, run.points[taken], np.flatnonzero(is_own))

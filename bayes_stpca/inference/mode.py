@@ -41,7 +41,8 @@ def find_mode(target: Target, point: np.ndarray, *, exact: bool = False) -> Mode
     With very many coordinates only the dense ones' curvature is measured, unless it must be
     `exact`.
     """
-    density, free = target.surrogate, np.flatnonzero(~target.is_fixed)
+    density = target.surrogate
+    free = np.flatnonzero(~target.is_fixed)
     measured = len(free) if exact or len(free) <= MANY else int(np.sum(free < target.dense_size))
     value = evaluate(density, point)[0]
     for _ in range(5):
@@ -84,7 +85,8 @@ def _covariance_root(
         for row, i in enumerate(positions):
             step = np.zeros(len(point))
             step[free[i]] = 2e-3 * scale[i]
-            up, down = evaluate(density, point + step)[1], evaluate(density, point - step)[1]
+            up = evaluate(density, point + step)[1]
+            down = evaluate(density, point - step)[1]
             slopes[row] = (down - up)[free] * scale / 4e-3
         return slopes
 

@@ -91,14 +91,18 @@ def sample(
     with_estimate: bool = True,
 ) -> Fit:
     """`nuts` on a posterior. `length` is the number of draws to start from."""
-    began, rng = time.perf_counter(), generator(settings.seed, "nuts")
+    began = time.perf_counter()
+    rng = generator(settings.seed, "nuts")
     require_feasible(posterior.model, posterior.observations, settings)
     posterior = posterior.within(QUICK_COST, progress)
-    model, observations = posterior.model, posterior.observations
-    (_, names, unfound), modes = posterior.targets(progress), posterior.modes(progress)
+    model = posterior.model
+    observations = posterior.observations
+    (_, names, unfound) = posterior.targets(progress)
+    modes = posterior.modes(progress)
     mixture = Mixture(modes, settings, settings.draws or length or DRAWS, rng, progress)
     while True:
-        shape, heaviest = mixture.shape, mixture.runs[0]
+        shape = mixture.shape
+        heaviest = mixture.runs[0]
         may_extend = settings.draws is None and shape[1] < _MAX_EXTENSION * DRAWS
         may_extend = may_extend and fits_in_memory(model, observations, 2 * math.prod(shape))
         may_extend = may_extend and heaviest.table_error < TABLE_TOLERANCE and not unfound

@@ -99,7 +99,8 @@ class Posterior:
         ...     jax.grad(target.log_density)(target.start).shape == target.start.shape
         True
         """
-        x, size = jax.numpy.asarray(x), len(self._whitening.start)
+        x = jax.numpy.asarray(x)
+        size = len(self._whitening.start)
         if x.dtype != np.float64:
             raise InputError(
                 f"log_density needs float64, and its point is {x.dtype}: call "
@@ -161,10 +162,12 @@ class Posterior:
         >>> target.to_fit(points, method="t", log_proposal=guess.logpdf(points)).pareto_k < 0.7
         True
         """
-        attrs, rng = outside.attributes(method, seconds, seed), generator(seed, "to_fit")
+        attrs = outside.attributes(method, seconds, seed)
+        rng = generator(seed, "to_fit")
         each = self._whitening.start.shape
         given = outside.numbers("points", points, outside.described(each))
-        shape, y = outside.chain_shape("points", given, each), given.reshape(-1, *each)
+        shape = outside.chain_shape("points", given, each)
+        y = given.reshape(-1, *each)
         if log_proposal is not None:
             log_proposal = outside.numbers("log_proposal", log_proposal, str(given.shape[:-1]))
             if log_proposal.shape not in (given.shape[:-1], (len(y),)):
@@ -224,7 +227,8 @@ class Posterior:
             self.model.refuse_jeffreys()
             model, completed, found = self.model.augmented(self.observations, progress)
             augmented = Posterior(model, completed)
-            augmented._found, augmented._source = found, self
+            augmented._found = found
+            augmented._source = self
             self._augmented = augmented
         return self._augmented
 
@@ -244,7 +248,8 @@ class Posterior:
         progress: Progress,
     ) -> dict[str, xr.Dataset]:
         """The groups of a fit, with its (chain, draw) draws aligned to the centre's loadings."""
-        model, observations = self.model, self.observations
+        model = self.model
+        observations = self.observations
         whole = model.score_prior.completion(observations).unmix(centre, None)
         reference = canonical(whole.loadings[0], model.loading_prior.rotates)
         point = Collection.of_point(model, observations, reference, estimate)
@@ -261,7 +266,8 @@ class Posterior:
     ) -> Fit:
         """A fit from another method's (chain, draw) points, aligned as those of `nuts` are."""
         target, mode, _, _ = self.modes(progress)[0]
-        centre, (_, names, unfound) = centre_of(target, mode.point), self.targets(progress)
+        centre = centre_of(target, mode.point)
+        (_, names, unfound) = self.targets(progress)
         note = (
             f"The posterior has {len(names)} modes, and the draws may come from any of them: "
             f"{'; '.join(names)}. A mean blends them, so look at the draws."

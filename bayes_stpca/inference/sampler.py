@@ -14,7 +14,8 @@ from bayes_stpca.inference.geometry import Preconditioned
 from bayes_stpca.models.target import TABLE_TOLERANCE, Augmented
 from bayes_stpca.results.verdict import MAX_DIVERGENT_SHARE, Verdict, judge_mixing
 
-DRAWS, WARMUP = 1000, 200
+DRAWS = 1000
+WARMUP = 200
 _CAUTIOUS_ACCEPTS = 0.95, 0.99  # Tried in turn while too many draws diverge.
 _MAX_TABLES = 4
 
@@ -48,13 +49,15 @@ class Run:
     def __init__(
         self, mode: Preconditioned, settings: Settings, rng: np.random.Generator, progress: Progress
     ) -> None:
-        target, shared = mode.target, (mode.geometry, settings.chains, rng, progress)
+        target = mode.target
+        shared = (mode.geometry, settings.chains, rng, progress)
         self.chains = (
             AugmentedChains(target, *shared, mode.mode)
             if isinstance(target, Augmented)
             else Chains(target, *shared)
         )
-        self._progress, self._count = progress, settings.chains
+        self._progress = progress
+        self._count = settings.chains
         self._warmup = WARMUP if settings.warmup is None else settings.warmup
         chosen = settings.target_accept
         self._accepts = [chosen] if chosen else [target.target_accept, *_CAUTIOUS_ACCEPTS]
@@ -101,7 +104,8 @@ class Run:
 
     def statistics(self) -> dict[str, np.ndarray]:
         found = dict(zip(STATISTICS, np.moveaxis(self._statistics, -1, 0), strict=True))
-        steps, target = found["n_steps"].astype(int), self.chains.target
+        steps = found["n_steps"].astype(int)
+        target = self.chains.target
         leaves = steps // target.stride
         return found | {
             "n_steps": steps,
@@ -115,7 +119,8 @@ class Run:
             self.flat_points, self._progress
         )
         if better and not self.table_error < TABLE_TOLERANCE and self._tables < _MAX_TABLES:
-            self.chains.target, self._tables = better, self._tables + 1
+            self.chains.target = better
+            self._tables = self._tables + 1
             self.start(self.length)
         elif self._statistics[..., DIVERGING].sum() > self._tolerated(self.length):
             self._restart_with_smaller_steps(self.length)

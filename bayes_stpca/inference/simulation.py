@@ -81,10 +81,8 @@ def template(model: Model, like: Data, locations: Data) -> tuple[Model, Observat
     if not values.size or not np.isfinite(values).all() or np.ptp(values, axis=0).any():
         observations = model.observe(data)
     else:
-        ones, knee = (
-            np.ones(values.shape[1]),
-            model.knee or (model.transformation == "asinh" or None),
-        )
+        ones = np.ones(values.shape[1])
+        knee = model.knee or (model.transformation == "asinh" or None)
         function = Transformation(model.transformation, knee and float(knee))
         observations = Observations(data, features, ones, model.center, model.adjust, function)
         vars(observations).update(variance=1.0, observed=0 * values)
@@ -117,7 +115,8 @@ def _sample_count(like: xr.DataArray, n_samples: int | None) -> int:
 def _from_fit(fit: Fit, count: int, rng: np.random.Generator) -> xr.Dataset:
     draws = fit.flat_draws()
     i = int(rng.integers(len(draws)))
-    loadings, mean = draws.loadings[i].copy(), draws.means[i].copy()
+    loadings = draws.loadings[i].copy()
+    mean = draws.means[i].copy()
     return _dataset(fit.model, fit.observations, draws.values_at(i), loadings, mean, count, rng)
 
 
@@ -130,7 +129,8 @@ def _dataset(
     count: int,
     rng: np.random.Generator,
 ) -> xr.Dataset:
-    features, k = observations.features, len(loadings)
+    features = observations.features
+    k = len(loadings)
     # The samples take their design from the given ones in turn, and every effect is drawn afresh.
     like = observations.data.coords.to_dataset().isel(
         sample=np.arange(count) % len(observations.data)

@@ -133,7 +133,8 @@ def _schedule(at: _Evaluate, size: int, kept: float, rng: np.random.Generator) -
 
     The other runs follow them, because a run that adapts to its own particles comes out too low.
     """
-    particles, stage = at(rng.standard_normal((_PARTICLES, size))), _Stage(0.0, _FIRST_STEP)
+    particles = at(rng.standard_normal((_PARTICLES, size)))
+    stage = _Stage(0.0, _FIRST_STEP)
     stages: list[_Stage] = []
     while len(stages) < _MAX_STAGES and particles.ratios.max() > _NO_DENSITY:
         rise = _rise(particles.ratios, 1 - stage.temperature, kept)
@@ -159,7 +160,8 @@ def _rise(ratios: np.ndarray, room: float, kept: float) -> float:
 
 
 def _run(at: _Evaluate, size: int, schedule: list[_Stage], rng: np.random.Generator) -> float:
-    particles, log_evidence = at(rng.standard_normal((_PARTICLES, size))), 0.0
+    particles = at(rng.standard_normal((_PARTICLES, size)))
+    log_evidence = 0.0
     rises = np.diff([stage.temperature for stage in schedule], prepend=0)
     for stage, rise in zip(schedule, rises, strict=True):
         log_evidence += scipy.special.logsumexp(rise * particles.ratios, b=1 / _PARTICLES)
@@ -183,9 +185,13 @@ def _moved(
     The proposal's part of the motion is an exact rotation, so only the ratio limits the step.
     """
     steps = stage.step * rng.uniform(*_JITTER, (_PARTICLES, 1))
-    cos, sin, kick, chances = np.cos(steps), np.sin(steps), stage.temperature * steps / 2, []
+    cos = np.cos(steps)
+    sin = np.sin(steps)
+    kick = stage.temperature * steps / 2
+    chances = []
     for _ in range(_MOVES):
-        end, momenta = particles, rng.standard_normal(particles.y.shape)
+        end = particles
+        momenta = rng.standard_normal(particles.y.shape)
         before = particles.energies(stage.temperature, momenta)
         with np.errstate(all="ignore"):  # A diverging particle is rejected.
             for _ in range(stage.leaps):

@@ -107,7 +107,8 @@ def variational(
     """
     require_choice("method", method, tuple(FAMILIES))
     require_choice("corrected", corrected, (True, False))
-    draws, seed = require_count("draws", draws), require_count("seed", seed, minimum=0)
+    draws = require_count("draws", draws)
+    seed = require_count("seed", seed, minimum=0)
     if steps is not None and (steps := require_count("steps", steps)) > FAMILIES[method].max_steps:
         raise InputError(
             f"{method!r} takes at most {FAMILIES[method].max_steps:,} steps, not {steps:,}."
@@ -128,8 +129,11 @@ def approximate(
     steps: int | None = None,
 ) -> Fit:
     """`variational` on a posterior."""
-    began, rng = time.perf_counter(), generator(seed, "variational")
-    model, observations, family = posterior.model, posterior.observations, FAMILIES[method]
+    began = time.perf_counter()
+    rng = generator(seed, "variational")
+    model = posterior.model
+    observations = posterior.observations
+    family = FAMILIES[method]
     require_memory(model, observations, 2 * draws)
     if (size := model.sampled_size(*observations.rows.shape)) > family.max_size:
         raise InputError(
@@ -141,7 +145,8 @@ def approximate(
         for whitening in _charts(posterior, progress)
     ]
     best = max(attempts, key=lambda attempt: attempt.bound)
-    importance, problems = best.importance, best.problems
+    importance = best.importance
+    problems = best.problems
     # Missed mass lowers an estimate and may leave k-hat low, so a second chart is a second opinion.
     free = attempts[0].importance
     if best is not attempts[0] or any(_falls_short(free, a.importance) for a in attempts[1:]):

@@ -43,7 +43,8 @@ class Warp(NamedTuple):
         )
         levels = rows[:, 1:].cumsum(1)[:, 2:-2]
         is_ridge = (given_the_rest < _RIDGE * sds) & (levels.max(1) < _CLIFF * levels.min(1))
-        rows[is_ridge, 1], rows[is_ridge, 2:] = sds[is_ridge], 0.0
+        rows[is_ridge, 1] = sds[is_ridge]
+        rows[is_ridge, 2:] = 0.0
         rows[is_ridge, 0] = 0.0
         return cls(rows[:, 0], rows[:, 1], rows[:, 2:])
 
@@ -55,7 +56,8 @@ class Warp(NamedTuple):
 
     def inverse(self, x: np.ndarray) -> np.ndarray:
         """z for (S, h) x, by Newton's method from an interpolated start."""
-        grid, z = np.linspace(-8, 8, 200), np.empty_like(x)
+        grid = np.linspace(-8, 8, 200)
+        z = np.empty_like(x)
         for i, values in enumerate(self.forward(grid[:, None])[0].T):
             z[:, i] = np.interp(x[:, i], values, grid)
         for _ in range(4):
@@ -75,7 +77,9 @@ def _profile(density: Density, mode: Mode, i: int) -> tuple[np.ndarray, np.ndarr
     along = mode.root[i] / sd
     found = {0.0: mode.log_density}
     for sign in (-1, 1):
-        white, heading, before = np.zeros(len(along)), along, 0.0
+        white = np.zeros(len(along))
+        heading = along
+        before = 0.0
         for step in sign * _STEPS:
             trial = white + (step - before) * heading
             value, gradient = evaluate(density, mode.displaced(trial[None])[0])
@@ -84,10 +88,13 @@ def _profile(density: Density, mode: Mode, i: int) -> tuple[np.ndarray, np.ndarr
             for share in (1.0, 0.3):  # Newton's step, with the curvature at the mode.
                 reached = evaluate(density, mode.displaced((trial + share * pull)[None])[0])[0]
                 if reached > value:
-                    trial, value = trial + share * pull, reached
+                    trial = trial + share * pull
+                    value = reached
                     break
-            found[step], heading = value, (trial - white) / (step - before)
-            white, before = trial, step
+            found[step] = value
+            heading = (trial - white) / (step - before)
+            white = trial
+            before = step
             if value < mode.log_density - _DROP:
                 break
     steps = np.array(sorted(found))

@@ -110,9 +110,11 @@ class Whitening:
 
     def jobs(self, y: np.ndarray, log_terms: np.ndarray, rng: np.random.Generator) -> list[Job]:
         """The work that completes (S, D) points, each in a mode drawn by its terms."""
-        chosen, jobs = (log_terms + rng.gumbel(size=log_terms.shape)).argmax(0), []
+        chosen = (log_terms + rng.gumbel(size=log_terms.shape)).argmax(0)
+        jobs = []
         for i in np.unique(chosen):
-            (target, _, geometry, _), places = self.modes[i], np.flatnonzero(chosen == i)
+            (target, _, geometry, _) = self.modes[i]
+            places = np.flatnonzero(chosen == i)
             jobs += placed_jobs(target, geometry.forward(y[places])[0], places)
         return jobs
 
@@ -153,7 +155,8 @@ def _looped_gradient(terms: Terms, y: jax.Array) -> tuple[jax.Array, jax.Array]:
 @_looped_gradient.defjvp
 def _second_derivative(primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
     """By differences: the densities hold factors fixed in ways that suit first derivatives only."""
-    (terms, y), tangent = primals, tangents[1]
+    (terms, y) = primals
+    tangent = tangents[1]
     if len(y) > _MAX_HESSIAN_SIDE:
         raise InputError(
             f"log_density has second derivatives in up to {_MAX_HESSIAN_SIDE:,} dimensions, not "

@@ -183,7 +183,8 @@ class Model(Specification, ABC):
                 name: numpyro.sample(name, prior) if priors.is_free(prior) else prior
                 for name, prior in hyperparameters.items()
             }
-            loadings, (scores, mixing) = sample_loadings(values), sample_scores(values)
+            loadings = sample_loadings(values)
+            (scores, mixing) = sample_scores(values)
             loadings = loadings if mixing is None else loadings @ mixing.T
             signal = scores @ numpyro.deterministic("loadings", loadings).T
             rows = numpyro.sample("X", likelihood(signal, values), obs=X)
@@ -246,7 +247,8 @@ class Model(Specification, ABC):
 
     def check_size(self, observations: Observations) -> None:
         """Refuse data that are too few for the components, or too many for the machine."""
-        (n, d), k = observations.rows.shape, self.n_components
+        (n, d) = observations.rows.shape
+        k = self.n_components
         if k >= min(n, d):
             raise InputError(
                 f"{k} components are too many for {len(observations.data)} samples of {d} "
@@ -262,7 +264,8 @@ class Model(Specification, ABC):
     def check_fits(self, observations: Observations) -> None:
         """Refuse also data that leave no noise."""
         self.check_size(observations)
-        spectrum, k = observations.spectrum, self.n_components
+        spectrum = observations.spectrum
+        k = self.n_components
         if priors.is_free(self.noise_variance) and spectrum[k:].sum() < 1e-13 * spectrum.sum():
             for cause in anomalies(observations):
                 raise InputError(cause)

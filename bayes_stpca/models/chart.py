@@ -56,7 +56,8 @@ class Frame(NamedTuple):
     def anchors(self) -> int:
         """The most leading components whose span stands well clear of the next direction."""
         # With few features the noise scales are uncertain, and other ones can explain a component.
-        anchors, doubt = 0, math.exp(-_CHANCE_SDS * self.whitening.sd) if self.whitening else 1.0
+        anchors = 0
+        doubt = math.exp(-_CHANCE_SDS * self.whitening.sd) if self.whitening else 1.0
         # On little data the noise can grow to take a component in, so that a gap g costs only
         # m·log(1 + g / m), for m residuals.
         needed = _ANCHOR_GAP * scipy.special.exprel(_ANCHOR_GAP / self.residuals)
@@ -83,7 +84,8 @@ def row_basis(rows: np.ndarray, k: int) -> np.ndarray:
 
 def leading_axes(gains: np.ndarray, count: int) -> np.ndarray:
     """The first `count` directions that `frame_from` would take, for far less work."""
-    size, axes = gains.shape[-1], np.zeros((gains.shape[-1], 0))
+    size = gains.shape[-1]
+    axes = np.zeros((gains.shape[-1], 0))
     for i, gain in enumerate(gains):
         # The directions taken are projected out, and sent to the bottom of the spectrum.
         rest = gain - axes @ (axes.T @ gain)
@@ -124,7 +126,9 @@ class Chart(NamedTuple):
         `freedom` is that of an `Expansion`, if the weak components need one.
         """
         row, column = np.indices((r if r == n else r + k, k))
-        is_anchor, in_l, in_root = row < c, (row == column) & (row < c), row - r == column
+        is_anchor = row < c
+        in_l = (row == column) & (row < c)
+        in_root = row - r == column
         is_used = ~(is_anchor & (column > row)) & (row - r <= column)
         power = in_l * (n + k - 2 * column - 1.0) + in_root * (n - r - column)
         constant = log_frames(k, c) + (log_frames(n - r, k) if r < n else 0.0)
@@ -165,7 +169,8 @@ class Chart(NamedTuple):
 
     def log_jacobian(self, x: Array, scores: Array) -> Array:
         """At one point's coordinates, with the density of the dummies."""
-        own, rest = x[: self.first], x[self.first :]
+        own = x[: self.first]
+        rest = x[self.first :]
         z = rest[: self.power.size].reshape(self.power.shape)
         terms = self.power * z - 0.5 * ~self.is_used * z**2
         total = self.constant + terms.sum() - 0.5 * (rest[self.power.size :] ** 2).sum()

@@ -56,10 +56,13 @@ class Coordinates(NamedTuple):
 
     def unpack(self, x: Array, xp: Namespace = np) -> Point:
         """From (..., D) coordinates."""
-        h, r = len(self.parameters), self.share.anchors.shape[1]
+        h = len(self.parameters)
+        r = self.share.anchors.shape[1]
         first = h + (self.scales is not None)
-        scalars, z = x[..., :h], x[..., first : first + self.chart.size]
-        values, scores = self.parameters.values(scalars, xp), self.chart.scores(z, xp)
+        scalars = x[..., :h]
+        z = x[..., first : first + self.chart.size]
+        values = self.parameters.values(scalars, xp)
+        scores = self.chart.scores(z, xp)
         if self.scales is None:
             batch = x.shape[:-1]
             weighted = Weighted(scores, xp.ones((*batch, 1)), xp.zeros((*batch, r, 0)), self.logdet)
@@ -116,8 +119,12 @@ class ChartedScores:
 
     @cached_property
     def start(self) -> np.ndarray:
-        (n, r), k, c = self.frame.basis.shape, len(self.frame.norms), self.anchors
-        z, i, roots = np.zeros(self.chart.power.shape), np.arange(k), np.sqrt(self._norms)
+        (n, r) = self.frame.basis.shape
+        k = len(self.frame.norms)
+        c = self.anchors
+        z = np.zeros(self.chart.power.shape)
+        i = np.arange(k)
+        roots = np.sqrt(self._norms)
         outside = (n - r) / (n - r + self.frame.strengths[i, i].clip(r))
         inside = roots * np.sqrt(1 - outside)
         z[i, i] = np.where(i < c, np.log(inside), inside)
@@ -135,7 +142,9 @@ class ChartedScores:
 
     @cached_property
     def scale(self) -> np.ndarray:
-        (n, r), c, strengths = self.frame.basis.shape, self.anchors, self.frame.strengths
+        (n, r) = self.frame.basis.shape
+        c = self.anchors
+        strengths = self.frame.strengths
         z = np.full(self.chart.power.shape, 0.5 / math.sqrt(n))
         z[:r] = (np.abs(np.diag(strengths)[:, None] - strengths).T + n) ** -0.5
         z[: len(strengths)] = z[: len(strengths)].clip(0.02)
@@ -146,13 +155,15 @@ class ChartedScores:
         return self._join(np.full(len(self.guess), 0.05), used, 1.0, 0.3)
 
     def anchored(self) -> Self:
-        (n, r), k = self.frame.basis.shape, len(self.frame.norms)
+        (n, r) = self.frame.basis.shape
+        k = len(self.frame.norms)
         expansion = self.chart.expansion
         chart = Chart.of(n, r, k, k, int(expansion.freedom) if expansion else None)
         return replace(self, coordinates=self.coordinates._replace(chart=chart), anchors=k)
 
     def randomise(self, point: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        weak, point = len(self.frame.norms) - self.anchors, point.copy()
+        weak = len(self.frame.norms) - self.anchors
+        point = point.copy()
         if weak:
             # The norms of C's columns are known far better than their directions.
             where = np.flatnonzero(self.is_fixed).reshape(-1, weak)
@@ -172,7 +183,8 @@ class ChartedScores:
 
     def draws(self, point: Point, loadings: np.ndarray, rng: np.random.Generator | None) -> Draws:
         """A batch of points, with their (B, k, d) loadings."""
-        variables, whitening = {}, self.frame.whitening
+        variables = {}
+        whitening = self.frame.whitening
         if whitening:
             scales = whitening.scales if point.log_scales is None else np.exp(point.log_scales)
             variables[NOISE_SCALE.name] = np.broadcast_to(scales, (len(loadings), scales.shape[-1]))
@@ -180,7 +192,8 @@ class ChartedScores:
 
     def to_rows(self, scores: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
         """(B, m, k) scores in the basis to (B, n, k). Without `rng`, their mean."""
-        basis, (n, r) = self.frame.basis, self.frame.basis.shape
+        basis = self.frame.basis
+        (n, r) = self.frame.basis.shape
         inside = self.frame.to_rows @ scores[:, :r]
         if r == n or rng is None:
             return inside
@@ -194,8 +207,11 @@ class ChartedScores:
         self, draws: Draws, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
         """The points, and the (B, k, k) rotations that take the draws' scores to the chart's."""
-        basis, c, (count, n, k) = self.frame.basis, self.anchors, draws.scores.shape
-        r, whitening = basis.shape[1], self.frame.whitening
+        basis = self.frame.basis
+        c = self.anchors
+        (count, n, k) = draws.scores.shape
+        r = basis.shape[1]
+        whitening = self.frame.whitening
         scores = whitening.whiten(np.eye(n)) @ draws.scores if whitening else draws.scores
         top = (basis[:, :c].T @ scores).mT
         rotation = orthonormal(np.concatenate([top, rng.standard_normal((count, k, k - c))], -1))
@@ -220,7 +236,8 @@ class ChartedScores:
         scalars = np.broadcast_to(
             self.parameters.coordinates(draws.values), (count, len(self.guess))
         )
-        scales, own = self.coordinates.scales, np.zeros((count, 0))
+        scales = self.coordinates.scales
+        own = np.zeros((count, 0))
         if scales is not None:
             own = scales.locate(draws.variables[NOISE_SCALE.name], draws.values)
         z = z if k else rng.standard_normal((count, 1))
@@ -229,7 +246,8 @@ class ChartedScores:
     @property
     def _norms(self) -> np.ndarray:
         """The scores' squared norms, before any expansion gives the weak ones their sizes."""
-        expansion, standard = self.chart.expansion, len(self.frame.basis) - self.anchors
+        expansion = self.chart.expansion
+        standard = len(self.frame.basis) - self.anchors
         return np.where(expansion.is_weak if expansion else False, standard, self.frame.norms)
 
     def _join(
@@ -248,8 +266,12 @@ def chart_around(
     model: Model, observations: Observations, parameters: Parameters, pilot: Pilot, share: Share
 ) -> tuple[Coordinates, np.ndarray, Frame, int]:
     """The fields of `ChartedScores` for one mode."""
-    frame, whitening, d = pilot.frame, pilot.frame.whitening, len(observations.scale)
-    (n, r), k, c = frame.basis.shape, model.n_components, frame.anchors
+    frame = pilot.frame
+    whitening = pilot.frame.whitening
+    d = len(observations.scale)
+    (n, r) = frame.basis.shape
+    k = model.n_components
+    c = frame.anchors
     chart = Chart.of(n, r, k, c, model.score_prior.tail_freedom(n))
     if 0 < c < k:
         chart = chart._replace(stretch=Stretch.of(frame.strengths, frame.norms, n, c))

@@ -22,7 +22,9 @@ from bayes_stpca.models.kernels import or_default_length
 from bayes_stpca.models.parts import Part, Values, Variable, flat_name
 from bayes_stpca.models.priors import Prior, or_log_normal
 
-_VARIANCE, _SHARE, _LENGTH = "effect_variance", "effect_share", "drift_length"
+_VARIANCE = "effect_variance"
+_SHARE = "effect_share"
+_LENGTH = "drift_length"
 
 
 @jax.tree_util.register_dataclass
@@ -46,12 +48,14 @@ class RowCovariance:
 
     def solve(self, values: Values, rows: np.ndarray) -> np.ndarray:
         """Ω⁻¹ times (rows, m)."""
-        (matrix, total), inside = self.inner(values), self.basis.T @ rows
+        (matrix, total) = self.inner(values)
+        inside = self.basis.T @ rows
         return total * (rows + self.basis @ (np.linalg.solve(matrix, inside) - inside))
 
     def root(self, values: Values, xp: Namespace = np) -> Array:
         """Ω's dense Cholesky factor."""
-        (matrix, total), (count, r) = self.inner(values, xp), self.basis.shape
+        (matrix, total) = self.inner(values, xp)
+        (count, r) = self.basis.shape
         dense = np.eye(count) + self.basis @ (matrix - np.eye(r)) @ self.basis.T
         return xp.linalg.cholesky(dense / total)
 

@@ -26,7 +26,8 @@ class Expansion(NamedTuple):
     @classmethod
     def of(cls, n: int, k: int, c: int, freedom: int) -> "Expansion":
         """For n rows, and c of k components anchored."""
-        weak, place = k - c, np.arange(k) - c
+        weak = k - c
+        place = np.arange(k) - c
         constant = weak * (1 - freedom / 2) * math.log(2)
         constant -= scipy.special.multigammaln(freedom / 2, weak) if weak else 0.0
         constant -= (k * (k + 1) - weak * (weak + 1)) / 4 * math.log(2 * math.pi)
@@ -40,13 +41,17 @@ class Expansion(NamedTuple):
 
     def triangle(self, t: Array, xp: Namespace = np) -> Array:
         """(..., k, k) A, which is the identity on the anchors."""
-        entries, eye = self._square(t) * self._is_used(xp), np.eye(len(self.power))
+        entries = self._square(t) * self._is_used(xp)
+        eye = np.eye(len(self.power))
         return entries * (1 - eye) + xp.exp(entries * eye) * eye
 
     def log_density(self, t: Array, scores: Array) -> Array:
         """Of one point's coordinates given its (m, k) scores, with the Jacobian of C."""
-        square, used, weak = self._square(t), self._is_used(jnp), scores * self.is_weak
-        triangle, scale = self.triangle(t, jnp), np.eye(len(self.power)) + weak.T @ weak
+        square = self._square(t)
+        used = self._is_used(jnp)
+        weak = scores * self.is_weak
+        triangle = self.triangle(t, jnp)
+        scale = np.eye(len(self.power)) + weak.T @ weak
         exponent = jnp.sum(triangle * (scale @ triangle) * used) + jnp.sum(~used * square**2)
         logdet = 2 * jnp.log(jnp.diag(jnp.linalg.cholesky(scale))).sum()
         return (
@@ -60,7 +65,8 @@ class Expansion(NamedTuple):
     def draw(self, scores: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """(B, size) coordinates from their distribution given (B, n, k) charted scores."""
         count, _, k = scores.shape
-        square, c = rng.standard_normal((count, k, k)), k - int(self.is_weak.sum())
+        square = rng.standard_normal((count, k, k))
+        c = k - int(self.is_weak.sum())
         weak = scores[..., c:]
         root = np.linalg.cholesky(np.linalg.inv(np.eye(k - c) + weak.mT @ weak))
         white = rng.standard_normal((count, int(self.freedom), k - c))

@@ -67,7 +67,8 @@ class Kernel(Specification):
 
     def matrix(self, values: Values, sites: Sites, smooth: Array, white: Array) -> Array:
         """smooth·R + white·I, dense and in JAX."""
-        correlation, identity = self.correlation(values, sites.names, jnp), jnp.eye(len(sites))
+        correlation = self.correlation(values, sites.names, jnp)
+        identity = jnp.eye(len(sites))
         return smooth * (correlation.matrix(sites) if correlation else identity) + white * identity
 
     def length_names(self) -> list[str]:

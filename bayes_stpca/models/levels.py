@@ -44,7 +44,8 @@ class Level(NamedTuple):
 
     def sites(self, features: Features) -> Sites:
         """Its features' locations."""
-        sites, at = features.sites, self.positions(features)
+        sites = features.sites
+        at = self.positions(features)
         if self.dim is None:
             return sites
         return Sites(sites.points[at], sites.names, sites.category[at], sites.scattered)

@@ -48,7 +48,8 @@ class Modes(NamedTuple):
     ) -> "Modes":
         """From the peaks that a search reached, many of which are the same."""
         pilots = distinct(peaks)
-        names, masses = _names(pilots, parameters), [pilot.log_mass for pilot in pilots]
+        names = _names(pilots, parameters)
+        masses = [pilot.log_mass for pilot in pilots]
         problems = list(problems)
         if (left_out := scipy.special.softmax(masses)[MAX_MODES:].sum()) > MIN_MASS:
             problems.append(
@@ -92,7 +93,8 @@ class Share(NamedTuple):
     @classmethod
     def of(cls, pilots: Sequence[Pilot], index: int) -> "Share":
         """For the mode at `index`."""
-        count, basis = len(pilots), pilots[index].frame.to_rows
+        count = len(pilots)
+        basis = pilots[index].frame.to_rows
         centres, sds = _landmarks(pilots)
         # Between a narrow mode and a wide one, the border must stay clear of both.
         scales = np.sqrt(sds * np.exp(np.log(sds).mean(0)))
@@ -159,7 +161,8 @@ def separation(first: Pilot, second: Pilot) -> float:
 
 def _names(pilots: Sequence[Pilot], parameters: Parameters) -> list[str]:
     """Each mode by what sets it apart from the others."""
-    (centres, sds), h = _landmarks(pilots), len(parameters)
+    (centres, sds) = _landmarks(pilots)
+    h = len(parameters)
     differs = np.ptp(centres, axis=0) > SEPARATION / 2 * sds.min(0)
     names = []
     for i, pilot in enumerate(pilots):

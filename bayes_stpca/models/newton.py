@@ -21,7 +21,8 @@ def derivatives(
     function: Batched, x: np.ndarray, step: float
 ) -> tuple[float, np.ndarray, np.ndarray]:
     """The value, gradient and Hessian at x, from one batch."""
-    p, steps = len(x), step * np.eye(len(x))
+    p = len(x)
+    steps = step * np.eye(len(x))
     i, j = np.array([*itertools.combinations(range(p), 2)], dtype=int).reshape(-1, 2).T
     pairs = steps[i] + steps[j]
     values = function(x + np.vstack([np.zeros(p), steps, -steps, pairs, -pairs]))
@@ -42,13 +43,15 @@ def maximise(
     function: Batched, start: np.ndarray, *, step: float, tolerance: float, radius: float = 1.5
 ) -> Peak:
     """Climb until a step promises less than `tolerance`."""
-    x, hessian = start, -np.eye(len(start))
+    x = start
+    hessian = -np.eye(len(start))
     value = -np.inf
     for _ in range(40):
         value, gradient, curvature = derivatives(function, x, step)
         if not np.isfinite(curvature).all():
             break
-        hessian, move = curvature, ascent(gradient, curvature, radius)
+        hessian = curvature
+        move = ascent(gradient, curvature, radius)
         if gradient @ move < tolerance:
             break
         for share in (1.0, 0.4, 0.1, 0.02):
@@ -58,7 +61,9 @@ def maximise(
                 break
         else:
             break
-        x, gain, value = trial, reached - value, reached
+        x = trial
+        gain = reached - value
+        value = reached
         if share == 1 and gain < 10 * tolerance:
             break
     curvatures, axes = np.linalg.eigh(-hessian)

@@ -20,7 +20,8 @@ from bayes_stpca.models.scales import Scales
 from bayes_stpca.solvers.base import Solver
 from bayes_stpca.solvers.choice import solver_for
 
-_WHITE, _SMOOTH = "noise_variance", "smooth_noise_variance"
+_WHITE = "noise_variance"
+_SMOOTH = "smooth_noise_variance"
 
 
 class _Block(NamedTuple):
@@ -36,10 +37,8 @@ class _Block(NamedTuple):
             return np.sqrt(self.white) * rng.standard_normal(shape)
         if len(distinct := dict.fromkeys(self.solvers)) == 1:
             return self.solvers[0].draw_sum(rng, self.smooth, self.white, shape)
-        rows, (smooth, white, _) = (
-            np.empty(shape),
-            np.broadcast_arrays(self.smooth, self.white, np.ones((shape[0], 1))),
-        )
+        rows = np.empty(shape)
+        (smooth, white, _) = np.broadcast_arrays(self.smooth, self.white, np.ones((shape[0], 1)))
         for solver in distinct:
             at = np.array([each is solver for each in self.solvers])
             rows[at] = solver.draw_sum(rng, smooth[at], white[at], rows[at].shape)
@@ -153,7 +152,8 @@ class Noise(Part):
 
     def solver(self, level: Level, values: Values, features: Features) -> Solver:
         """A level's R at one draw."""
-        kernel, sites = self._kernel(level), level.sites(features)
+        kernel = self._kernel(level)
+        sites = level.sites(features)
         shape = level.own(values, kernel.shape_parameters())
         return solver_for(kernel.correlation(shape, sites.names), sites)
 
@@ -165,7 +165,8 @@ class Noise(Part):
         self, values: Values, features: Features, solvers: Sequence[Sequence[Solver]] = ()
     ) -> Covariance:
         """At hyper-parameters that are scalars or (B,). `solvers` has R by level and draw."""
-        blocks, count = [], max(map(np.size, values.values()))
+        blocks = []
+        count = max(map(np.size, values.values()))
         for i, level in enumerate(self.levels.each):
             own = level.own(values, self._arguments)
             white, smooth = (
@@ -193,7 +194,8 @@ class Noise(Part):
         self, observations: Observations
     ) -> Callable[[Array, Values], dist.Distribution]:
         """The NumPyro code that gives the distribution of the (n, d) rows about their signal."""
-        features, d = observations.features, len(observations.scale)
+        features = observations.features
+        d = len(observations.scale)
 
         def likelihood(signal: Array, values: Values) -> dist.Distribution:
             scales = self.scales.statements(values, len(observations.data))
@@ -201,10 +203,8 @@ class Noise(Part):
                 return dist.Normal(signal, jnp.sqrt(values[_WHITE])).to_event(2)
             covariance = jnp.zeros((d, d))
             for level in self.levels.each:
-                at, own = (
-                    np.arange(d)[level.positions(features)],
-                    level.own(values, self._arguments),
-                )
+                at = np.arange(d)[level.positions(features)]
+                own = level.own(values, self._arguments)
                 kernel = Independent() if self.is_white else self._kernel(level)
                 shape = level.own(values, kernel.shape_parameters())
                 block = kernel.matrix(

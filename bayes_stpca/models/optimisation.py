@@ -9,7 +9,8 @@ from bayes_stpca._runtime import checkpoint, compiled, parallel_map
 from bayes_stpca.models.target import Density
 
 _SMALL_SIZE, _SMALL_ARRAY = 5000, 10**6  # Coordinates, and numbers in any of a density's arrays.
-_BATCH, _BATCH_NUMBERS = 32, 2**13
+_BATCH = 32
+_BATCH_NUMBERS = 2**13
 
 
 def is_small(density: Density, size: int) -> bool:

@@ -165,7 +165,8 @@ class Parameters:
     def coordinate(self, name: str, value: Array) -> Array:
         """One free hyper-parameter's coordinate. A value out of bounds goes to the nearest edge."""
         i = self.names.index(name)
-        (below, above), (low, high) = self.bounded[i], self.bounds[i]
+        (below, above) = self.bounded[i]
+        (low, high) = self.bounds[i]
         if not (below or above):
             return value
         lower = np.log(np.maximum(value - low, 1e-300)) if below else 0.0
@@ -189,7 +190,8 @@ class Parameters:
 
     def log_density(self, name: str, values: np.ndarray) -> np.ndarray:
         """One free hyper-parameter's prior density of positive values, not of their coordinates."""
-        i, logs = self.names.index(name), np.log(values)
+        i = self.names.index(name)
+        logs = np.log(values)
         if name not in self.others:
             z = (logs - self.centre[i]) / self.spread[i]
             return -0.5 * z**2 - logs - np.log(self.spread[i] * math.sqrt(2 * math.pi))
@@ -213,7 +215,8 @@ class Parameters:
         return np.clip(x, self.centre - 4 * self.spread, self.centre + 4 * self.spread)
 
     def _constrain(self, i: int, x: Array, xp: Namespace) -> Array:
-        (below, above), (low, high) = self.bounded[i], self.bounds[i]
+        (below, above) = self.bounded[i]
+        (low, high) = self.bounds[i]
         if below and above:
             return low + (high - low) * xp.exp(-xp.logaddexp(0, -x))
         if below or above:
@@ -236,8 +239,6 @@ def support(prior: Prior) -> tuple[float, float]:
     if isinstance(prior, str):
         return 0.0, math.inf
     allowed = getattr(prior.support, "base_constraint", prior.support)
-    lower, upper = (
-        getattr(allowed, "lower_bound", -math.inf),
-        getattr(allowed, "upper_bound", math.inf),
-    )
+    lower = getattr(allowed, "lower_bound", -math.inf)
+    upper = getattr(allowed, "upper_bound", math.inf)
     return float(lower), float(upper)

@@ -100,7 +100,8 @@ class ScaleChart(NamedTuple):
     def weighted(self, scores: Array, log_scales: Array, xp: Namespace = np) -> Weighted:
         """P = Fᵀ(W − WA(AᵀWA)⁻¹AᵀW)F, applied to (..., r, k) scores."""
         log_weights = self.pilot - log_scales
-        weights, lifted = xp.exp(log_weights), self.lift @ scores
+        weights = xp.exp(log_weights)
+        lifted = self.lift @ scores
         tilted = weights[..., None] * self.free
         root = xp.linalg.cholesky(self.free.T @ tilted)
         removed = tilted @ xp.linalg.inv(root).mT
@@ -195,7 +196,8 @@ class LogNormalScales(Scales):
 
     def chart(self, whitening: Whitening, basis: np.ndarray, d: int) -> ScaleChart:
         free = np.linalg.qr(whitening.design.columns / np.sqrt(whitening.scales)[:, None])[0]
-        logs, information = np.log(whitening.scales), np.float64(d / 2)
+        logs = np.log(whitening.scales)
+        information = np.float64(d / 2)
         shrinkage = 1 / (1 + whitening.values["noise_spread"] ** -2 / information)
         return ScaleChart(whitening.lift(basis), free, logs, logs / shrinkage, information)
 
@@ -203,7 +205,8 @@ class LogNormalScales(Scales):
         return values["noise_spread"]
 
     def _by_pca(self, whitening: Whitening, rows: np.ndarray, k: int) -> Whitening:
-        gram, d = rows @ rows.T, rows.shape[1]
+        gram = rows @ rows.T
+        d = rows.shape[1]
         for _ in range(_PCA_ROUNDS):
             variances, axes = np.linalg.eigh(whitening.whiten(whitening.whiten(gram).T))
             left = slice(len(rows) - k)

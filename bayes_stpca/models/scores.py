@@ -40,12 +40,14 @@ class ScoreDensity:
 
     def __call__(self, scores: jax.Array, values: Values) -> tuple[jax.Array, jax.Array]:
         """The log density of (m, k) scores, and VᵀV."""
-        rows, k = scores if self.to_rows is None else self.to_rows @ scores, scores.shape[1]
+        rows = scores if self.to_rows is None else self.to_rows @ scores
+        k = scores.shape[1]
         gram = white = rows.T @ rows
         total = self.constant
         if self.covariance is not None:
             matrix, scale = self.covariance.inner(values, jnp)
-            root, inside = jnp.linalg.cholesky(matrix), self.covariance.basis.T @ rows
+            root = jnp.linalg.cholesky(matrix)
+            inside = self.covariance.basis.T @ rows
             solved = jax.scipy.linalg.solve_triangular(root, inside, lower=True)
             white = scale * (gram - inside.T @ inside + solved.T @ solved)
             total += k * (self.size / 2 * jnp.log(scale) - jnp.log(jnp.diag(root)).sum())
@@ -79,7 +81,8 @@ class ScorePrior(Part):
 
     def statements(self, observations: Observations) -> Callable[[Values], tuple[Array, Array]]:
         """The NumPyro code that generates the (n, k) scores, and Σ^½ or None."""
-        n, k = observations.design.size, self.k
+        n = observations.design.size
+        k = self.k
         covariance = self.effects.covariance(observations.data, observations.design.to_rows)
 
         def generate(values: Values) -> tuple[Array, Array]:
@@ -98,7 +101,8 @@ class ScorePrior(Part):
 
     def draw(self, values: Values, data: xr.DataArray, rng: np.random.Generator) -> np.ndarray:
         """(N, k) scores for samples with the coordinates of `data`."""
-        white, covariance = rng.standard_normal((len(data), self.k)), self.effects.covariance(data)
+        white = rng.standard_normal((len(data), self.k))
+        covariance = self.effects.covariance(data)
         return white if covariance is None else covariance.root(values) @ white
 
     def mix(self, loadings: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -119,7 +123,9 @@ class ScorePrior(Part):
 
     def density(self, observations: Observations, to_rows: np.ndarray | None) -> ScoreDensity:
         """For scores in a basis that (n, n) `to_rows` takes to the contrasts."""
-        n, k, freedom = observations.design.size, self.k, self.k + _EXTRA_FREEDOM
+        n = observations.design.size
+        k = self.k
+        freedom = self.k + _EXTRA_FREEDOM
         constant = -n * k / 2 * math.log(math.pi if self.unequal else 2 * math.pi)
         if self.unequal:
             constant += scipy.special.multigammaln((freedom + n) / 2, k)
@@ -146,7 +152,9 @@ class Completion:
     """Draws what the sampler integrated out of the scores, or with no `rng` gives its mean."""
 
     def __init__(self, prior: ScorePrior, observations: Observations) -> None:
-        self._prior, self._design, data = prior, observations.design, observations.data
+        self._prior = prior
+        self._design = observations.design
+        data = observations.data
         self._free = self._design.columns / np.linalg.norm(self._design.columns, axis=0)
         self._of_rows = prior.effects.covariance(data, self._design.to_rows)
         self._of_samples = prior.effects.covariance(data)
@@ -158,10 +166,12 @@ class Completion:
         if not self._prior.unequal or COMPONENT_COVARIANCE.name in variables:
             return draws._replace(variables=variables)
         solved = _solve_each(self._of_rows, draws.values, draws.scores)
-        scale, freedom = np.eye(k) + draws.scores.mT @ solved, n + k + _EXTRA_FREEDOM
+        scale = np.eye(k) + draws.scores.mT @ solved
+        freedom = n + k + _EXTRA_FREEDOM
         covariance = scale / (freedom - k - 1)
         if rng is not None:
-            white, root = rng.standard_normal((count, freedom, k)), np.linalg.cholesky(scale)
+            white = rng.standard_normal((count, freedom, k))
+            root = np.linalg.cholesky(scale)
             covariance = root @ np.linalg.solve(white.mT @ white, root.mT)
         return draws._replace(
             scores=draws.scores @ _power(covariance, -0.5),
@@ -176,7 +186,8 @@ class Completion:
 
         The data say nothing of their part along the design's columns, which offsets the mean.
         """
-        scores, free = self._design.to_samples(rows), self._free
+        scores = self._design.to_samples(rows)
+        free = self._free
         shape = (len(rows), free.shape[1], rows.shape[-1])
         along = np.zeros(shape) if rng is None else rng.standard_normal(shape)
         if self._of_samples is not None:

@@ -147,7 +147,8 @@ def _same_code(a: object, b: object) -> bool:
         return True
     if not isinstance(a, dist.Distribution):
         return a == b
-    (own, structure), (others, other_structure) = jax.tree.flatten(a), jax.tree.flatten(b)
+    (own, structure) = jax.tree.flatten(a)
+    (others, other_structure) = jax.tree.flatten(b)
     return operator.eq(structure, other_structure) and all(map(np.array_equal, own, others))
 
 

@@ -27,7 +27,8 @@ class Stretch(NamedTuple):
         k = len(norms)
         # What a component gains along a direction of mere noise.
         freedom = (strengths[:, k:].sum(1) / max(n - k, 1)).clip(1)
-        is_weak, gains = np.arange(k) >= c, (np.diag(strengths) - freedom).clip(0) / norms
+        is_weak = np.arange(k) >= c
+        gains = (np.diag(strengths) - freedom).clip(0) / norms
         return cls(is_weak, np.where(is_weak, 0.0, gains), freedom)
 
     def forward(self, unscaled: Array, scores: Array, xp: Namespace = np) -> Array:
@@ -46,7 +47,8 @@ class Stretch(NamedTuple):
 
     def _along(self, scores: Array, xp: Namespace) -> tuple[Array, Array, Array]:
         """C's principal axes at their lengths √s; by axis and column, (κ² − 1)/s and factors κ."""
-        weak, k = scores * self.is_weak, len(self.is_weak)
+        weak = scores * self.is_weak
+        k = len(self.is_weak)
         # The anchors' places get distinct eigenvalues, as a tie would have no gradient.
         s, turn = xp.linalg.eigh(weak.mT @ weak - np.diag(1.0 + np.arange(k)) * ~self.is_weak)
         s = xp.maximum(s, 0)[..., None]

@@ -15,7 +15,8 @@ from bayes_stpca.solvers.base import Solver
 
 TABLE_TOLERANCE = 0.01  # Nats. A fit whose density is further from the direct formula is flagged.
 # Dense operations in a density with missing cells: what NUTS can afford, and what anything can.
-QUICK_COST, MAX_COST = 4e6, 3e8
+QUICK_COST = 4e6
+MAX_COST = 3e8
 TOO_COSTLY = (
     "These data have too many features or missing cells for the cells to be integrated out, which "
     "the evidence and outside methods need: bin or crop the data, or compare models by "

@@ -11,13 +11,17 @@ class Curvature:
     """
 
     def __init__(self, rows: np.ndarray, n: int, loadings: np.ndarray, noise: float) -> None:
-        (k, d), self._n, self._noise = loadings.shape, n, noise
+        (k, d) = loadings.shape
+        self._n = n
+        self._noise = noise
         stacked = np.vstack([loadings, rows]).T
         basis, coordinates = scipy.linalg.qr(stacked, mode="economic", overwrite_a=True)
-        self.basis, m = np.ascontiguousarray(basis.T), len(coordinates)
+        self.basis = np.ascontiguousarray(basis.T)
+        m = len(coordinates)
         # W's principal axes come first, so that C = WWᵀ + σ²I is diagonal in this basis.
         axes, norms, mixing = np.linalg.svd(coordinates[:k, :k])
-        self.basis[:k], coordinates[:k] = axes.T @ self.basis[:k], axes.T @ coordinates[:k]
+        self.basis[:k] = axes.T @ self.basis[:k]
+        coordinates[:k] = axes.T @ coordinates[:k]
         self.loadings = coordinates[:, :k].T
         self._precision = precision = 1 / (noise + np.pad(norms**2, (0, m - k)))
         self._unexplained = noise * precision[:k] @ mixing**2  # 1 − wᵀC⁻¹w, which would cancel.
@@ -28,8 +32,11 @@ class Curvature:
 
     def of_column(self, j: int) -> tuple[np.ndarray, float, np.ndarray]:
         """The gradient in Z, and γ and D in the negative Hessian γI + ZᵀDZ (thesis, 3.32)."""
-        w, n, unexplained = self.loadings[j], self._n, self._unexplained[j]
-        a, g = self._precision * w, self._scatter @ w
+        w = self.loadings[j]
+        n = self._n
+        unexplained = self._unexplained[j]
+        a = self._precision * w
+        g = self._scatter @ w
         gamma = (w @ g + n * unexplained) / self._noise
         low_rank = np.outer(g, a) + np.outer(a, g - n * a) - unexplained * self._scatter
         return g - n * a, gamma, low_rank + gamma * np.diag(self._noise * self._precision - 1)

@@ -57,8 +57,11 @@ class Canvas:
         ]
 
         if self.kind == "bars":
-            self._names, self.levels, self._index = self.levels, [""], self._index[None]
-            self.x, self.x_label = np.arange(len(self._names)), ", ".join(others)
+            self._names = self.levels
+            self.levels = [""]
+            self._index = self._index[None]
+            self.x = np.arange(len(self._names))
+            self.x_label = ", ".join(others)
         elif self.kind == "points":
             self.x, self.y = (active[name].values for name in names[:2])
             self.x_label, self.y_label = labels[:2]
@@ -66,17 +69,23 @@ class Canvas:
             if len(names) > 2:
                 self.note = f"The points are projected onto {names[0]} and {names[1]}. "
         else:
-            self.x, self.x_label = self._along(names[-1], -1), labels[-1]
+            self.x = self._along(names[-1], -1)
+            self.x_label = labels[-1]
             if self.kind == "image":
-                self.y, self.y_label = self._along(names[0], 1), labels[0]
+                self.y = self._along(names[0], 1)
+                self.y_label = labels[0]
             elif len(self.levels) > len(COLOURS):  # Too many traces to tell apart.
-                self.kind, self._names, self.levels = "image", self.levels, [""]
-                self.y, self.y_label = np.arange(len(self._names)), ", ".join(others)
+                self.kind = "image"
+                self._names = self.levels
+                self.levels = [""]
+                self.y = np.arange(len(self._names))
+                self.y_label = ", ".join(others)
                 self._index = self._index[None]
         if not self.is_line and len(self.levels) > MAX_IMAGES:
             self.note += f"{MAX_IMAGES} of {len(self.levels)} slices are shown."
             kept = ((np.arange(MAX_IMAGES) + 0.5) * len(self.levels) / MAX_IMAGES).astype(int)
-            self.levels, self._index = [self.levels[i] for i in kept], self._index[kept]
+            self.levels = [self.levels[i] for i in kept]
+            self._index = self._index[kept]
 
     @property
     def is_line(self) -> bool:
@@ -215,7 +224,8 @@ class Scale:
     """The colours of an image: diverging about a centre, or else sequential."""
 
     def __init__(self, low: float, high: float, *, diverging: bool) -> None:
-        self.low, self.high = low, high if high > low else low + 1
+        self.low = low
+        self.high = high if high > low else low + 1
         name = "RdBu_r" if diverging else "viridis"
         self.colours = matplotlib.colormaps[name].with_extremes(bad=_MASKED)
 
@@ -226,7 +236,8 @@ class Scale:
         cells = cells[np.isfinite(cells)] if np.isfinite(cells).any() else np.zeros(1)
         low, high = np.quantile(cells, [0.002, 0.998], method="nearest")
         if low == high:
-            low, high = cells.min(), cells.max()
+            low = cells.min()
+            high = cells.max()
         if signed or min(-low, high) > 0.2 * max(-low, high):
             reach = max(-low, high) or 1.0
             return cls(-reach, reach, diverging=True)

@@ -56,7 +56,8 @@ def approximation(exact: Fit, approximations: Fits | Fit) -> Figure:
     ):
         raise InputError("This needs at least one approximation, fitted to the same data.")
     truth = {name: draws for name, draws in _invariants(exact).items() if draws.std() > 0}
-    names, k = list(truth)[:_MAX_ROWS], exact.model.n_components
+    names = list(truth)[:_MAX_ROWS]
+    k = exact.model.n_components
     if not (names or k):
         raise InputError("The model has neither components nor free hyper-parameters.")
     page = Sheet(len(fits) * (bool(names) + bool(k)), columns=2)
@@ -67,7 +68,8 @@ def approximation(exact: Fit, approximations: Fits | Fit) -> Figure:
             for row, name in enumerate(names):
                 both = on_one_scale(name, *(one[name].ravel() for one in fitted if name in one))
                 for side, values in enumerate(both):
-                    draws, at = (values - both[0].mean()) / both[0].std(), row + 0.3 * side - 0.15
+                    draws = (values - both[0].mean()) / both[0].std()
+                    at = row + 0.3 * side - 0.15
                     axes.plot(interval(draws), [at, at], color=COLOURS[side], lw=1.8)
                     axes.plot(draws.mean(), at, sheet.marker(side), color=COLOURS[side], ms=4)
             sheet.name_ticks(axes.yaxis, names, _MAX_ROWS, 22)
@@ -77,8 +79,10 @@ def approximation(exact: Fit, approximations: Fits | Fit) -> Figure:
         if k:
             labels = (f"{side} sd ({loading_units(exact)})" for side in ("exact", "approximate"))
             axes = page.panel(f"{key}: each feature's loadings", *labels)
-            x, y = _spread(exact), _spread(fit)
-            stride, top = -(-len(x) // _MAX_POINTS), 1.05 * max(x.max(), y.max()) or 1.0
+            x = _spread(exact)
+            y = _spread(fit)
+            stride = -(-len(x) // _MAX_POINTS)
+            top = 1.05 * max(x.max(), y.max()) or 1.0
             axes.plot(x[::stride], y[::stride], ".", color=COLOURS[1], ms=6, alpha=0.7, mew=0)
             axes.plot([0, top], [0, top], color=GREY, lw=0.8, zorder=0)
             axes.set(xlim=(0, top), ylim=(0, top))
@@ -122,16 +126,20 @@ def evidence(comparison: Comparison) -> Figure:
     is_k = table.index.dtype.kind == "i" and all(
         key == fit.model.n_components for key, fit in comparison.fits.items()
     )
-    page, names = Sheet(len(columns)), [str(key) for key in table.index]
+    page = Sheet(len(columns))
+    names = [str(key) for key in table.index]
     for title, *parts in columns:
         values, errors, trusted = (table[part].to_numpy(float) for part in parts)
-        values, label = values - table[parts[0]].max(), "less the highest (nats)"
+        values = values - table[parts[0]].max()
+        label = "less the highest (nats)"
         if is_k:
-            axes, places = page.panel(title, "number of components", label), table.index.to_numpy()
+            axes = page.panel(title, "number of components", label)
+            places = table.index.to_numpy()
             axes.plot(np.sort(places), values[np.argsort(places)], color=GREY, lw=0.8)
             axes.locator_params(axis="x", integer=True, nbins=10)
         else:
-            axes, places = page.panel(title, label, left=1.65), np.arange(len(table))
+            axes = page.panel(title, label, left=1.65)
+            places = np.arange(len(table))
             sheet.name_ticks(axes.yaxis, names, 16, 22)
             axes.set_ylim(len(table) - 0.5, -0.5)
         entries = {}
@@ -176,7 +184,8 @@ def calibration(result: Calibration) -> Figure:
     uniform = np.arange(result.draws + 2) / (result.draws + 1)
     low, high = band(*result.ranks.shape) - uniform
     for name, column in result.ranks.items():
-        ranks, passed = column.to_numpy(int), bool(result.table["passed"].get(name, True))
+        ranks = column.to_numpy(int)
+        passed = bool(result.table["passed"].get(name, True))
         ecdf = np.r_[0, np.bincount(ranks, minlength=result.draws + 1).cumsum()] / len(ranks)
         title = f"{name}: {'passed' if passed else 'FAILED'}"
         axes = page.panel(title, "fractional rank of the truth", "ECDF less uniform")

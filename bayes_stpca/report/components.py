@@ -13,7 +13,8 @@ from bayes_stpca.results.fit import Fit, require_fit
 from bayes_stpca.results.statistics import INTERVAL
 
 _ENDS = np.array([1 - INTERVAL, 1 + INTERVAL]) / 2
-_MOST_DRAWS, _FEW_DRAWS = 400, 100
+_MOST_DRAWS = 400
+_FEW_DRAWS = 100
 
 
 def loadings(fit: Fit, *, components: ArrayLike | None = None) -> Figure:
@@ -44,13 +45,16 @@ def loadings(fit: Fit, *, components: ArrayLike | None = None) -> Figure:
     >>> fit = bs.laplace(bs.StPCA(1), data, progress=False)
     >>> figure = bs.plots.loadings(fit)
     """
-    shown, canvas = chosen_components(fit, components), Canvas(fit.observations.features)
+    shown = chosen_components(fit, components)
+    canvas = Canvas(fit.observations.features)
     means, sds = (_summary(fit, f"loadings_{name}") for name in ("mean", "sd"))
     shares = fit.idata["posterior"].to_dataset()["explained_variance"].values.mean((0, 1))
-    units, draws = loading_units(fit), kept_draws(fit)[2] if canvas.is_line else None
+    units = loading_units(fit)
+    draws = kept_draws(fit)[2] if canvas.is_line else None
     page = canvas.sheet(len(shown)) if canvas.is_line else canvas.sheet(2 * len(shown), columns=2)
     for i in shown:
-        title, label = f"Component {i} ({shares[i]:.1%})", f"loading ({units})"
+        title = f"Component {i} ({shares[i]:.1%})"
+        label = f"loading ({units})"
         if draws is None:
             for level in canvas.images:
                 canvas.image(page, means[i], level, title, label, Scale.of(means[i], signed=True))
@@ -93,15 +97,19 @@ def sparsity(fit: Fit, *, components: ArrayLike | None = None) -> Figure:
     >>> fit = bs.laplace(bs.StPCA(1), data, progress=False)
     >>> figure = bs.plots.sparsity(fit)
     """
-    shown, features = chosen_components(fit, components), fit.observations.features
-    canvas, mode = Canvas(features), layout.flat_loadings(fit.mode, features)
-    page, positive = canvas.sheet(2 * len(shown), columns=2), _summary(fit, "sign_probability")
+    shown = chosen_components(fit, components)
+    features = fit.observations.features
+    canvas = Canvas(features)
+    mode = layout.flat_loadings(fit.mode, features)
+    page = canvas.sheet(2 * len(shown), columns=2)
+    positive = _summary(fit, "sign_probability")
     chances = Scale(0, 1, diverging=True)
     for i in shown:
         title = f"Mode of component {i}, {np.mean(mode[i] == 0):.0%} zero"
         title += " in all" * (len(canvas.images) > 1)
         values = mode[i] if canvas.is_line else np.where(mode[i] == 0, np.nan, mode[i])
-        label, scale = f"loading ({loading_units(fit)})", Scale.of(values, signed=True)
+        label = f"loading ({loading_units(fit)})"
+        scale = Scale.of(values, signed=True)
         for level in canvas.images:
             canvas.show(page, values, title, label, scale=scale, level=level)
             names = f"Sign of component {i}", "P(loading > 0)"
@@ -140,7 +148,8 @@ def inclusion(fit: Fit) -> Figure:
     """
     selected = int(require_fit(fit).selected().sum())
     canvas = Canvas(fit.observations.features)
-    page, values = canvas.sheet(1), _summary(fit, "inclusion_probability")
+    page = canvas.sheet(1)
+    values = _summary(fit, "inclusion_probability")
     title = f"Inclusion ({selected:,} of all {len(values):,} selected)"
     scale = Scale(0, 1, diverging=False)
     for axes in canvas.show(page, values, title, "inclusion probability", scale=scale):
@@ -188,7 +197,8 @@ def loading_units(fit: Fit) -> str:
 
 def transformed_units(fit: Fit) -> str:
     """Those of the data after any transformation, and before any scaling."""
-    units, name = fit.observations.data.attrs.get("units"), fit.model.transformation
+    units = fit.observations.data.attrs.get("units")
+    name = fit.model.transformation
     if not name:
         return units or "data units"
     return f"{name} of {units}" if units and name != "asinh" else f"{name} scale"

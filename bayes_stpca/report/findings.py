@@ -58,7 +58,9 @@ def findings(fit: Fit, effects: pd.DataFrame | None) -> list[str]:
 
 def trust(fit: Fit, effects: pd.DataFrame | None, verdicts: Verdicts) -> Answer:
     """One answer from the computation, the study's design and the model's checks."""
-    question, details, doubted = "Can they be trusted?", list[str](), list[str]()
+    question = "Can they be trusted?"
+    details = list[str]()
+    doubted = list[str]()
     if effects is not None:
         doubted = [*effects.index[~effects["reliable"].astype(bool)]]
         notes = effects["note"].iloc[np.argsort(effects["reliable"], kind="stable")]
@@ -119,9 +121,11 @@ def _where(fit: Fit, maps: list[Map]) -> list[str]:
     if not (places := strongest_places(fit.observations.features, strengths)):
         return [f"No single feature surely differs by {found.effect}."]
     first, *others = places
-    peak, units = found.values.isel(first.peak), transformed_units(fit)
+    peak = found.values.isel(first.peak)
+    units = transformed_units(fit)
     size = np.array([float(peak[name]) for name in ("mean", "low", "high")])
-    mean, (low, high) = abs(size[0]), np.sort(np.abs(size[1:]))
+    mean = abs(size[0])
+    (low, high) = np.sort(np.abs(size[1:]))
     amount = f"{mean:.3g} ({low:.3g} to {high:.3g}; {units})"
     if not found.versus:
         change = f"the value {'rises' if first.is_rise else 'falls'} by {amount} per unit"
@@ -174,7 +178,9 @@ def _components(fit: Fit) -> list[str]:
 
 def _unmodelled(fit: Fit) -> list[str]:
     """A variable that the model lacks may still be what a component shows."""
-    model, data, found = fit.model, fit.observations.data, []
+    model = fit.model
+    data = fit.observations.data
+    found = []
     known = (*model.effects, *model.adjust, model.drift)
     if not model.n_components:
         return []

@@ -39,8 +39,11 @@ def missing(fit: Fit) -> Figure:
     observations = require_fit(fit).observations
     if not observations.has_gaps:
         raise InputError("No cell of these data is missing, so there is nothing to fill in.")
-    features, is_missing = observations.features, observations.is_missing
-    canvas, label, filled = Canvas(features), value_label(observations.data), fit.impute()
+    features = observations.features
+    is_missing = observations.is_missing
+    canvas = Canvas(features)
+    label = value_label(observations.data)
+    filled = fit.impute()
     counts = is_missing.sum(1)
     shown = [i for i in np.argsort(-counts, kind="stable")[:_SHOWN] if counts[i]]
     page = canvas.sheet(1 + 2 * len(shown))
@@ -48,7 +51,8 @@ def missing(fit: Fit) -> Figure:
     for i in shown:
         name = f"Sample {sheet.short(str(observations.data['sample'].values[i]), 14)}"
         mean, *ends = (features.flatten(filled[key].values[i]) for key in ("mean", "low", "high"))
-        given, scale = np.where(is_missing[i], np.nan, mean), Scale.of(mean)
+        given = np.where(is_missing[i], np.nan, mean)
+        scale = Scale.of(mean)
         for level in canvas.images:
             (first,) = canvas.show(page, given, f"{name}, as read", label, scale=scale, level=level)
             (second,) = canvas.show(

@@ -120,7 +120,8 @@ def effect(fit: Fit, name: str, between: Sequence[object] | None = None) -> Figu
 
 def drawn(fit: Fit, maps: list[Map]) -> Figure:
     """`effect`, from its maps."""
-    canvas, label = Canvas(fit.observations.features), f"difference ({transformed_units(fit)})"
+    canvas = Canvas(fit.observations.features)
+    label = f"difference ({transformed_units(fit)})"
     order = np.argsort([-np.mean(strength(fit, found) ** 2) for found in maps], kind="stable")
     shown = [maps[i] for i in np.sort(order[: count_drawn(canvas)])]
     page = canvas.sheet(len(shown)) if canvas.is_line else canvas.sheet(2 * len(shown), columns=2)
@@ -174,7 +175,8 @@ def shares(fit: Fit) -> Figure:
         raise InputError("Only a model with effects or a drift has shares.")
     draws = fit.flat_draws(with_loadings=False).variables["effect_share"]
     draws = 100 * np.column_stack([draws, 1 - draws.sum(1)])
-    page, places = Sheet(1), np.arange(len(names) + 1)
+    page = Sheet(1)
+    places = np.arange(len(names) + 1)
     axes = page.panel("Shares of the scores' variance", "share (%)", left=1.3)
     axes.barh(places, draws.mean(0), 0.6, color=[COLOURS[4]] * len(names) + ["#CCCCCC"])
     axes.hlines(places, *interval(draws), color="black", lw=1.2)

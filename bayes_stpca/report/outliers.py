@@ -50,7 +50,8 @@ def outliers(fit: Fit, new: Data = None, *, locations: Data = None) -> Figure:
 
 def distances(table: pd.DataFrame) -> Figure:
     """`outliers`, from the table."""
-    has_scores, flagged = table["score_distance"].any(), table["flagged"].to_numpy()
+    has_scores = table["score_distance"].any()
+    flagged = table["flagged"].to_numpy()
     x = table["score_distance"].to_numpy() if has_scores else np.arange(len(table))
     y = table["residual_distance"].to_numpy()
     page = Sheet(1)
@@ -112,7 +113,8 @@ def noise_scales(fit: Fit) -> Figure:
     if not require_fit(fit).model.robust:
         raise InputError("Only a model with robust=True has a noise scale for each sample.")
     draws = fit.flat_draws(with_loadings=False).noise_scales
-    places, medians = np.arange(draws.shape[1]), np.median(draws, axis=0)
+    places = np.arange(draws.shape[1])
+    medians = np.median(draws, axis=0)
     page = Sheet(1)
     axes = page.panel("Noise scales", "sample, in order", "relative noise variance")
     axes.locator_params(axis="x", integer=True)

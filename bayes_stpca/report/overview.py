@@ -17,7 +17,8 @@ _MAX_DATA_IMAGES = 6
 def overview(array: xr.DataArray) -> Figure:
     """Up to 60 traces coloured by label, or the mean image of each label."""
     features = Features.of(array)
-    canvas, label = Canvas(features), value_label(array)
+    canvas = Canvas(features)
+    label = value_label(array)
     values = features.flatten(array.values)
     by = next(iter(labellings(array)), None)
     names, codes = classes(array, by)
@@ -27,7 +28,8 @@ def overview(array: xr.DataArray) -> Figure:
         if len(names) * len(canvas.levels) > _MAX_DATA_IMAGES:
             names, codes = classes(array, None)
         means = [pd.DataFrame(values[codes == i]).mean().to_numpy() for i in range(len(names))]
-        page, scale = canvas.sheet(len(names) + (len(values) > 1)), Scale.of(means)
+        page = canvas.sheet(len(names) + (len(values) > 1))
+        scale = Scale.of(means)
         for name, mean in zip(names, means, strict=True):
             canvas.show(page, mean, f"Mean of {name or 'the samples'}", label, scale=scale)
         if len(values) > 1:

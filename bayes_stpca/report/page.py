@@ -128,7 +128,8 @@ def write_report(
         checks = attempt("checks", lambda: check_model(fit))
     if effects is None and fit.model.score_prior.effects.names:
         effects = attempt("effects", lambda: compare_effects(fit, progress=False))
-    count, distances = _components_shown(fit), attempt("outliers", lambda: findings.distances(fit))
+    count = _components_shown(fit)
+    distances = attempt("outliers", lambda: findings.distances(fit))
     if distances is not None:
         given["outliers"] = tiles.cut(outliers.distances(distances))
     drawn = given | {
@@ -212,7 +213,8 @@ def _colourings(fit: Fit) -> Sequence[str | None]:
 
 def _scores(fit: Fit) -> pd.DataFrame:
     """Each sample's id, labels and mean scores."""
-    data, means = fit.observations.data, fit.flat_draws(with_loadings=False).scores.mean(0)
+    data = fit.observations.data
+    means = fit.flat_draws(with_loadings=False).scores.mean(0)
     table = pd.DataFrame(
         {f"score {i}": c for i, c in enumerate(means.T[:_MAX_COMPONENTS].round(2))}
     )
@@ -222,7 +224,8 @@ def _scores(fit: Fit) -> pd.DataFrame:
 
 def _facts(fit: Fit) -> dict[str, object]:
     """What the page says of the fit itself."""
-    data, attrs = fit.observations.data, fit.idata.attrs
+    data = fit.observations.data
+    attrs = fit.idata.attrs
     labels = {
         name: pd.Series(coordinate.values).astype(str).value_counts(sort=False)
         for name, coordinate in layout.sample_coordinates(data).items()

@@ -29,8 +29,10 @@ def strongest_places(features: Features, strength: np.ndarray, most: int = 3) ->
     # Categories and scattered points have no neighbours.
     neighbours = np.zeros((3,) * array.ndim, dtype=bool)
     neighbours[tuple(slice(None) if dim in axes else 1 for dim in features.dims)] = True
-    values, places = array.values, list[Place]()
-    left, least = np.abs(values), _WORTH_NAMING * np.abs(values).max()
+    values = array.values
+    places = list[Place]()
+    left = np.abs(values)
+    least = _WORTH_NAMING * np.abs(values).max()
     while len(places) < most and left.max() > least:
         peak = np.unravel_index(left.argmax(), left.shape)
         region, hill = (
@@ -54,7 +56,8 @@ def _words(features: Features, array: xr.DataArray, region: np.ndarray) -> str:
         if not (names := features.location_names(dim)):
             parts.append(f"{dim} {array[dim].values[positions[0]]}")
         for name in names:
-            values, units = array[name].values[positions], array[name].attrs.get("units", name)
+            values = array[name].values[positions]
+            units = array[name].attrs.get("units", name)
             ends = (_rounded(end, array[name].values) for end in (values.min(), values.max()))
             span = " to ".join(dict.fromkeys(ends))
             parts.append(f"{name} {span}" + f" {units}" * (units != name))

@@ -60,7 +60,8 @@ def ranks(fit: Fit) -> Figure:
     chains, length = traces["log density"].shape
     # Thinned to about the smallest ESS, but never so far that a stuck chain would not show.
     count = np.clip(np.nan_to_num(bulk.min() / chains), min(length, 50), _MAX_RANK_DRAWS)
-    stride, names = int(np.ceil(length / count)), [list(traces)[i] for i in worst]
+    stride = int(np.ceil(length / count))
+    names = [list(traces)[i] for i in worst]
     draws = layout.by_draw({f"v{i}": traces[name][:, ::stride] for i, name in enumerate(names)})
     entries = {f"chain {i}": sheet.swatch(sheet.colour(i)) for i in range(chains)}
     page = Sheet(len(names) + sheet.key_cells([*entries]))
@@ -106,7 +107,8 @@ def energy(fit: Fit) -> Figure:
     >>> figure = bs.plots.energy(fit)
     """
     _require_chains(fit, least=1)
-    stats, kinds = fit.idata["sample_stats"].to_dataset()[["energy"]], ["marginal", "transition"]
+    stats = fit.idata["sample_stats"].to_dataset()[["energy"]]
+    kinds = ["marginal", "transition"]
     page = Sheet(2)
     panels = [
         page.panel(f"BFMI, which should pass {MIN_BFMI}", "BFMI", "chain"),
@@ -203,7 +205,8 @@ def _prior_draws(prior: Distribution, rng: np.random.Generator) -> np.ndarray:
 
 def _units(fit: Fit, name: str) -> str:
     """Those of a length or a variance, in brackets."""
-    data, sites = fit.observations.data, fit.observations.sites
+    data = fit.observations.data
+    sites = fit.observations.sites
     if name.startswith("length"):
         axes = [axis for axis in sites.names if f"[{axis}]" in name] or sites.names
         units = {data[axis].attrs.get("units") for axis in axes}

@@ -28,7 +28,8 @@ from bayes_stpca.report.sheet import COLOURS, GREY, Sheet
 from bayes_stpca.results import layout
 from bayes_stpca.results.fit import Fit, require_fit
 
-_PRIOR_SETS, _PRIOR_SAMPLES = 2, 6
+_PRIOR_SETS = 2
+_PRIOR_SAMPLES = 6
 _ADJUSTED_DRAWS = 40
 _ALL_NAMED, _MOST_NAMED = 20, 8  # Samples, among the scores.
 
@@ -90,8 +91,10 @@ def prior_predictive(fit: Fit, *, seed: int = 0) -> Figure:
     >>> fit = bs.laplace(bs.StPCA(1), data, progress=False)
     >>> figure = bs.plots.prior_predictive(fit)
     """
-    observations, rng = require_fit(fit).observations, generator(seed, "prior predictive")
-    canvas, features = Canvas(observations.features), observations.features
+    observations = require_fit(fit).observations
+    rng = generator(seed, "prior predictive")
+    canvas = Canvas(observations.features)
+    features = observations.features
     centred = (observations.values - observations.offset) * observations.scale
     sets = {"Data less their mean" if fit.model.center else "Data": rng.permutation(centred)}
     # Left in the transformed units: the inverse of a broad prior's draw would overflow.
@@ -102,7 +105,8 @@ def prior_predictive(fit: Fit, *, seed: int = 0) -> Figure:
             drawn = from_prior(model, plain, _PRIOR_SAMPLES, rng)["X"]
             sets[f"Prior draw {i}"] = features.flatten(drawn.values)
     spread = canvas.arrange(centred.var(0)).reshape(len(canvas.levels), -1)
-    level, label = int(np.nansum(spread, 1).argmax()), f"value ({transformed_units(fit)})"
+    level = int(np.nansum(spread, 1).argmax())
+    label = f"value ({transformed_units(fit)})"
     page = Sheet(len(sets), wide=canvas.is_wide)
     for i, (title, rows) in enumerate(sets.items()):
         if canvas.is_line:
@@ -143,7 +147,8 @@ def denoised(fit: Fit, *, samples: ArrayLike | None = None) -> Figure:
     >>> figure = bs.plots.denoised(fit, samples=[0])
     """
     observations = require_fit(fit).observations
-    canvas, ids = Canvas(observations.features), observations.data.sample
+    canvas = Canvas(observations.features)
+    ids = observations.data.sample
     label = value_label(observations.data)
     means, scores, loadings = kept_draws(fit)
     residuals = _residuals(fit)
@@ -163,7 +168,8 @@ def denoised(fit: Fit, *, samples: ArrayLike | None = None) -> Figure:
         # About the mean signal, which also holds what is adjusted for.
         signal = means + np.einsum("bk,bkd->bd", scores[:, i], loadings)
         signal = observations.to_data_units(signal - signal.mean(0) + centre)
-        scale, band = Scale.of(measured), interval(signal) if canvas.is_line else None
+        scale = Scale.of(measured)
+        band = interval(signal) if canvas.is_line else None
         for level in canvas.images:
             show = partial(canvas.show, page, label=label, level=level)
             (first,) = show(measured, f"{name}, as read", scale=scale)
@@ -246,7 +252,8 @@ def scores(fit: Fit, *, by: str | None = None, components: ArrayLike | None = No
     >>> fit = bs.laplace(bs.StPCA(1), data, progress=False)
     >>> figure = bs.plots.scores(fit)
     """
-    shown, array = chosen_components(fit, components), fit.observations.data
+    shown = chosen_components(fit, components)
+    array = fit.observations.data
     by = next(iter(labellings(array)), None) if by is None else by
     if by is not None and by not in (known := layout.sample_coordinates(array)):
         raise InputError(f"by must be one of {', '.join(map(repr, known))}, not {by!r}.")
@@ -260,7 +267,8 @@ def scores(fit: Fit, *, by: str | None = None, components: ArrayLike | None = No
     is_number = by is not None and is_continuous(array[by])
     names, codes = classes(array, None if is_number else by)
     entries = {n: sheet.swatch(sheet.colour(i), sheet.marker(i)) for i, n in enumerate(names) if n}
-    page, size = Sheet(len(pairs) + sheet.key_cells([*entries])), np.clip(1500 / len(array), 9, 30)
+    page = Sheet(len(pairs) + sheet.key_cells([*entries]))
+    size = np.clip(1500 / len(array), 9, 30)
     panels = []
     for x, y in pairs:
         labels = (f"score on component {i}" if i >= 0 else "sample, in order" for i in (x, y))
@@ -273,11 +281,13 @@ def scores(fit: Fit, *, by: str | None = None, components: ArrayLike | None = No
         points = centre[:, [x, y]] - np.median(centre[:, [x, y]], axis=0)
         outermost = np.argsort(-((points / (points.std(0) + 1e-300)) ** 2).sum(1), kind="stable")
         most = len(array) if len(array) <= _ALL_NAMED else _MOST_NAMED
-        ids, outermost = array["sample"].values, outermost[: 3 * most]
+        ids = array["sample"].values
+        outermost = outermost[: 3 * most]
         sheet.name_points(axes, ids, centre[:, x], centre[:, y], outermost, most)
         if is_number:
             look: sheet.Style = {"cmap": Scale(0, 1, diverging=False).colours}
-            look["c"], is_date = numbers(array[by]), array[by].dtype.kind == "M"
+            look["c"] = numbers(array[by])
+            is_date = array[by].dtype.kind == "M"
             dots = axes.scatter(centre[:, x], centre[:, y], size, plotnonfinite=True, **look)
             units = f"{by} (days since the first)" if is_date else sheet.with_units(by, array[by])
             sheet.colour_bar(axes, dots, units)
@@ -302,6 +312,7 @@ def _residuals(fit: Fit) -> np.ndarray:
     means, scores, loadings = kept_draws(fit)
     signal = means.mean(0) + np.tensordot(scores, loadings, ((0, 2), (0, 1))) / len(means)
     if fit.model.adjust:
-        draws, columns = fit.flat_draws(_ADJUSTED_DRAWS), fit.observations.design.columns
+        draws = fit.flat_draws(_ADJUSTED_DRAWS)
+        columns = fit.observations.design.columns
         signal += columns[:, 1:] @ sum(map(draws.adjustment, range(len(draws)))) / len(draws)
     return fit.observations.values - signal

@@ -23,7 +23,11 @@ GREY = "#8A8A8A"
 Style = dict[str, Any]  # Keyword arguments for matplotlib.
 PLAIN: Style = {"parse_math": False, "usetex": False}  # Users' text shows as typed.
 WIDTH, HEIGHT, COLUMNS = 4.2, 3.1, 3  # Of a cell in inches, and cells to a row.
-_LEFT, _RIGHT, _BOTTOM, _TOP, _COLOUR_BAR = 0.8, 0.2, 0.55, 0.55, 0.8
+_LEFT = 0.8
+_RIGHT = 0.2
+_BOTTOM = 0.55
+_TOP = 0.55
+_COLOUR_BAR = 0.8
 _KEY_LINE, _KEY_LINES = 48, 2  # Characters in a line above a panel, and lines.
 _KEY_ROWS = 18
 _LETTER = 0.021  # The width of an id's letter, as a share of a panel's.
@@ -52,7 +56,8 @@ class Sheet:
         bottom: float = _BOTTOM,
     ) -> Axes:
         """The next cell's axes, with margins in inches and room for a colour `bar`."""
-        (width, height), right = self._size, _RIGHT + bar * _COLOUR_BAR
+        (width, height) = self._size
+        right = _RIGHT + bar * _COLOUR_BAR
         box = left / width, bottom / height, 1 - (left + right) / width
         axes = self._cell(title).add_axes((*box, 1 - (bottom + _TOP) / height))
         axes.spines[["top", "right"]].set_visible(False)
@@ -68,7 +73,8 @@ class Sheet:
         style: Style = {"frameon": False, "handlelength": 1.2, "handletextpad": 0.4}
         style |= {"columnspacing": 1.0, "borderpad": 0, "borderaxespad": 0.3, "fontsize": 8.5}
         style |= {"labelspacing": 0.25}
-        names, places = list(entries), list[Axes | SubFigure](panels)
+        names = list(entries)
+        places = list[Axes | SubFigure](panels)
         if key_cells(names):
             columns = min(math.ceil(len(names) / _KEY_ROWS), 3)
             names = names[: 3 * _KEY_ROWS]
@@ -80,7 +86,8 @@ class Sheet:
             shown = [short(name, 48 // columns) for name in names]
         else:
             style |= {"loc": "lower right", "bbox_to_anchor": (1, 1)}
-            columns, shown = _key_columns(names), names
+            columns = _key_columns(names)
+            shown = names
             for axes in panels if columns < len(names) else ():
                 x, y, width, height = axes.get_position().bounds
                 axes.set_position((x, y, width, height - 0.17 / self._size[1]))
@@ -149,8 +156,10 @@ def name_points(
     places = (axes.transScale + axes.transLimits).transform(np.column_stack([x, y]))
     taken: list[tuple[float, float, float]] = []
     for i in order:
-        text, (across, up) = short(str(ids[i]), 18), places[i]
-        is_right, width = across > 0.5, _LETTER * (len(text) + 1)
+        text = short(str(ids[i]), 18)
+        (across, up) = places[i]
+        is_right = across > 0.5
+        width = _LETTER * (len(text) + 1)
         left = across - width * is_right
         if any(
             left < end and start < left + width and abs(up - at) < 0.05 for start, end, at in taken

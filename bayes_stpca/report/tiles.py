@@ -34,7 +34,8 @@ class Tile:
 
 def cut(figure: Figure) -> list[Tile]:
     """Draw a sheet, and cut it into its cells."""
-    drawn, tiles = _draw(figure), []
+    drawn = _draw(figure)
+    tiles = []
     for cell in figure.subfigs:
         left, bottom, right, top = (round(edge) for edge in cell.bbox.extents)
         part = drawn.crop(

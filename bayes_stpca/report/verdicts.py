@@ -95,10 +95,12 @@ def _model(checks: pd.DataFrame | None, is_reliable: bool) -> _Finding:
         sentence = f"Yes. It passes all {len(checks)} posterior predictive checks."
         return _Finding(True, sentence, doubt)
     count = f"fails {len(failed)} of {len(checks)} posterior predictive checks"
-    sentence, large = f"No. It {count}, so its intervals may be too narrow.", len(failed)
+    sentence = f"No. It {count}, so its intervals may be too narrow."
+    large = len(failed)
     if "matters" in failed:  # A table that an earlier release saved has no sizes.
         failed = failed.sort_values(["matters", "factor"], ascending=False)
-        large, factor = int(failed["matters"].sum()), failed["factor"].max()
+        large = int(failed["matters"].sum())
+        factor = failed["factor"].max()
         sentence = (
             f"No. It {count}, {large} of them by enough to change conclusions: it misstates a "
             f"standard deviation by up to {factor:,.1f} times."
@@ -121,7 +123,8 @@ class _Judged(NamedTuple):
 
     @classmethod
     def of(cls, key: object, rows: pd.DataFrame) -> "_Judged":
-        name, adequate = f"“{key}”", rows["adequate"].astype(bool).droplevel("approximation")
+        name = f"“{key}”"
+        adequate = rows["adequate"].astype(bool).droplevel("approximation")
         kinds = adequate.groupby(lambda quantity: quantity.partition("[")[0]).all()
         results = {words: kinds[kind] for kind, words in _INTERPRETED.items() if kind in kinds}
         evidence = []
@@ -158,7 +161,8 @@ def _approximation(fit: Fit, table: pd.DataFrame | None, is_reliable: bool) -> _
     if not is_reliable:
         sentence = "Not known: the exact fit is not a reliable standard."
         return _Finding(None, sentence, tuple(details))
-    passed, good = bool(table["adequate"].all()), [one for one in judged if not one.missed]
+    passed = bool(table["adequate"].all())
+    good = [one for one in judged if not one.missed]
     if len(good) == len(judged):
         opening = "Yes." if passed else "Yes, but for nuisance parameters."
     else:

@@ -29,9 +29,12 @@ class Collection:
         reference: np.ndarray,
         shape: tuple[int, int],
     ) -> None:
-        self._model, self._data, self._reference = model, observations, reference
+        self._model = model
+        self._data = observations
+        self._reference = reference
         self.shape = chains, draws = shape
-        k, count = model.n_components, len(observations.data)
+        k = model.n_components
+        count = len(observations.data)
         declared = {v.name: v.dims for v in model.variables() if not v.priors}
         by_feature = ["mean", *(name for name, dims in declared.items() if FEATURES in dims)]
         self._dims = {name: dims for name, dims in declared.items() if name not in by_feature}
@@ -40,7 +43,8 @@ class Collection:
         bytes_each += 8 * (gaps := int(observations.is_missing.sum()))
         room = max(FEATURE_BUDGET // bytes_each, _LEAST_KEPT, chains) // chains
         self.stride = -(-draws // room)
-        kept, d = (chains, -(-draws // self.stride)), reference.shape[1]
+        kept = (chains, -(-draws // self.stride))
+        d = reference.shape[1]
 
         self.values = {name: np.empty(shape) for name in model.hyperparameters()}
         self.scores = np.empty((*shape, count, k))
@@ -61,7 +65,8 @@ class Collection:
         """Fill the collection. Each job has its own random stream, so threads change no result."""
 
         def run_job(item: tuple[Job, np.random.Generator]) -> dict[object, Array]:
-            (job, stream), done = item, 0
+            (job, stream) = item
+            done = 0
             sums: dict[object, Array] = defaultdict(float)
             for draws in job.run(stream):
                 checkpoint()
@@ -110,10 +115,13 @@ class Collection:
         rng: np.random.Generator | None,
         sums: dict[object, Array],
     ) -> None:
-        model, observations, where = self._model, self._data, np.divmod(indices, self.shape[1])
+        model = self._model
+        observations = self._data
+        where = np.divmod(indices, self.shape[1])
         draws = self._completion.unmix(draws, rng)
         turns = alignments(draws.loadings, self._reference, model.loading_prior.rotates)
-        loadings, rows = turns @ draws.loadings, draws.scores @ turns.mT
+        loadings = turns @ draws.loadings
+        rows = draws.scores @ turns.mT
         for name, store in self.values.items():
             store[where] = draws.values[name]
         for name, dims in self._dims.items():

@@ -41,7 +41,8 @@ class Coefficients:
     """The effects on the scores, given each of a fit's draws."""
 
     def __init__(self, draws: FlatDraws) -> None:
-        self._draws, self._data = draws, draws.observations.data
+        self._draws = draws
+        self._data = draws.observations.data
         self._effects = effects = draws.model.score_prior.effects
         self._columns = dict(zip(effects.names, effects.columns(self._data), strict=True))
         self._covariance = effects.covariance(self._data)
@@ -68,7 +69,8 @@ class Coefficients:
     def given(self, draw: int, names: Sequence[str]) -> Normal:
         """Those of some effects together, one's levels after another's."""
         assert self._covariance is not None
-        values, shares = self._draws.values_at(draw), self.shares(draw)
+        values = self._draws.values_at(draw)
+        shares = self.shares(draw)
         blocks = [
             shares[name] * drift_correlation(self._covariance.gaps, values)
             if name == self._effects.drift
@@ -85,8 +87,10 @@ def effect_map(
     draws: FlatDraws, name: str, between: Sequence[object] | None, rng: np.random.Generator
 ) -> xr.Dataset:
     """`Fit.effect`."""
-    coefficients, observations = Coefficients(draws), draws.observations
-    term, features = coefficients.term(name), observations.features
+    coefficients = Coefficients(draws)
+    observations = draws.observations
+    term = coefficients.term(name)
+    features = observations.features
     contrasts = _contrasts(term, between)
     has_levels = between is None and term.levels is not None
     if has_levels and "level" in features.active.coords:

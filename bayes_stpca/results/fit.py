@@ -286,7 +286,8 @@ class Fit(SampleMethods):
         write_tree(self.idata, path)
 
     def __str__(self) -> str:
-        verdict, sizes = self.verdict(), self.idata["posterior"].sizes
+        verdict = self.verdict()
+        sizes = self.idata["posterior"].sizes
         problems = self._problems(verdict)
         lines = [
             f"{type(self.model).__name__} with {self.model.n_components} components, by "
@@ -367,7 +368,8 @@ def assemble(
 
 def add_log_likelihood(fit: Fit) -> None:
     """Add the group that ArviZ's `loo` needs: each sample's density, its scores integrated out."""
-    predictor, observations = fit.predictor(), fit.observations
+    predictor = fit.predictor()
+    observations = fit.observations
     density = predictor.log_density(observations.data, own_means=True)
     array = labelled_by_sample(
         xr.DataArray(density, dims=("draws", "sample")), predictor, observations.data, "X"

@@ -9,7 +9,8 @@ from bayes_stpca.results.draws import FlatDraws
 
 def site_values(draws: FlatDraws, rng: np.random.Generator) -> dict[str, np.ndarray]:
     """(B, ...) of every site but the data."""
-    model, observations = draws.model, draws.observations
+    model = draws.model
+    observations = draws.observations
     sites = {n: draws.values[n] for n, p in model.hyperparameters().items() if is_free(p)}
     # A variable with labels of its own, as the effects' shares are, follows from the others.
     drawn = {variable.name for variable in model.variables() if not variable.labels}

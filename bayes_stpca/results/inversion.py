@@ -53,10 +53,12 @@ def _unknowns(
     predictor: Predictor, coefficients: Coefficients, name: str, rng: np.random.Generator
 ) -> list[_Unknowns]:
     """For each draw. The mixture over another variable's labels is taken as one normal."""
-    effects, k = predictor.model.effects, predictor.model.n_components
+    effects = predictor.model.effects
+    k = predictor.model.n_components
     numbers = [other for other in effects if coefficients.term(other).levels is None]
     numbers.sort(key=lambda other: other != name)
-    drawn, frequencies = list(numbers), np.zeros(0)
+    drawn = list(numbers)
+    frequencies = np.zeros(0)
     if "label" in effects and name != "label":
         drawn.append("label")
         frequencies = coefficients.term("label").columns(predictor.observations.data).mean(0)
@@ -64,7 +66,8 @@ def _unknowns(
     for i in range(len(predictor.draws)):
         rows = coefficients.given(i, drawn).draw(rng)[0] if drawn else np.zeros((0, k))
         slopes, levels = np.split(rows, [len(numbers)])
-        centre, shares = frequencies @ levels, coefficients.shares(i)
+        centre = frequencies @ levels
+        shares = coefficients.shares(i)
         spread = np.linalg.qr(np.sqrt(frequencies)[:, None] * (levels - centre), mode="r")
         variance = 1 - sum(shares[other] for other in {name, *drawn})
         found.append(_Unknowns(centre, np.vstack([slopes, spread]), variance))
@@ -82,7 +85,8 @@ def _level(
 
     def log_densities(given: Projection) -> np.ndarray:
         """(m, levels)."""
-        i, m = given.part.start, given.distance.shape[1]
+        i = given.part.start
+        m = given.distance.shape[1]
         normal = coefficients.given(i, [term.name])
         centre, slopes, variance = unknowns[i]
         variances = variance + np.diag(normal.covariance)
@@ -92,7 +96,8 @@ def _level(
         found = np.empty(len(samples))
         for start in range(0, len(found), _CASES_AT_ONCE):
             part = slice(start, start + _CASES_AT_ONCE)
-            cases, at = given.of_samples(samples[part]), levels[part]
+            cases = given.of_samples(samples[part])
+            at = levels[part]
             found[part] = cases.conditional(means[at], variances[at]).log_density[0]
         return found.reshape(m, -1)
 
@@ -110,7 +115,8 @@ def _number(
     def mixture(given: Projection) -> tuple[np.ndarray, ...]:
         """The density, and the standardised number's normal at each node of the noise scale."""
         centre, slopes, variance = unknowns[given.part.start]
-        sd, mean = np.sqrt(variance), np.pad(centre, (0, len(slopes)))
+        sd = np.sqrt(variance)
+        mean = np.pad(centre, (0, len(slopes)))
         found = _with_numbers(given, slopes / sd).conditional(mean, variance)
         axis = found.axes[0, :, None, len(centre)] / sd
         moments = (found.centres[0] * axis).sum(-1), np.sqrt((found.variances[0] * axis**2).sum(-1))
@@ -119,7 +125,8 @@ def _number(
     by_draw = predictor.over_draws(data, mixture, own_means=False)
     density, weights, means, sds = map(np.array, zip(*by_draw, strict=True))
     weights = weights * draw_weights(density)[..., None]
-    means, sds = term.centre + term.sd * means, term.sd * sds
+    means = term.centre + term.sd * means
+    sds = term.sd * sds
     mean = (weights * means).sum((0, 2))
     sd = np.sqrt((weights * (sds**2 + (means - mean[:, None]) ** 2)).sum((0, 2)))
     found = {"mean": mean, "sd": sd}
@@ -137,7 +144,8 @@ def draw_weights(log_density: np.ndarray) -> np.ndarray:
     Bayes' rule weights a draw by that density. With many features one draw would take all the
     weight, so the density is tempered until half of the draws still count.
     """
-    weights, is_open = np.empty_like(log_density), np.ones(log_density.shape[1], dtype=bool)
+    weights = np.empty_like(log_density)
+    is_open = np.ones(log_density.shape[1], dtype=bool)
     for power in _POWERS:
         weights[:, is_open] = scipy.special.softmax(power * log_density[:, is_open], axis=0)
         is_open &= (weights**2).sum(0) * _LEAST_EFFECTIVE * len(weights) > 1

@@ -125,7 +125,8 @@ def _variables(
     model: Model, observations: Observations, draws: Collection
 ) -> tuple[xr.Dataset, xr.Dataset]:
     """Those without feature dimensions, and those with."""
-    features, k = observations.features, model.n_components
+    features = observations.features
+    k = model.n_components
     chains, length = draws.shape
     coords: dict[Hashable, Array] = {"chain": np.arange(chains), "draw": np.arange(length)}
     free = filter(_has_prior, model.variables())

@@ -44,13 +44,15 @@ class Distance(NamedTuple):
 
 def find_outliers(predictor: Predictor, new: xr.DataArray | None) -> pd.DataFrame:
     """`outlier_table` for a fit, by sample id."""
-    observations, data = predictor.observations, predictor.observations.data
+    observations = predictor.observations
+    data = predictor.observations.data
 
     def samples(array: xr.DataArray) -> Samples:
         values = observations.to_model_units(observations.features.flatten(array.values))
         if (is_missing := np.isnan(values)).any():
             values[is_missing] = predictor.cells(array, None).mean(0)
-        columns, scores = observations.design.columns_of(array), predictor.mean_scores(array)
+        columns = observations.design.columns_of(array)
+        scores = predictor.mean_scores(array)
         return Samples(values - observations.offset, columns, scores, is_missing.sum(1))
 
     medians = {name: float(np.median(draws)) for name, draws in predictor.draws.values.items()}
@@ -76,7 +78,8 @@ def outlier_table(
 
     `precision` multiplies rows by the inverse of the noise's covariance.
     """
-    (count, k), p = training.scores.shape, training.fixed.shape[1]
+    (count, k) = training.scores.shape
+    p = training.fixed.shape[1]
     residuals = _Residuals.of(training, precision, groups)
     kept = np.ones(count, dtype=bool)
     found = score_distance(training, kept), residuals.distance(kept)
@@ -96,13 +99,16 @@ def outlier_table(
 
 def score_distance(training: Samples, kept: np.ndarray, new: Samples | None = None) -> Distance:
     """The root of Hotelling's T² against the `kept` training samples, other than the one itself."""
-    judged, (_, k) = training if new is None else new, training.scores.shape
+    judged = training if new is None else new
+    (_, k) = training.scores.shape
     if not k:
         return Distance(np.zeros(len(judged.scores)), lambda rate: math.inf)
-    fixed, scores = training.fixed[kept], training.scores[kept]
+    fixed = training.fixed[kept]
+    scores = training.scores[kept]
     inverse = _inverse(fixed.T @ fixed)
     coefficients = inverse @ fixed.T @ scores
-    centred, errors = scores - fixed @ coefficients, judged.scores - judged.fixed @ coefficients
+    centred = scores - fixed @ coefficients
+    errors = judged.scores - judged.fixed @ coefficients
     leverage = (judged.fixed @ inverse * judged.fixed).sum(1)
     share = (errors @ _inverse(centred.T @ centred) * errors).sum(1)
     is_inside = kept if new is None else np.zeros(len(errors), dtype=bool)
@@ -148,13 +154,15 @@ class _Residuals:
     def distance(self, kept: np.ndarray, new: Samples | None = None) -> Distance:
         """In noise sds: about one for an ordinary sample."""
         values, fixed, scores, gaps = self.training
-        white, whole = values @ self.whitener, values.shape[1] - scores.shape[1]
+        white = values @ self.whitener
+        whole = values.shape[1] - scores.shape[1]
         freedom = np.broadcast_to(np.maximum(whole - gaps, 1), len(values))
         squares = np.empty(len(values))
         for fold in np.unique(self.fold):
             out = self.fold == fold
             squares[out] = self._squares(white, kept & ~out, white[out], fixed[out])
-        reference, usual = (squares / freedom)[kept], float(np.median(freedom))
+        reference = (squares / freedom)[kept]
+        usual = float(np.median(freedom))
         if new is not None:
             freedom = np.maximum(whole - new.gaps, 1)
             inside = new.values @ self.whitener
@@ -173,10 +181,12 @@ class _Residuals:
         outside: np.ndarray | float = 0.0,
     ) -> np.ndarray:
         """Squared residuals, less the part that the error of the mean and the plane explains."""
-        fixed, rows = self.training.fixed[others], white[others]
+        fixed = self.training.fixed[others]
+        rows = white[others]
         inverse = _inverse(fixed.T @ fixed)
         coefficients = inverse @ fixed.T @ rows
-        rows, judged = rows - fixed @ coefficients, judged - judged_fixed @ coefficients
+        rows = rows - fixed @ coefficients
+        judged = judged - judged_fixed @ coefficients
         k = min(self.training.scores.shape[1], len(rows) - fixed.shape[1])
         widening = 1 + (judged_fixed @ inverse * judged_fixed).sum(1)
         if k > 0:
@@ -195,7 +205,8 @@ def residual_limit(variances: np.ndarray, usual: float, rate: float, freedom: Ar
     The log of a variance has a χ²'s spread, and whatever more these show: real samples differ in
     their noise. The median and its absolute deviation are used, which outliers barely move.
     """
-    logs, count = np.log(variances.clip(np.finfo(float).tiny)), len(variances)
+    logs = np.log(variances.clip(np.finfo(float).tiny))
+    count = len(variances)
     low, middle, high = np.log(scipy.stats.chi2.ppf([0.25, 0.5, 0.75], usual) / usual)
     end = np.log(scipy.stats.chi2.isf(rate, freedom) / freedom)
     seen, own = np.array([scipy.stats.median_abs_deviation(logs), (high - low) / 2]) / 0.6745

@@ -41,7 +41,9 @@ class Predictor:
     def __init__(
         self, model: Model, observations: Observations, tree: xr.DataTree, most: float = math.inf
     ) -> None:
-        self.model, self.observations, d = model, observations, len(observations.scale)
+        self.model = model
+        self.observations = observations
+        d = len(observations.scale)
         is_plain = model.noise.is_plain and model.is_exchangeable and not model.adjust
         self._is_plain = is_plain and not observations.has_gaps
         if not self._is_plain:
@@ -59,7 +61,8 @@ class Predictor:
         self, data: xr.DataArray, use: Callable[[Projection], Result], *, own_means: bool
     ) -> Iterator[Result]:
         """Apply `use` to the samples, about each draw's mean or with the mean integrated out."""
-        (count, k, d), samples = self.draws.loadings.shape, self._samples(data)
+        (count, k, d) = self.draws.loadings.shape
+        samples = self._samples(data)
         if self._is_plain and samples.gaps is None:
             project = partial(
                 self._project_plain, samples.values - self.observations.offset, own_means
@@ -72,7 +75,8 @@ class Predictor:
 
     def log_density(self, data: xr.DataArray, *, own_means: bool) -> np.ndarray:
         """(draws, m) log densities, in the data's units."""
-        observations, given = self.observations, self.observations.features.flatten(data.values)
+        observations = self.observations
+        given = self.observations.features.flatten(data.values)
         slopes = observations.transformation.log_slope(given) - np.log(observations.scale)
         jacobian = slopes.sum(1, where=~np.isnan(given))
         densities = self.over_draws(
@@ -89,7 +93,8 @@ class Predictor:
         """(m, d) posterior means of the samples without their noise, in the model's units."""
 
         def total(given: Projection) -> np.ndarray:
-            means, loadings = given.conditional().means, self.draws.loadings[given.part]
+            means = given.conditional().means
+            loadings = self.draws.loadings[given.part]
             return given.baselines.sum(0) + np.tensordot(means, loadings, ((0, 2), (0, 1)))
 
         return np.asarray(sum(self.over_draws(data, total, own_means=False))) / len(self.draws)
@@ -107,16 +112,20 @@ class Predictor:
 
     def cells(self, data: xr.DataArray, rng: np.random.Generator | None) -> np.ndarray:
         """(draws, M) missing cells in the model's units; without `rng`, each draw's means."""
-        samples, count = self._samples(data), len(self.draws)
+        samples = self._samples(data)
+        count = len(self.draws)
         streams = [None] * count if rng is None else rng.spawn(count)
         return np.array(
             [*parallel_map(lambda i: self._cells(samples, i, streams[i]), range(count))]
         )
 
     def _cells(self, samples: _Samples, i: int, rng: np.random.Generator | None) -> np.ndarray:
-        given, noise = self._project_one(samples, True, slice(i, i + 1)), self.noise(i)
-        found, gaps = given.conditional(), self._gaps_at(samples, noise)
-        scores, scales = found.means, np.ones(given.distance.shape)
+        given = self._project_one(samples, True, slice(i, i + 1))
+        noise = self.noise(i)
+        found = given.conditional()
+        gaps = self._gaps_at(samples, noise)
+        scores = found.means
+        scales = np.ones(given.distance.shape)
         if rng is not None:
             uniform = rng.random(scales.shape)
             scores = found.draw(rng.standard_normal(scores.shape), uniform)
@@ -126,9 +135,11 @@ class Predictor:
 
     def _samples(self, data: xr.DataArray) -> _Samples:
         """With any gaps filled as the first draw expects them to be."""
-        observations, _ = self.observations, self._shared_solvers
+        observations = self.observations
+        _ = self._shared_solvers
         values = observations.to_model_units(observations.features.flatten(data.values))
-        columns, is_missing = observations.design.columns_of(data), np.isnan(values)
+        columns = observations.design.columns_of(data)
+        is_missing = np.isnan(values)
         if not is_missing.any():
             return _Samples(values, columns, None)
         if self._last is None or self._last[0] is not data:
@@ -148,8 +159,10 @@ class Predictor:
 
     def _project_plain(self, centred: np.ndarray, own_means: bool, part: slice) -> Projection:
         """Many draws at once, with no (B, m, d) array."""
-        observations, loadings = self.observations, self.draws.loadings[part]
-        (count, k, d), noise = loadings.shape, self.draws.values["noise_variance"][part, None, None]
+        observations = self.observations
+        loadings = self.draws.loadings[part]
+        (count, k, d) = loadings.shape
+        noise = self.draws.values["noise_variance"][part, None, None]
         shifts = (self.draws.means[part] - observations.offset) * own_means
         projected = (loadings.reshape(-1, d) @ centred.T).reshape(count, k, len(centred))
         squares = (centred**2).sum(1) - 2 * shifts @ centred.T + (shifts**2).sum(1)[:, None]
@@ -168,13 +181,14 @@ class Predictor:
         )
 
     def _project_one(self, samples: _Samples, own_means: bool, part: slice) -> Projection:
-        draws, i, design, columns = (
-            self.draws,
-            part.start,
-            self.observations.design,
-            samples.columns,
-        )
-        loadings, scores, extra_noise, extra_variance = draws.loadings[i], draws.scores[i], 0.0, 0.0
+        draws = self.draws
+        i = part.start
+        design = self.observations.design
+        columns = samples.columns
+        loadings = draws.loadings[i]
+        scores = draws.scores[i]
+        extra_noise = 0.0
+        extra_variance = 0.0
         if own_means:
             baselines = draws.means[i][None]
             if self.model.adjust:
@@ -188,7 +202,9 @@ class Predictor:
                     columns @ design.regression(np.ones(len(scores)))[1] * columns
                 ).sum(1)
             baselines = columns @ (weights @ draws.data_at(i) - weights @ scores @ loadings)
-        residuals, (k, d), noise = samples.values - baselines, loadings.shape, self.noise(i)
+        residuals = samples.values - baselines
+        (k, d) = loadings.shape
+        noise = self.noise(i)
         solved, logdet = noise.precision(np.vstack([loadings, residuals]))
         whole = Projection(
             part,

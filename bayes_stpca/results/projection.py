@@ -74,7 +74,8 @@ class Projection(NamedTuple):
         sizes, axes = np.linalg.eigh(self.gram)
         mean, along = (_turned(a + 0 * self.projected, axes) for a in (mean, self.projected))
         distance = self.distance - (mean * (2 * along - sizes * mean)).sum(-1)
-        along, sizes = (along - sizes * mean)[:, :, None], sizes.clip(0)[:, :, None]
+        along = (along - sizes * mean)[:, :, None]
+        sizes = sizes.clip(0)[:, :, None]
         prior = np.broadcast_to(variance + self.extra_variance, distance.shape)[..., None, None]
         extra = np.reshape(self.extra_noise, (-1, 1))
 
@@ -97,9 +98,11 @@ class Projection(NamedTuple):
 
     def without(self, gaps: GapNoise, solved: np.ndarray) -> "Projection":
         """One draw's without the missing cells, by Schur's complement. `solved` is N⁻¹[W, r]."""
-        (sample, feature), k = np.nonzero(gaps.is_missing), self.gram.shape[-1]
+        (sample, feature) = np.nonzero(gaps.is_missing)
+        k = self.gram.shape[-1]
         white = gaps.whiten(np.column_stack([solved[:k, feature].T, solved[k + sample, feature]]))
-        lost, counts = gaps.by_sample(white[:, :, None] * white[:, None]), gaps.is_missing.sum(1)
+        lost = gaps.by_sample(white[:, :, None] * white[:, None])
+        counts = gaps.is_missing.sum(1)
         return self._replace(
             gram=self.gram - lost[:, :k, :k],
             projected=self.projected - lost[:, k, :k],
@@ -131,11 +134,13 @@ class Projection(NamedTuple):
         spread = self.spread[..., None]
         for _ in range(25):  # Newton's method, with the larger of two curvatures.
             noise = np.exp(centre) + extra
-            share, squares = np.exp(centre) / noise, unexplained(noise) / noise
+            share = np.exp(centre) / noise
+            squares = unexplained(noise) / noise
             curvature = share / 2 * np.maximum(share * self.d, abs(squares - self.d)) + spread**-2
             step = (share * (squares - self.d) / 2 - centre / spread**2) / curvature
             centre = centre + step
             if np.abs(step * np.sqrt(curvature)).max() < 0.1:
                 break
-        nodes, width = centre + _NODES * curvature**-0.5, np.diff(_NODES)[0] * curvature**-0.5
+        nodes = centre + _NODES * curvature**-0.5
+        width = np.diff(_NODES)[0] * curvature**-0.5
         return nodes, np.log(width / spread / math.sqrt(2 * math.pi)) - (nodes / spread) ** 2 / 2

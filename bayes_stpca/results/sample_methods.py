@@ -67,7 +67,8 @@ class SampleMethods:
         (3, 1)
         """
         with numerics():
-            predictor, data = self.predictor(), self.matched(new, locations)
+            predictor = self.predictor()
+            data = self.matched(new, locations)
             scores = self._draw(predictor, data, False) if draws else predictor.mean_scores(data)
         array = xr.DataArray(scores, dims=("draws", "sample", "component")[not draws :])
         array = array.assign_coords(component=np.arange(self.model.n_components))
@@ -107,7 +108,8 @@ class SampleMethods:
         (3, 30)
         """
         with numerics():
-            predictor, data = self.predictor(), self.matched(new, locations)
+            predictor = self.predictor()
+            data = self.matched(new, locations)
             if not draws:
                 signal = predictor.mean_signal(data)
             elif 8 * len(predictor.draws) * data.size > _MAX_RETURNED_BYTES:
@@ -157,7 +159,8 @@ class SampleMethods:
         True
         """
         with numerics():
-            predictor, data = self.predictor(), self.matched(new, locations)
+            predictor = self.predictor()
+            data = self.matched(new, locations)
             density = predictor.log_density(data, own_means=False)
         if not draws:
             density = scipy.special.logsumexp(density, axis=0) - math.log(len(predictor.draws))

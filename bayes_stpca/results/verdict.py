@@ -34,7 +34,8 @@ class Verdict(NamedTuple):
 
 def judge(model: Model, tree: xr.DataTree) -> Verdict:
     """Judge the quantities that no rotation of the components changes."""
-    posterior, stats = tree["posterior"].to_dataset(), tree["sample_stats"].to_dataset()
+    posterior = tree["posterior"].to_dataset()
+    stats = tree["sample_stats"].to_dataset()
     quantities = invariants(model, posterior) | {"the log density": stats["lp"].values}
     verdict = judge_mixing(quantities)
     _judge_trajectories(verdict, stats)
@@ -57,7 +58,8 @@ def table_problems(error: float) -> list[str]:
 def judge_mixing(quantities: Mapping[str, np.ndarray]) -> Verdict:
     """Judge (chain, draw) values by R-hat and ESS alone."""
     verdict = Verdict({}, [], [], [])
-    names, chains = list(quantities), np.array([*quantities.values()])
+    names = list(quantities)
+    chains = np.array([*quantities.values()])
     count, draws = chains.shape[1:]
     broken = ~np.isfinite(chains).all((0, 2))
     frozen = (np.ptp(chains, axis=2) == 0).any(0) & (draws > 1)
@@ -88,7 +90,8 @@ def judge_mixing(quantities: Mapping[str, np.ndarray]) -> Verdict:
 
 
 def _judge_trajectories(verdict: Verdict, stats: xr.Dataset) -> None:
-    total, divergent = stats["diverging"].size, int(stats["diverging"].values.sum())
+    total = stats["diverging"].size
+    divergent = int(stats["diverging"].values.sum())
     saturated = int(stats["reached_max_tree_depth"].values.sum())
     bfmi = statistics.bfmi(stats["energy"].values)
     verdict.figures.update(divergences=divergent, max_tree_depth_reached=saturated, bfmi=bfmi.min())

@@ -14,7 +14,8 @@ from bayes_stpca.results import layout
 from bayes_stpca.results.collection import FEATURE_BUDGET
 from bayes_stpca.results.draws import FlatDraws
 
-DRAWS, _LEAST_DRAWS = 500, 2
+DRAWS = 500
+_LEAST_DRAWS = 2
 # ArviZ makes dimensions of these names itself, and fails on data that already have them.
 _RENAMED = {"sample": "observation", "component": "principal_component", "group": "sample_group"}
 
@@ -23,7 +24,8 @@ def with_workflow_groups(
     tree: xr.DataTree, kept: FlatDraws, draws: int | None, seed: int
 ) -> xr.DataTree:
     """`Fit.workflow`, from a fit's tree and those of its draws that have their loadings."""
-    count, rng = _affordable(kept, draws), generator(seed, "workflow")
+    count = _affordable(kept, draws)
+    rng = generator(seed, "workflow")
     for name, prior in kept.model.hyperparameters().items():
         priors.require_proper(name, prior, "There is no prior predictive distribution")
     groups = {name: child.to_dataset() for name, child in tree.children.items()}
@@ -51,7 +53,8 @@ def with_workflow_groups(
 
 
 def _affordable(kept: FlatDraws, draws: int | None) -> int:
-    data, k = kept.observations.data, kept.model.n_components
+    data = kept.observations.data
+    k = kept.model.n_components
     bytes_each = 8 * (2 * data.size + k * (data[0].size + len(data)))
     room = max(FEATURE_BUDGET // bytes_each, _LEAST_DRAWS)
     if draws is not None and require_count("draws", draws) > room:
@@ -65,11 +68,16 @@ def _affordable(kept: FlatDraws, draws: int | None) -> int:
 
 def _prior(kept: FlatDraws, count: int, rng: np.random.Generator) -> tuple[xr.Dataset, np.ndarray]:
     """The prior's draws, and their (count, N, d) data about the samples' own mean."""
-    model, observations = kept.model, kept.observations
-    features, (n, d), k = observations.features, observations.values.shape, model.n_components
+    model = kept.model
+    observations = kept.observations
+    features = observations.features
+    (n, d) = observations.values.shape
+    k = model.n_components
     values = {name: np.empty(count) for name in model.hyperparameters()}
-    loadings, scores = np.empty((count, k, d)), np.empty((count, n, k))
-    scales, data = np.empty((count, n)), np.empty((count, n, d))
+    loadings = np.empty((count, k, d))
+    scores = np.empty((count, n, k))
+    scales = np.empty((count, n))
+    data = np.empty((count, n, d))
     for i in range(count):  # In turn, as a prior may have to be compiled or tabulated.
         own = priors.draw(model.hyperparameters(), rng)
         for name, value in own.items():
@@ -118,7 +126,8 @@ def _as_data(kept: FlatDraws, values: np.ndarray) -> xr.Dataset:
 
 def _log_prior(kept: FlatDraws, posterior: xr.Dataset) -> xr.Dataset:
     """Of the free hyper-parameters. The priors below them are the model, and are not scaled."""
-    model, values = kept.model, layout.hyperparameter_values(kept.model, posterior)
+    model = kept.model
+    values = layout.hyperparameter_values(kept.model, posterior)
     densities = {
         name: np.asarray(prior.log_prob(values[name]))
         if priors.is_free(prior)

@@ -91,7 +91,8 @@ class Solver(ABC):
 
     def forms(self, rows: np.ndarray, taus: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """h = log|I + τR| and G = rows (I + τR)⁻¹ rowsᵀ, as (T,) and (T, n, n)."""
-        h, g = np.empty(len(taus)), np.empty((len(taus), len(rows), len(rows)))
+        h = np.empty(len(taus))
+        g = np.empty((len(taus), len(rows), len(rows)))
         for i, tau in enumerate(taus):
             h[i], solve = self.shifted(tau)
             g[i] = rows @ solve(rows).T
@@ -113,7 +114,8 @@ class Solver(ABC):
         def smooth(
             weights: np.ndarray, s: np.ndarray, v: Variances, rng: np.random.Generator | None
         ) -> np.ndarray:
-            residual, tau = weights @ rows, v.tau(s)
+            residual = weights @ rows
+            tau = v.tau(s)
             prior: Any = 0.0
             levels = tau[:, 0]
             if rng is not None:

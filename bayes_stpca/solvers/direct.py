@@ -35,7 +35,8 @@ class Rows(NamedTuple):
     def of(cls, rows: np.ndarray, k: int, noise_variance: float) -> "Rows":
         """The first k rows hold the components, and always stay in float64."""
         is_faint = (rows[k:] ** 2).sum(1).max(initial=0) < _FAINT * noise_variance
-        cut, sd = k if is_faint and rows.size > _MANY_NUMBERS else len(rows), noise_variance**0.5
+        cut = k if is_faint and rows.size > _MANY_NUMBERS else len(rows)
+        sd = noise_variance**0.5
         return cls(rows[:cut], (rows[cut:] / sd).astype(np.float32), np.float64(sd))
 
     def project(self, directions: jax.Array) -> jax.Array:

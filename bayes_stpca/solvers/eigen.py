@@ -36,11 +36,14 @@ class Folded:
 
     def rotate(self, rows: Array) -> Array:
         """The coefficients of the rows."""
-        xp, parts = rows.__array_namespace__(), []
+        xp = rows.__array_namespace__()
+        parts = []
         for even, odd in self.runs:
             size = len(even) + len(odd)
-            run, rows = rows[:, :size], rows[:, size:]
-            first, last = run[:, : len(odd)], run[:, len(even) :][:, ::-1]
+            run = rows[:, :size]
+            rows = rows[:, size:]
+            first = run[:, : len(odd)]
+            last = run[:, len(even) :][:, ::-1]
             middle = run[:, len(odd) : len(even)]
             parts += [along(xp.concat([first + last, middle], axis=1), even)]
             parts += [along(first - last, odd)]
@@ -48,11 +51,14 @@ class Folded:
 
     def restore(self, coefficients: Array) -> Array:
         """The rows that have these coefficients."""
-        xp, parts = coefficients.__array_namespace__(), []
+        xp = coefficients.__array_namespace__()
+        parts = []
         for even, odd in self.runs:
             size = len(even) + len(odd)
-            run, coefficients = coefficients[:, :size], coefficients[:, size:]
-            mean, offset = along(run[:, : len(even)], even.T), along(run[:, len(even) :], odd.T)
+            run = coefficients[:, :size]
+            coefficients = coefficients[:, size:]
+            mean = along(run[:, : len(even)], even.T)
+            offset = along(run[:, len(even) :], odd.T)
             mean, middle = mean[:, : len(odd)], mean[:, len(odd) :]
             parts += [mean + offset, middle, (mean - offset)[:, ::-1]]
         return xp.concat(parts, axis=1)
@@ -82,7 +88,8 @@ def halves(matrix: Array, decompose: Callable[[Array], tuple[Array, Array]]) -> 
     # Averaging with the mirror image, and not copying one half, keeps the matrix a covariance.
     matrix, pairs = (matrix + matrix[::-1, ::-1]) / 2, len(matrix) // 2
     half = len(matrix) - pairs
-    near, far = matrix[:half, :half], matrix[:half, ::-1][:, :half]
+    near = matrix[:half, :half]
+    far = matrix[:half, ::-1][:, :half]
     middle = np.where(np.arange(half) < pairs, 1, 0.5**0.5)[:, None]  # It is its own image.
     even_values, even = decompose((near + far) * middle * middle.T)
     odd_values, odd = decompose((near - far)[:pairs, :pairs])
@@ -111,7 +118,8 @@ def _by_runs(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray | Folded]:
 
 def _cuts(matrix: np.ndarray) -> list[int]:
     """Where independent runs begin, and last the end. Short runs stay joined."""
-    side, cuts = len(matrix), [0]
+    side = len(matrix)
+    cuts = [0]
     reach = np.maximum.accumulate(side - (np.abs(matrix[:, ::-1]) > _UNCORRELATED).argmax(1))
     for cut in np.flatnonzero(reach == np.arange(1, side + 1)) + 1:
         if min(cut - cuts[-1], side - cut) >= side / _MAX_RUNS:

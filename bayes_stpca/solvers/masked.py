@@ -43,7 +43,8 @@ class MaskedStateSpace(StateSpace):
 
     def __init__(self, correlation: Correlation, grid: Grid) -> None:
         super().__init__(correlation, grid)
-        self._correlation, self._grid = correlation, grid
+        self._correlation = correlation
+        self._grid = grid
         self._order = np.argsort(self._step, kind="stable")
 
     def shifted(self, tau: float) -> Shifted:
@@ -59,7 +60,8 @@ class MaskedStateSpace(StateSpace):
 
     def forms(self, rows: np.ndarray, taus: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         parts = jax.device_put(self._by_block(rows))
-        h, g = np.empty(len(taus)), np.empty((len(taus), len(rows), len(rows)))
+        h = np.empty(len(taus))
+        g = np.empty((len(taus), len(rows), len(rows)))
         for i, tau in enumerate(taus):
             h[i], factor = _factorise(*self._blocks, tau)
             whitened = _by_row([_whiten(self._blocks[0], factor, part) for part in parts])
@@ -69,14 +71,18 @@ class MaskedStateSpace(StateSpace):
     @cached_property
     def _blocks(self) -> tuple[_Blocks, jax.Array]:
         """With the correlation within a cross-section."""
-        correlation, grid, axis = self._correlation, self._grid, long_axis(self._grid)
+        correlation = self._correlation
+        grid = self._grid
+        axis = long_axis(self._grid)
         assert correlation.markov and correlation.along
-        (size, lengths), d = correlation.markov, len(self._order)
+        (size, lengths) = correlation.markov
+        d = len(self._order)
         others = (axis_matrix(correlation, grid, i) for i in range(len(grid.axes)) if i != axis)
         cross = reduce(np.kron, [np.eye(grid.shape[0]), *others])
         at = np.pad(self._order, (0, -d % _BLOCK), "edge").reshape(-1, _BLOCK)
         used = np.arange(at.size).reshape(*at.shape, 1) < d
-        places, cells = grid.axes[axis][self._step[at]], self._cell[at]
+        places = grid.axes[axis][self._step[at]]
+        cells = self._cell[at]
         within = correlation.along(axis, np.abs(places[:, :, None] - places[:, None]))
         within *= cross[cells[:, :, None], cells[:, None]] * used * used.mT
         edges = np.append(places[0, 0], places[:, -1])
@@ -84,7 +90,8 @@ class MaskedStateSpace(StateSpace):
             transitions(gaps / lengths[axis], size)
             for gaps in (places - edges[:-1, None], edges[1:, None] - places, np.diff(edges))
         )
-        reads, writes = since[..., 0, :] * used, until @ STATIONARY[size][0] * used
+        reads = since[..., 0, :] * used
+        writes = until @ STATIONARY[size][0] * used
         return jax.device_put((_Blocks(within, cells, reads, writes, across), cross))
 
     def _by_block(self, rows: np.ndarray) -> list[np.ndarray]:

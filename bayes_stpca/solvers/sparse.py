@@ -39,8 +39,11 @@ class Banded(Solver):
     """R without the entries that are below rounding error."""
 
     def __init__(self, correlation: Correlation, sites: Sites, band: Band) -> None:
-        self._order, self._inverse = band.order, np.argsort(band.order)
-        points, category, d = sites.points[band.order], sites.category[band.order], len(sites)
+        self._order = band.order
+        self._inverse = np.argsort(band.order)
+        points = sites.points[band.order]
+        category = sites.category[band.order]
+        d = len(sites)
         self._lower = np.zeros((band.width + 1, d))
         for lag in range(band.width + 1):
             offsets = points[lag:] - points[: d - lag]
@@ -77,13 +80,15 @@ class LowRank(Solver):
 
     def __init__(self, factor: np.ndarray, neglected: float) -> None:
         values, vectors = np.linalg.eigh(factor @ factor.T)
-        self._eigenvalues, self._factor = values.clip(0), vectors.T @ factor
+        self._eigenvalues = values.clip(0)
+        self._factor = vectors.T @ factor
         self.neglected = neglected
 
     @classmethod
     def attempt(cls, correlation: Correlation, sites: Sites, max_rank: int) -> "LowRank | None":
         """Pivoted Cholesky, which needs only columns of R; None if `max_rank` is not enough."""
-        factor, residual = np.empty((max_rank, len(sites))), np.ones(len(sites))
+        factor = np.empty((max_rank, len(sites)))
+        residual = np.ones(len(sites))
         for rank in range(max_rank):
             pivot = int(residual.argmax())
             if residual[pivot] < _RESIDUAL:
@@ -104,7 +109,8 @@ class LowRank(Solver):
         )
 
     def forms(self, rows: np.ndarray, taus: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        scaled, projected = np.outer(taus, self._eigenvalues), rows @ self._factor.T
+        scaled = np.outer(taus, self._eigenvalues)
+        projected = rows @ self._factor.T
         weighted = projected * (taus[:, None] / (1 + scaled))[:, None, :]
         return np.log1p(scaled).sum(1), rows @ rows.T - weighted @ projected.T
 

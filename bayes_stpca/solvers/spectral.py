@@ -43,7 +43,8 @@ class Basis:
         return [f.rotate(np.eye(len(f))) if isinstance(f, Folded) else f for f in self.factors]
 
     def _apply(self, rows: Any, transpose: bool) -> Any:
-        shape, dtype = rows.shape, rows.dtype
+        shape = rows.shape
+        dtype = rows.dtype
         for axis, vectors in enumerate(self.factors):
             if vectors is None:
                 continue
@@ -62,7 +63,8 @@ class Spectral(Solver):
     """R = E diag(eigenvalues) Eᵀ, so that one factorisation serves every τ."""
 
     def __init__(self, eigenvalues: np.ndarray, basis: Basis) -> None:
-        self.eigenvalues, self.basis = eigenvalues, basis
+        self.eigenvalues = eigenvalues
+        self.basis = basis
         self.lowest = float(eigenvalues.min(initial=0))
 
     @classmethod
@@ -106,7 +108,8 @@ class Spectral(Solver):
         return self.basis.restore(np.sqrt(variance) * rng.standard_normal(shape))
 
     def forms(self, rows: np.ndarray, taus: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        rotated, scaled = self.basis.rotate(rows), np.outer(taus, self.eigenvalues)
+        rotated = self.basis.rotate(rows)
+        scaled = np.outer(taus, self.eigenvalues)
         if (
             len(taus) > 2 * _BIN_NODES
             and rotated.size > max(_LARGE, 100 * len(rows) ** 2)
@@ -153,8 +156,10 @@ class Spectral(Solver):
 def _binned_forms(rotated: np.ndarray, eigenvalues: np.ndarray, taus: np.ndarray) -> np.ndarray:
     """G at many τ, for the work of a few: 1/(1 + τλ) is a polynomial over each unit of log λ."""
     logs = np.log(eigenvalues.clip(1e-14 / taus.max()))
-    order, n = np.argsort(logs), len(rotated)
-    logs, rotated = logs[order], rotated[:, order]
+    order = np.argsort(logs)
+    n = len(rotated)
+    logs = logs[order]
+    rotated = rotated[:, order]
     nodes = np.polynomial.chebyshev.chebpts1(_BIN_NODES)
     to_nodes = np.linalg.inv(np.polynomial.chebyshev.chebvander(nodes, _BIN_NODES - 1))
     bins, starts = np.unique(np.floor(logs), return_index=True)

@@ -24,7 +24,8 @@ STATIONARY = {
     2: np.eye(2),
     3: np.array([[1, 0, -1 / 3], [0, 1 / 3, 0], [-1 / 3, 0, 1]]),
 }
-_MAX_BATCH, _MANY_CELLS = 64, 16
+_MAX_BATCH = 64
+_MANY_CELLS = 16
 
 
 def long_axis(grid: Grid) -> int:
@@ -69,7 +70,8 @@ class StateSpace(Solver):
 
     def forms(self, rows: np.ndarray, taus: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         batches = [jnp.asarray(part) for part in self._batches(rows)]
-        h, g = np.empty(len(taus)), np.empty((len(taus), len(rows), len(rows)))
+        h = np.empty(len(taus))
+        g = np.empty((len(taus), len(rows), len(rows)))
         for i, tau in enumerate(taus):
             h[i], gains = self._gains(tau)
             whitened = np.concatenate([_whiten(gains, part) for part in batches], -1)

@@ -27,13 +27,18 @@ from bayes_stpca.solvers.base import Forms, Solver
 
 # Up to this many rows, tables are padded, so that one compilation serves all data of a shape.
 # Beyond it the padding would cost more than a compilation. Few features leave a wide posterior.
-_PADDED_ROWS, _FEW_FEATURES = 40, 300
+_PADDED_ROWS = 40
+_FEW_FEATURES = 300
 _TILE_NODES = {0: 1, 1: 28, 2: 9, 3: 5}  # Along each axis, by the number of shape parameters.
 # Picking a tile costs as much as reading it, so only wide posteriors of one parameter start tiled.
-_SMALL_TILE_NODES, _FIRST_TILES, _PADDED_TILES = 11, 6, 16
-_MOST_TAU_NODES, _USUAL_TAU_NODES = 56, 28
+_SMALL_TILE_NODES = 11
+_FIRST_TILES = 6
+_PADDED_TILES = 16
+_MOST_TAU_NODES = 56
+_USUAL_TAU_NODES = 28
 _MANY_FEATURES = 30_000
-_PADDED_RANK, _SPARE_RANK = 56, 3
+_PADDED_RANK = 56
+_SPARE_RANK = 3
 _RANK_TOLERANCE = 3e-3  # In units of the noise variance; the error in nats is smaller.
 _SINGLE_PRECISION = 1e5  # Terms below this many tolerances lose nothing in float32.
 _LEAST_SPARED = 100_000  # Numbers in float32 that make up for a second set of terms.
@@ -56,7 +61,8 @@ class Window(NamedTuple):
         *radii, tau_radius = (high - low) / 2
         tile = first = _TILE_NODES[len(radii)]
         if len(radii) == 1 and d <= _FEW_FEATURES:
-            tile, first = _SMALL_TILE_NODES, _SMALL_TILE_NODES * _FIRST_TILES
+            tile = _SMALL_TILE_NODES
+            first = _SMALL_TILE_NODES * _FIRST_TILES
         extra = 1.5 * np.log(max(d / _MANY_FEATURES, 1))  # An error in nats grows with d.
         nodes = [min(int((8 + extra + 16 * radius) / len(radii) ** 0.7), first) for radius in radii]
         # Poles lie π off the real axis, which fixes the rate of convergence in τ.
@@ -108,7 +114,8 @@ class _Terms(NamedTuple):
         values = by_tau @ _at_shape(coefficients, within)
         # The bulk is symmetric, so one product with it gives both the value and the gradient.
         first, rest = jnp.split(directions, [self.edge.shape[1]])
-        fixed, scalars = jax.lax.stop_gradient(rest), self.columns[0]
+        fixed = jax.lax.stop_gradient(rest)
+        scalars = self.columns[0]
         in_edge = (jnp.tensordot(self.edge, directions, 1) * first).sum(1)
         in_bulk = (jnp.tensordot(self.bulk, fixed, 1) * (2 * rest - fixed)).sum(1)
         quadratic = values[:, scalars:] @ jnp.concatenate([in_edge, in_bulk])
@@ -138,7 +145,8 @@ class Table(NamedTuple):
         self, shape: jax.Array, taus: jax.Array, directions: jax.Array, weights: jax.Array
     ) -> Forms:
         """Interpolate. Outside the window nothing is extrapolated, and a penalty pushes back."""
-        centre, radius = (self.high + self.low) / 2, (self.high - self.low) / 2
+        centre = (self.high + self.low) / 2
+        radius = (self.high - self.low) / 2
         shape_units = (shape - centre[:-1]) / radius[:-1]
         tau_units = (tau_coordinate(taus, self.d, jnp) - centre[-1]) / radius[-1]
         tile, within = _in_tile(shape_units, self.tiles, jnp)
@@ -175,10 +183,12 @@ def tabulate(
     window, for each direction's own τ and then for any that all share. With an (N, n) `lift`, the
     trace is kept as the N diagonal entries of lift·G·liftᵀ, so samples can be weighted.
     """
-    (n, d), upper = rows.shape, np.triu_indices(len(rows))
+    (n, d) = rows.shape
+    upper = np.triu_indices(len(rows))
     reaches = np.clip(2 * np.sqrt(np.mean(directions**2, 0)), 1e-6, 1)
     reach = reaches.max(1, initial=1e-6)
-    weight, cut = np.outer(reach, reach)[upper] / noise_variance, np.sum(upper[0] < k)
+    weight = np.outer(reach, reach)[upper] / noise_variance
+    cut = np.sum(upper[0] < k)
     values = _at_nodes(solver_at, rows, window, weight, lift, progress)
     scalars, values = np.split(values, [values.shape[1] - len(weight)], axis=1)
     least = _PADDED_RANK if n <= _PADDED_ROWS else 1
@@ -187,19 +197,24 @@ def tabulate(
     compress = partial(_compress, least=least, tolerance=tolerance)
     at_edge = at_bulk = None
     if places is not None:
-        at_edge, shares = _interpolation(window, places), np.ones((places.shape[1], 1))
+        at_edge = _interpolation(window, places)
+        shares = np.ones((places.shape[1], 1))
         shares[:k, 0] = ((reaches / reach[:, None])[k:, :k] ** 2).max(0)
         at_bulk = shares * at_edge
     edge_loads, packed_edge = compress(values[:, :cut], at_edge)
     bulk_loads, packed_bulk = compress(values[:, cut:], at_bulk)
-    edge, bulk = np.zeros((len(packed_edge), k, n)), np.zeros((len(packed_bulk), n - k, n - k))
-    row, column = upper[0][:cut], upper[1][:cut]
+    edge = np.zeros((len(packed_edge), k, n))
+    bulk = np.zeros((len(packed_bulk), n - k, n - k))
+    row = upper[0][:cut]
+    column = upper[1][:cut]
     edge[:, row, column] = packed_edge / weight[:cut] * np.where(row == column, 1, 2)
     row, column = np.triu_indices(n - k)
     bulk[:, row, column] = bulk[:, column, row] = packed_bulk / weight[cut:]
 
     loads = np.column_stack([scalars, edge_loads, bulk_loads])
-    tiles, nodes, axes = window.tiles, window.tile_nodes, len(window.nodes)
+    tiles = window.tiles
+    nodes = window.tile_nodes
+    axes = len(window.nodes)
     by_tile = loads.reshape(*np.column_stack([tiles, nodes]).ravel(), -1)
     by_tile = np.moveaxis(by_tile, range(0, 2 * axes, 2), range(axes))
     coefficients = by_tile.reshape(tiles.prod(), *nodes, -1)
@@ -357,7 +372,8 @@ def _compress(
     multiple of `least`.
     """
     residuals = values.copy() if mixtures is None else mixtures.reshape(-1, len(values)) @ values
-    floor, basis = max(tolerance, 1e-14 * np.linalg.norm(values[0])), []
+    floor = max(tolerance, 1e-14 * np.linalg.norm(values[0]))
+    basis = []
     for _ in range(min(*values.shape, len(residuals))):
         norms = np.sqrt(np.einsum("ij,ij->i", residuals, residuals))
         if norms.max() < floor:
@@ -378,7 +394,8 @@ def _at_shape(coefficients: jax.Array, within: jax.Array) -> jax.Array:
     The slopes are carried forward. Going back would need a matrix times a vector, which JAX 0.12
     runs ten times slower than a vector times a matrix.
     """
-    fixed, parts = jax.lax.stop_gradient(within), [coefficients]
+    fixed = jax.lax.stop_gradient(within)
+    parts = [coefficients]
     for at, count in zip(fixed, coefficients.shape, strict=False):
         weights, slopes = jax.jvp(partial(_chebyshev, count=count), (at,), (jnp.ones_like(at),))
         pairs = [*((weights, part) for part in parts), (slopes, parts[0])]

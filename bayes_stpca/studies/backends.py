@@ -43,7 +43,8 @@ def run_locally(tasks: Sequence[Task], n_workers: int) -> Outcomes:
         while running or any(stretches):
             while idle and any(stretches):
                 slot = idle.pop()
-                own, longest = stretches[slot], max(stretches, key=len)
+                own = stretches[slot]
+                longest = max(stretches, key=len)
                 task = own.popleft() if own else longest.pop()
                 if slot not in workers:
                     workers[slot] = _Worker()
@@ -156,7 +157,8 @@ def _submit(
     # Each object is sent once. It goes as a task, since scattered data dies with its worker.
     objects = {value for task in tasks for value in (task.experiment, *task.cell.values())}
     sent = {value: client.submit(bytes, value, pure=False) for value in objects}
-    futures, lost = {}, []
+    futures = {}
+    lost = []
     try:
         for rank, task in enumerate(tasks):
             cell = {name: sent[value] for name, value in task.cell.items()}

@@ -93,7 +93,8 @@ class _PPCA(TransformerMixin, BaseEstimator):
 
     def fit(self, X: np.ndarray, y: object = None) -> Self:
         # Not PCA's noise_variance_, which leaves the zero eigenvalues out of the mean when p > n.
-        pca, k = ppca.principal_axes(X), self.n_components
+        pca = ppca.principal_axes(X)
+        k = self.n_components
         self.noise_ = pca.noise_variance(k)
         self.loadings_ = svd_flip(None, pca.loadings(k, self.noise_), u_based_decision=False)[1]
         return self

@@ -76,7 +76,9 @@ def plan(full: bool, sets: Mapping[str, xr.DataArray]) -> Plan:
 
 def splits(data: xr.DataArray, folds: int, seed: int) -> dict[str, Split]:
     """The folds, and two transfers: from either half of the groups to the other."""
-    labels, groups, rng = data["label"].values, _groups(data), np.random.default_rng(seed)
+    labels = data["label"].values
+    groups = _groups(data)
+    rng = np.random.default_rng(seed)
 
     def divide(samples: np.ndarray, count: int) -> Pairs:
         divider = StratifiedGroupKFold(count, shuffle=True, random_state=seed)
@@ -128,7 +130,8 @@ def _classify(
         features, results = _sparse_scores(data, learning, k)
     else:
         scores, reliable = _scores(technique, data, learning, k, seed)
-        features, results = {0: scores}, {"reliable": reliable}
+        features = {0: scores}
+        results = {"reliable": reliable}
     results["seconds"] = time.perf_counter() - began
     labels = data["label"].values
     aucs = {step: _aucs(scores, labels, pairs, seed) for step, scores in features.items()}
@@ -145,7 +148,8 @@ def _scores(
         )
         return fit.transform(data).values, fit.reliable
     filled = data.fillna(0)  # A masked feature becomes a constant one.
-    flat, pipeline = filled.values.reshape(len(data), -1), baseline(technique, k, filled, seed)
+    flat = filled.values.reshape(len(data), -1)
+    pipeline = baseline(technique, k, filled, seed)
     reliable = converges(pipeline, flat[learning], data["label"].values[learning])
     return pipeline.transform(flat), reliable
 
@@ -208,7 +212,8 @@ def _findings(results: xr.Dataset) -> Findings:
         "cross-validated in two folds within the other half.",
     }
     for i, name in enumerate(results["data"].values):
-        own, panels = results.isel(data=i), []
+        own = results.isel(data=i)
+        panels = []
         yield f"## {name}"
         for protocol, text in protocols.items():
             auc = own["auc"].sel(split=own["split"].str.startswith(protocol))

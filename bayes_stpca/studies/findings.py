@@ -51,7 +51,8 @@ def by(array: xr.DataArray, *dims: str) -> SeriesGroupBy:
 
 def wide(series: pd.Series) -> pd.DataFrame:
     """With the index's last level as columns, and all labels left in their order."""
-    rows, columns = series.index.droplevel(-1).unique(), series.index.unique(-1)
+    rows = series.index.droplevel(-1).unique()
+    columns = series.index.unique(-1)
     return series.unstack().reindex(index=rows, columns=columns)
 
 

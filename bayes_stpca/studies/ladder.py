@@ -101,7 +101,8 @@ def _as_approximation(fit: Fit, exact: Evidence) -> Fit:
 def _findings(results: xr.Dataset) -> Findings:
     cell = [str(dim) for dim in results["failure"].dims[:-1]]
     results = results.sel(rung=list(RUNGS), standard=["NUTS fixed", "NUTS free"])
-    signal, adequate = results.sel(quantity="signal"), results["adequate"]
+    signal = results.sel(quantity="signal")
+    adequate = results["adequate"]
     measures = {
         "signal: shift in sds": signal["mean_shift"],
         "signal: sd ratio": signal["sd_ratio"],

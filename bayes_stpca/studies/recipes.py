@@ -9,10 +9,15 @@ from bayes_stpca._errors import InputError, require_choice, require_count
 from bayes_stpca.models.kernels import SquaredExponential
 from bayes_stpca.models.ppca import principal_axes
 
-N_FEATURES, N_RELEVANT, N_COMPONENTS = 200, 20, 10
-_BLOCKS, _CORRELATION, _NOISE_VARIANCE = 4, 0.3, 1 / 3
+N_FEATURES = 200
+N_RELEVANT = 20
+N_COMPONENTS = 10
+_BLOCKS = 4
+_CORRELATION = 0.3
+_NOISE_VARIANCE = 1 / 3
 
-THESIS_COMPONENTS, THESIS_NOISE = 4, 1.8
+THESIS_COMPONENTS = 4
+THESIS_NOISE = 1.8
 THESIS_KERNEL = SquaredExponential(signal_variance=2.0, length=0.2, nugget=1e-6)
 
 
@@ -58,7 +63,8 @@ def sparse_recipe(n: int, noise: str, seed: int) -> tuple[np.ndarray, np.ndarray
 
 def f_score(selected: ArrayLike, support: ArrayLike) -> float:
     """The harmonic mean of precision and recall of one boolean mask against the true one."""
-    chosen, true = np.asarray(selected), np.asarray(support)
+    chosen = np.asarray(selected)
+    true = np.asarray(support)
     if chosen.dtype != bool or true.dtype != bool or chosen.shape != true.shape:
         raise InputError("selected and support must be boolean masks of the same shape.")
     sizes = chosen.sum() + true.sum()

@@ -173,7 +173,8 @@ def _plan(experiment: object, levels: dict[str, Level], seeds: list[int]) -> lis
 
 def _claim(folder: Path, settings: Record) -> None:
     """Start a study in `folder`, or make sure that the one there has these settings."""
-    path, records = folder / "study.json", folder / "records"
+    path = folder / "study.json"
+    records = folder / "records"
     if path.exists() or records.exists():
         stored = _load(path)
         if changed := [name for name in settings if stored.get(name) != settings[name]]:

@@ -50,13 +50,18 @@ def plan(full: bool) -> Plan:
 
 def _select(seed: int, n: int, noise: str, technique: str, draws: int) -> dict[str, object]:
     x, support = sparse_recipe(n, noise, seed)
-    model, began, diagnostics = GsPPCA(N_COMPONENTS), time.perf_counter(), {}
+    model = GsPPCA(N_COMPONENTS)
+    began = time.perf_counter()
+    diagnostics = {}
     if technique == "vem":
         found = vem(model, x)
-        selected, reliable = found.selected.values, found.converged
+        selected = found.selected.values
+        reliable = found.converged
     elif technique == "NUTS":
         fit = nuts(model, x, chains=2, draws=draws, seed=seed, progress=False)
-        selected, reliable, diagnostics = fit.selected().values, fit.reliable, fit.diagnostics
+        selected = fit.selected().values
+        reliable = fit.reliable
+        diagnostics = fit.diagnostics
     else:
         pipeline = baseline("sparse_pca", N_COMPONENTS, xr.DataArray(x), seed)
         reliable = converges(pipeline, x)
@@ -71,7 +76,8 @@ def _select(seed: int, n: int, noise: str, technique: str, draws: int) -> dict[s
 
 
 def _findings(results: xr.Dataset) -> Findings:
-    panels, sizes = [], results.indexes["n"]
+    panels = []
+    sizes = results.indexes["n"]
     for noise, entries in _PUBLISHED.items():
         own = results.sel(noise=noise)
         scores = by(100 * own["f_score"], "n", "technique")

@@ -71,7 +71,8 @@ def _evidence_plan(
 
 def _recover(seed: int, technique: str, draws: int | None) -> dict[str, object]:
     truth = thesis_recipe(_N_SAMPLES, seed)
-    data, signal = truth["X"], truth["signal"].values
+    data = truth["X"]
+    signal = truth["signal"].values
     if technique in _BAYESIAN:
         model = StPCA(THESIS_COMPONENTS, _KERNELS["SE"])
         if technique == "NUTS":
@@ -93,7 +94,8 @@ def _recover(seed: int, technique: str, draws: int | None) -> dict[str, object]:
 
 def _principal_components(x: np.ndarray, shrink: bool) -> tuple[np.ndarray, np.ndarray]:
     """The leading axes and the samples projected on them; PPCA's posterior mean if shrunk."""
-    k, mean = THESIS_COMPONENTS, x.mean(axis=0)
+    k = THESIS_COMPONENTS
+    mean = x.mean(axis=0)
     pca = ppca.principal_axes(x - mean)
     noise = shrink * pca.noise_variance(k)
     loadings = pca.loadings(k, noise)
@@ -137,7 +139,8 @@ def _recovery_findings(results: xr.Dataset) -> Findings:
         return
     yield "## Hyper-parameters"
     yield "The ratio is the posterior median, or the block variant's tuned value, over the truth."
-    ratio, dims = results["ratio"], ("parameter", "technique")
+    ratio = results["ratio"]
+    dims = ("parameter", "technique")
     yield (
         by(ratio, *dims)
         .median()
@@ -172,7 +175,8 @@ def _weigh(
 ) -> dict[str, object]:
     if technique != "block" and k not in integrated[kernel]:
         return {}
-    model, data = StPCA(k, _KERNELS[kernel]), thesis_recipe(_N_SAMPLES, seed)["X"]
+    model = StPCA(k, _KERNELS[kernel])
+    data = thesis_recipe(_N_SAMPLES, seed)["X"]
     began = time.perf_counter()
     if technique == "NUTS":
         chains = 4 if k <= THESIS_COMPONENTS + 1 else 2  # Surplus components are slow to sample.
@@ -194,7 +198,8 @@ def _exact_evidence(model: StPCA, data: xr.DataArray, settings: Settings) -> Evi
 
 
 def _evidence_findings(results: xr.Dataset) -> Findings:
-    log_evidence, dims = results["log_evidence"], ("kernel", "k", "technique")
+    log_evidence = results["log_evidence"]
+    dims = ("kernel", "k", "technique")
     truth = {"kernel": "SE", "k": THESIS_COMPONENTS}
     factors = log_evidence - log_evidence.sel(truth, drop=True)
     errors = (log_evidence - log_evidence.sel(technique="NUTS", drop=True)).drop_sel(

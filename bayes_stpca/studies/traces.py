@@ -58,7 +58,8 @@ def fit_lorentzian(traces: np.ndarray, time: np.ndarray) -> np.ndarray:
 def _curves(parameters: np.ndarray, t: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The model's curves (traces x times) and their Jacobians (traces x 4 x times)."""
     amplitude, onset, log_duration, log_decay = parameters.T[:, :, None]
-    duration, decay = np.exp(log_duration), np.exp(log_decay)
+    duration = np.exp(log_duration)
+    decay = np.exp(log_decay)
     rise = np.maximum(t - onset, 0) / decay
     fall = np.maximum(t - onset - duration, 0) / decay
     shape = np.arctan(rise) - np.arctan(fall)

@@ -60,7 +60,8 @@ def expert_model(
     unseen = jnp.tril(numpyro.sample("unseen", dist.Normal().expand([k, k]).to_event()))
     numpyro.factor("Bartlett", (d - m * m - n - 1 - np.arange(k)) @ jnp.log(jnp.diag(unseen)))
 
-    values, axes = [], []
+    values = []
+    axes = []
     for length in lengths:
         found = jnp.linalg.eigh(basis.T @ jnp.exp(-0.5 * squared_distance / length**2) @ basis)
         values.append(found[0])
@@ -89,7 +90,8 @@ def _run(
         return state, (state.num_steps, state.diverging, *record(state.z))
 
     def chain(state: Any) -> runs.Chain:
-        began, rows = time.perf_counter(), []
+        began = time.perf_counter()
+        rows = []
         while not rows or time.perf_counter() - began < cap:
             state, row = compiled(state)
             rows.append(jax.device_get(row))

@@ -75,7 +75,8 @@ def _run(
         _build("src/cmdstan/main_native.o")  # Once for each installation, so it is not timed.
         began = time.perf_counter()
         _build(folder / name)
-        compilation, began = time.perf_counter() - began, time.perf_counter()
+        compilation = time.perf_counter() - began
+        began = time.perf_counter()
         command = f"./{name} sample num_samples=1000000 {options} data file=data.json random seed=1"
         processes = [
             subprocess.Popen(

@@ -51,7 +51,8 @@ def expert_inputs(lengths: int) -> tuple[dict[str, Any], list[dict[str, np.ndarr
 
     values, basis = np.linalg.eigh(np.exp(-0.5 * squared_distance / length**2))
     values, basis = values[values > _LEAST_EIGENVALUE], basis[:, values > _LEAST_EIGENVALUE]
-    product, m = np.kron(basis, basis), len(values)
+    product = np.kron(basis, basis)
+    m = len(values)
     inside = rows @ product
     inputs |= {
         "lengths": lengths,
@@ -65,10 +66,12 @@ def expert_inputs(lengths: int) -> tuple[dict[str, Any], list[dict[str, np.ndarr
         "precision": n / noise,
     }
 
-    nugget, rng = np.exp(inputs["prior_loc"][2] - 1), np.random.default_rng(0)
+    nugget = np.exp(inputs["prior_loc"][2] - 1)
+    rng = np.random.default_rng(0)
     precision = 1 / (signal * np.kron(values, values) + nugget) + n / noise
     centre = (loadings @ product * (n / noise) / np.sqrt(precision)).T
-    determined, slowest = n / noise / precision, np.sqrt(2 * noise * k / np.sum(loadings**2))
+    determined = n / noise / precision
+    slowest = np.sqrt(2 * noise * k / np.sum(loadings**2))
     inputs["speed"] = slowest + (1 - slowest) * determined
     signal_sd = np.sqrt(2 / (k * determined.sum()))
     length_sds = [signal_sd / 5 * np.sqrt(lengths)] * lengths

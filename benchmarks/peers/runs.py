@@ -7,7 +7,8 @@ import numpy as np
 from benchmarks.efficiency import summarise
 
 # A textbook draw would outlast its cap, so its gradients are timed on short, safe trajectories.
-TEXTBOOK_DEPTH, TEXTBOOK_STEP = 3, 1e-4
+TEXTBOOK_DEPTH = 3
+TEXTBOOK_STEP = 1e-4
 EXPERT_WARMUP = 100  # Only the step size is adapted.
 _LEAST_DRAWS = 20
 
@@ -38,7 +39,8 @@ def timing(chains: list[Chain], compilation: float) -> dict[str, Any]:
 def efficiency(chains: list[Chain], compilation: float) -> dict[str, Any]:
     """Cut the chains to the shortest, and charge the peer only for the gradients that are kept."""
     warmup = EXPERT_WARMUP
-    found, end = timing(chains, compilation), min(len(chain.gradients) for chain in chains)
+    found = timing(chains, compilation)
+    end = min(len(chain.gradients) for chain in chains)
     if end < warmup + _LEAST_DRAWS:
         return found | {"skipped": f"the cap ended it after {end} iterations, {warmup} of warm-up"}
     gradients, diverging, hyper, gram = (

@@ -5,7 +5,8 @@ import bayes_stpca as bs
 # 1. Get the data, and keep the last measuring day aside.
 scans = bs.datasets.simulated_scans(60, batches=5)
 is_new = (scans["batch"] == "day 5").values
-training, new = scans[~is_new], scans[is_new]
+training = scans[~is_new]
+new = scans[is_new]
 
 # 2. Choose a model.
 choice = bs.choose_model(training, effects=["label", "batch"])

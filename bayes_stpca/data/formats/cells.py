@@ -124,7 +124,8 @@ class Table:
             if span is None or (span[2] and name in self.names):
                 found.append(self.find(name, asked_by))
                 continue
-            first, last = int(span[1]), int(span[2] or span[1])
+            first = int(span[1])
+            last = int(span[2] or span[1])
             if not 1 <= first <= last <= len(self.names):
                 raise InputError(
                     f"{self.source} has no columns at {name}: give {option(asked_by)} rising "
@@ -222,11 +223,14 @@ def read_table(path: Path, options: Options, *, is_trace: bool = False) -> Table
     A trace may also have a preamble and a footer.
     """
     if ending(path) in WORKBOOKS:
-        rows, unit, separator = workbook_rows(path, options.worksheet), "row", None
+        rows = workbook_rows(path, options.worksheet)
+        unit = "row"
+        separator = None
     else:
         text = read_text(path, options.encoding)
         separator = options.separator or find_separator(text, has_preamble=is_trace)
-        rows, unit = text_rows(path.name, text, separator), "line"
+        rows = text_rows(path.name, text, separator)
+        unit = "line"
     rows = [row for row in rows if row.width and row.line >= (options.header or 0)]
     if not rows:
         below = f" from {unit} {options.header} on" if options.header else ""

@@ -63,7 +63,8 @@ def stack_files(
         model = longest(samples)
         reference = samples[model]
     else:
-        model, reference = 0, next(iter(samples))
+        model = 0
+        reference = next(iter(samples))
         samples = itertools.chain([reference], samples)
     first = files[model].name
     reference = crop_to(reference, window, first)

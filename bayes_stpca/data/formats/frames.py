@@ -23,7 +23,9 @@ def read_frame(frame: pd.DataFrame) -> xr.DataArray:
             "The DataFrame must have rows, and one level of columns: for several feature "
             "dimensions, pass a DataArray."
         )
-    options, index, width = Options(), frame.index, frame.shape[1]
+    options = Options()
+    index = frame.index
+    width = frame.shape[1]
     if index.name is not None or not pd.api.types.is_integer_dtype(index):
         frame = frame.reset_index(allow_duplicates=True)
         frame = frame.astype(dict.fromkeys(frame.columns[: index.nlevels], str))
@@ -52,9 +54,11 @@ def _as_table(frame: pd.DataFrame, is_numeric: np.ndarray, index: pd.Index) -> T
     cells[frame.isna().to_numpy()] = ""
     rows = [f"row {row!r}" for row in index.tolist()]
     parsed = Table.of(_SOURCE, cells[:, ~is_numeric], rows, None)
-    numbers, is_text = np.empty(cells.shape), np.zeros(cells.shape, dtype=bool)
+    numbers = np.empty(cells.shape)
+    is_text = np.zeros(cells.shape, dtype=bool)
     numbers[:, is_numeric] = frame.loc[:, is_numeric].to_numpy(dtype=float, na_value=np.nan)
-    numbers[:, ~is_numeric], is_text[:, ~is_numeric] = parsed.numbers, parsed.is_text
+    numbers[:, ~is_numeric] = parsed.numbers
+    is_text[:, ~is_numeric] = parsed.is_text
     return replace(
         parsed,
         cells=cells,

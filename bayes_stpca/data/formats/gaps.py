@@ -19,7 +19,8 @@ def missing_option(given: Any) -> Missing | None:
     marks = list(given) if np.iterable(given) and not isinstance(given, str) else [given]
     if not all(isinstance(mark, Real | str) for mark in marks):
         raise InputError(f"missing must be True, or values such as [-9999], not {given!r}.")
-    numbers, texts = [], []
+    numbers = []
+    texts = []
     for mark in marks:
         try:
             numbers.append(float(mark))
@@ -46,7 +47,8 @@ def padded(sample: xr.DataArray, axes: Axes) -> xr.DataArray:
     """With NaN at those locations of `axes` that lie beyond its own ends."""
     for dim in numeric_dims(sample):
         if dim in axes and is_numeric(axes[dim]):
-            own, target = sample[dim].values, axes[dim]
+            own = sample[dim].values
+            target = axes[dim]
             is_within = inside(target, (own.min(), own.max()), margin=usual_step(target) / 2)
             sample = sample.reindex({dim: np.append(own, target[~is_within])})
     return sample

@@ -96,7 +96,8 @@ def read_gcims(path: Path) -> xr.DataArray:
             raise damaged(path, f"{name!r} has the unknown unit {match[2].decode('latin-1')!r}")
         return float(match[1]) * (1 if units is None else units[match[2] or b""])
 
-    spectra, points = int(field("Chunks count")), int(field("Chunk sample count"))
+    spectra = int(field("Chunks count"))
+    points = int(field("Chunk sample count"))
     if len(body) != 2 * spectra * points:
         raise damaged(path, f"{len(body)} bytes of spectra, not {2 * spectra * points}")
     # The maker counts the averaged spectra from zero.

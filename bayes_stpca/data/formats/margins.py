@@ -56,7 +56,8 @@ def without_preamble(rows: list[Row], decimal: str | None) -> list[Row]:
         begins_alike = shapes[position][1][lead : lead + 1] == numeric[lead : lead + 1]
         return begins_alike and _holds_number(row)
 
-    start, end = shapes.index(usual), len(rows) - shapes[::-1].index(usual)
+    start = shapes.index(usual)
+    end = len(rows) - shapes[::-1].index(usual)
     while start > 0 and len(rows[start - 1].cells) > 1 and is_damaged_data(start - 1):
         start -= 1
     while end < len(rows) and is_damaged_data(end):
@@ -66,7 +67,8 @@ def without_preamble(rows: list[Row], decimal: str | None) -> list[Row]:
 
 def with_corner(rows: list[Row]) -> list[Row]:
     """Line a header up with its columns, where R or NumPy wrote it one cell short or long."""
-    header, body = rows[0], rows[1:]
+    header = rows[0]
+    body = rows[1:]
     if not body:
         return rows
     width = usual_width(body)

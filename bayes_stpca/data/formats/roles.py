@@ -61,7 +61,8 @@ def annotations(table: Table, roles: dict[str, int], others: list[int]) -> dict[
     found = {}
     for role, column in roles.items():
         table.require_computed([column])
-        found[role], absent = table.texts(column), _ABSENT[role]
+        found[role] = table.texts(column)
+        absent = _ABSENT[role]
         if blank := [row for row, text in enumerate(found[role]) if text.casefold() in absent]:
             raise InputError(
                 f"{table.place(blank[0], column)}: the sample has no {role}; fill it in or drop "

@@ -97,7 +97,8 @@ def require_samples_in_rows(table: Table, roles: dict[str, int], *, is_located: 
     names = [] if is_located else [name_and_units(header)[0] for header in table.names]
     column = next((c for c, name in enumerate(names) if SPECTRAL_NAME.fullmatch(name)), column)
     others = [c for c in roles.values() if table.names[c]]
-    header, numbers = table.names[column], table.numbers[:, column]
+    header = table.names[column]
+    numbers = table.numbers[:, column]
     if others or is_annotation(table, column) or len(numbers) < 3 or not is_ordered(numbers):
         return
     name = name_and_units(header)[0]

@@ -184,7 +184,8 @@ def _has_header(table: Table, options: Options) -> bool:
     if len(numbers) < 2 or not numbers.size:
         return not numbers.size
 
-    first, rest = numbers[0], numbers[1:]
+    first = numbers[0]
+    rest = numbers[1:]
     like_a_sample = is_like(first, rest)
     ordered_by_design = len(first) >= 8 and not is_ordered(rest[0])
     if is_evenly_spaced(first) or (is_ordered(first) and (ordered_by_design or not like_a_sample)):

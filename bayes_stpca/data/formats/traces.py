@@ -58,9 +58,11 @@ def read_trace(path: Path, options: Options) -> xr.DataArray:
     if axis is None:
         locations = np.arange(float(len(table.cells)))
     elif table.is_text[:, axis].all():
-        locations, attrs = _seconds(table, axis), {"units": "s"}
+        locations = _seconds(table, axis)
+        attrs = {"units": "s"}
     else:
-        locations, attrs = _locations(table, axis), attrs or table.shared_units([axis])
+        locations = _locations(table, axis)
+        attrs = attrs or table.shared_units([axis])
     trace = xr.DataArray(
         table.values(sensors, gaps=True).T,
         dims=("sensor", name),
@@ -90,7 +92,8 @@ def _find_axis(table: Table, options: Options, sensors: list[int]) -> int | None
         return table.find(options.axes[0], "axes")
     for kind in (TIME_NAME, SPECTRAL_NAME, OTHER_TIME_NAME):
         for column, header in enumerate(table.names):
-            name, numbers = name_and_units(header)[0], table.numbers[:, column]
+            name = name_and_units(header)[0]
+            numbers = table.numbers[:, column]
             # A damaged axis must not pass for a sensor, but T or a rise time may be one.
             is_doubtful = name == "t" or (kind is OTHER_TIME_NAME and column > 0)
             is_sure = not is_doubtful and not sensors and np.isfinite(numbers).any()
@@ -108,7 +111,8 @@ def _find_axis(table: Table, options: Options, sensors: list[int]) -> int | None
 
 def _is_axis(table: Table, columns: list[int]) -> bool:
     """Whether the first of some columns holds locations, of which a few may be repeated."""
-    header, numbers = table.names[columns[0]], table.numbers[:, columns[0]]
+    header = table.names[columns[0]]
+    numbers = table.numbers[:, columns[0]]
     distinct = numbers[np.r_[True, np.diff(numbers) != 0]]
     if is_axis_name(header) and len(distinct) > 1 and is_ordered(distinct):
         return True

@@ -32,7 +32,8 @@ class _Axis:
     """Locations that share one length."""
 
     def __init__(self, points: np.ndarray) -> None:
-        spacing, extent = _spacing(points), float(np.linalg.norm(np.ptp(points, axis=0)))
+        spacing = _spacing(points)
+        extent = float(np.linalg.norm(np.ptp(points, axis=0)))
         self._lengths = np.geomspace(0.3 * spacing, 3 * extent, _LENGTHS) / spacing
         self._long = min(extent / spacing, _PATCH ** (1 / points.shape[1])) / 3
         self._spacing = spacing
@@ -61,11 +62,13 @@ class KernelBasis:
     @classmethod
     def of(cls, sites: Sites) -> "KernelBasis":
         """A length for each axis of a full grid, and else one radial length."""
-        d, found = len(sites), list(_patches(sites))
+        d = len(sites)
+        found = list(_patches(sites))
         if not found:
             return cls([], np.zeros(d, dtype=int), np.zeros((0, _LENGTHS, 1)))
         q = len(found[0][1])
-        roughness, spectra = np.empty((q, d)), np.empty((q, _LENGTHS, d))
+        roughness = np.empty((q, d))
+        spectra = np.empty((q, _LENGTHS, d))
         for positions, factors in found:
             for axis, along in enumerate(np.indices(positions.shape).reshape(q, -1)):
                 roughness[axis, positions.ravel()] = factors[axis].roughness[along]
@@ -90,8 +93,10 @@ class KernelBasis:
         The (levels, axes) `lengths` run from 0, well below the spacing, to 1, well past the extent.
         """
         place = lengths * (_LENGTHS - 1)
-        below, axes = place.astype(int).clip(0, _LENGTHS - 2), np.arange(lengths.shape[1])
-        low, high = self.spectra[axes, below], self.spectra[axes, below + 1]
+        below = place.astype(int).clip(0, _LENGTHS - 2)
+        axes = np.arange(lengths.shape[1])
+        low = self.spectra[axes, below]
+        high = self.spectra[axes, below + 1]
         logs = low + (place - below)[..., None] * (high - low)
         return np.exp(logs.sum(1)), (high - low) * (_LENGTHS - 1)
 

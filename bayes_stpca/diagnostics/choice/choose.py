@@ -56,7 +56,8 @@ class Choice:
     @property
     def code(self) -> str:
         """The model as Python, after `import bayes_stpca as bs`."""
-        plain, settings = StPCA(self.model.n_components).settings(), self.model.settings()
+        plain = StPCA(self.model.n_components).settings()
+        settings = self.model.settings()
         arguments = [
             f"{name}={list(value) if isinstance(value, tuple) else value!r}"
             for name, value in settings.items()
@@ -202,7 +203,8 @@ def folded(
     if not np.ptp(groups):
         groups = np.arange(len(kept))
         notes.append("All samples are of one group, so single samples were held out.")
-    labels, strata = None, np.zeros(len(kept))
+    labels = None
+    strata = np.zeros(len(kept))
     if base.effects:
         labels = Labels.of(data, kept, base.effects, base.drift)
         strata = labels.first[:, 0] if labels.is_number else labels.first.argmax(1)
@@ -256,7 +258,9 @@ def _options(observations: Observations) -> dict[str, list]:
     """The values that these data allow for each option, the published model's first."""
     features = observations.features
     values = features.flatten(observations.data.values)
-    varies, by, least = np.nanmax(values, 0) > np.nanmin(values, 0), [], np.nanmin(values)
+    varies = np.nanmax(values, 0) > np.nanmin(values, 0)
+    by = []
+    least = np.nanmin(values)
     for dim in features.dims:
         level = folding.levels(features, dim)
         counts = np.bincount(level, varies)

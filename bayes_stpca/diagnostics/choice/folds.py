@@ -114,7 +114,8 @@ class Evaluator:
 
         def in_fold(fold: int) -> list[Scores]:
             training, test = self.splits[fold]
-            found, units = [], None
+            found = []
+            units = None
             for candidate in candidates:
                 checkpoint()
                 if units != (candidate.transformation, candidate.scale):
@@ -178,11 +179,13 @@ class Evaluator:
         test: np.ndarray,
         labels: bool,
     ) -> Scores:
-        fixed, seen = _independent(self.fixed[training]), samples[training]
+        fixed = _independent(self.fixed[training])
+        seen = samples[training]
         fit = self._fit(candidate, seen, fixed)
         root = fit.noise_scale**-0.5
         estimator = np.linalg.pinv(root[:, None] * self.fixed[training], rcond=1e-9) * root
-        coefficients, weights = estimator @ seen, self.fixed[test] @ estimator
+        coefficients = estimator @ seen
+        weights = self.fixed[test] @ estimator
         residuals = samples[test] - self.fixed[test] @ coefficients
 
         # An adjusted level that training lacks is estimated among the test samples themselves.

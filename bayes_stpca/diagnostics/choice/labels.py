@@ -57,17 +57,20 @@ class Labels:
         """
         contrasts = scipy.linalg.null_space(fixed.T).T
         kernels = self.kernels[:, training[:, None], training]
-        rows, new = contrasts @ scores[: len(training)], scores[len(training) :]
+        rows = contrasts @ scores[: len(training)]
+        new = scores[len(training) :]
         variances = effect_variances(contrasts @ kernels @ contrasts.T, rows)
         omega = np.eye(len(training)) + np.tensordot(variances, kernels, 1)
         inverse = contrasts.T @ np.linalg.solve(contrasts @ omega @ contrasts.T, contrasts)
-        (n, k), solved = rows.shape, inverse @ scores[: len(training)]
+        (n, k) = rows.shape
+        solved = inverse @ scores[: len(training)]
         whitener = np.linalg.inv(np.linalg.cholesky(_scatter(scores[: len(training)], solved)))
 
         z = self.first[training]
         values = _NUMBERS[:, None] if self.is_number else np.eye(z.shape[1])
         # Covariances with the training samples: of each possible value, and of the fixed part.
-        of_value, of_fixed = variances[0] * values @ z.T, weights @ omega
+        of_value = variances[0] * values @ z.T
+        of_fixed = weights @ omega
         own = 1 + variances[0] * (values**2).sum(1) + variances[1:].sum()
         variance = own - ((of_value @ inverse) * of_value).sum(1)
         variance = variance + 2 * (of_fixed @ inverse - weights) @ of_value.T
@@ -82,7 +85,8 @@ class Labels:
             pairs = zip(self.first[test, 0], logs, strict=True)
             means = scipy.special.softmax(logs, 1) @ _NUMBERS
             return np.array([np.interp(x, _NUMBERS, p) for x, p in pairs]), means
-        counts, level = z.sum(0), self.first[test].argmax(1)
+        counts = z.sum(0)
+        level = self.first[test].argmax(1)
         total = scipy.special.logsumexp(logs, 1, b=counts)
         logs = np.where(counts > 0, logs + np.log(counts.clip(1)) - total[:, None], np.nan)
         return logs[np.arange(len(test)), level], np.nanargmax(logs, 1)
@@ -96,12 +100,14 @@ def effect_variances(kernels: np.ndarray, rows: np.ndarray) -> np.ndarray:
         omega = np.eye(n) + np.tensordot(np.exp(logs), kernels, 1)
         inverse = np.linalg.inv(omega)
         solved = inverse @ rows
-        scatter, z = _scatter(rows, solved), (logs - _LOG_MEDIAN) / _LOG_SPREAD
+        scatter = _scatter(rows, solved)
+        z = (logs - _LOG_MEDIAN) / _LOG_SPREAD
         value = k * np.linalg.slogdet(omega)[1] + n * np.linalg.slogdet(scatter)[1] + z @ z
         slope = k * inverse - n * solved @ np.linalg.solve(scatter, solved.T)
         return value / n, (np.exp(logs) * np.tensordot(kernels, slope) + 2 * z / _LOG_SPREAD) / n
 
-    start, bounds = np.zeros(len(kernels)), [(-9, 9)] * len(kernels)
+    start = np.zeros(len(kernels))
+    bounds = [(-9, 9)] * len(kernels)
     return np.exp(scipy.optimize.minimize(loss, start, jac=True, bounds=bounds, tol=1e-4).x)
 
 

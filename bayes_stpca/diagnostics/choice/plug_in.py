@@ -76,16 +76,19 @@ class PlugIn:
         robust: bool,
     ) -> "PlugIn":
         """Fit (N, d) coefficients. The (N, p) independent columns `fixed` have flat priors."""
-        (count, d), n = samples.shape, len(samples) - fixed.shape[1]
+        (count, d) = samples.shape
+        n = len(samples) - fixed.shape[1]
         samples = samples - fixed @ (np.linalg.pinv(fixed) @ samples)
-        squared, levels = samples**2, cells.level.max() + 1
+        squared = samples**2
+        levels = cells.level.max() + 1
         by_level = np.bincount(cells.level, squared.sum(0)) / np.bincount(cells.level) / n
         by_level = by_level.clip(1e-12 * by_level.max() + 1e-300)
         variances = Variances.at_prior(cells.basis, smooth_noise, by_level, n, k)
         # The scores use up k of each sample's d degrees of freedom.
         counts = np.append(np.ones(k), (n - k) * (1 - k / d))[:, None] * cells.counts
 
-        scale, spread = np.ones(count), 0.0
+        scale = np.ones(count)
+        spread = 0.0
         if robust:  # A far sample starts as a noisy one, lest it take a component for itself.
             sizes = squared @ (1 / by_level[cells.level])
             scale = np.maximum(sizes / np.median(sizes).clip(1e-300), 1)
@@ -111,7 +114,8 @@ class PlugIn:
             precision = 1 / noise[cells.index]
             scores = samples @ (loadings * precision).T
             if robust:
-                fitted, weighted = frame / root, along * precision
+                fitted = frame / root
+                weighted = along * precision
                 distance = squared @ precision - 2 * (fitted * (samples @ weighted.T)).sum(1)
                 distance += (fitted @ (along @ weighted.T) * fitted).sum(1)
                 scale, spread = _noise_scales(distance, 1 - (frame**2).sum(1), d - k)
@@ -127,11 +131,14 @@ class PlugIn:
 
         A sample's scores and noise scale are integrated out by Laplace's method.
         """
-        cells, loadings, k = self.cells, self.loadings, len(self.loadings)
+        cells = self.cells
+        loadings = self.loadings
+        k = len(self.loadings)
         noise = self.variances.by_bin()[0].ravel()
         pairs = (loadings[:, None] * loadings).reshape(k * k, loadings.shape[1])
         grams = cells.sum(pairs).T
-        log_scale, scores = np.zeros((len(residuals), 1)), np.ones((len(residuals), k))
+        log_scale = np.zeros((len(residuals), 1))
+        scores = np.ones((len(residuals), k))
         for _ in range(3):
             rest = widening[:, None] * noise + scores**2 @ self.doubt
             variance = np.exp(log_scale) * noise + rest
@@ -142,7 +149,8 @@ class PlugIn:
             penalty = (scores**2).sum(1) + np.linalg.slogdet(precision)[1]
             if self.noise_spread:
                 log_scale, cost = self._log_scales(errors, noise, rest, log_scale)
-                variance, penalty = np.exp(log_scale) * noise + rest, penalty + cost
+                variance = np.exp(log_scale) * noise + rest
+                penalty = penalty + cost
         deviance = np.log(2 * math.pi * variance) @ cells.counts + (errors / variance).sum(1)
         return Prediction(-(deviance + penalty) / 2, scores)
 
@@ -150,11 +158,13 @@ class PlugIn:
         self, errors: np.ndarray, noise: np.ndarray, rest: np.ndarray, start: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """The (m, 1) modes, and what integrating about them adds to −2 log density."""
-        mode, prior = start[:, 0], self.noise_spread**-2
+        mode = start[:, 0]
+        prior = self.noise_spread**-2
         counts = self.cells.counts * (1 - len(self.loadings) / self.loadings.shape[1])
         for _ in range(8):
             own = np.exp(mode)[:, None] * noise
-            share, ratio = own / (own + rest), errors / (own + rest)
+            share = own / (own + rest)
+            ratio = errors / (own + rest)
             slope = (share * (ratio - counts)).sum(1) / 2 - prior * mode
             curvature = share**2 @ counts / 2 + prior
             step = slope / curvature

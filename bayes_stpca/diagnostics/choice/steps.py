@@ -84,7 +84,8 @@ class Search:
         scores = [self._scores[rival] for rival in rivals]
         values = np.array([s.label if rule.by_label else s.density for s in scores])
         is_known = ~np.isnan(values).any(0)
-        values, groups = values[:, is_known], self.groups[is_known]
+        values = values[:, is_known]
+        groups = self.groups[is_known]
         extra = [[max(rival.n_components - _FREE_COMPONENTS, 0)] for rival in rivals]
         values = values - rule.price * np.array(extra)
         best = int(values.mean(1).argmax())

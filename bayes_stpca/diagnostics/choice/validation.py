@@ -54,19 +54,19 @@ def cross_validate(
         )
         _, log_probability, guess = np.fmax.reduce([*each])  # Each is NaN outside its own fold.
 
-    term, is_known = Term.of(data, model.effects[0]), ~np.isnan(log_probability)
-    columns, guess, is_number = (
-        evaluator.labels.first[is_known],
-        guess[is_known],
-        term.levels is None,
-    )
+    term = Term.of(data, model.effects[0])
+    is_known = ~np.isnan(log_probability)
+    columns = evaluator.labels.first[is_known]
+    guess = guess[is_known]
+    is_number = term.levels is None
     if len(np.unique(columns, axis=0)) < 2:
         return None
     if is_number:
         score = term.sd * np.sqrt(np.mean((guess - columns[:, 0]) ** 2))
         chance = term.sd * columns.std()
     else:
-        score, chance = np.mean(guess == columns.argmax(1)), columns.mean(0).max()
+        score = np.mean(guess == columns.argmax(1))
+        chance = columns.mean(0).max()
     figures = float(score), float(chance), -float(log_probability[is_known].mean())
     by_group = len(np.unique(groups)) < len(groups)
     return Validation(term.name, is_number, *figures, len(guess), len(picks), by_group, len(rivals))

@@ -14,7 +14,8 @@ from bayes_stpca.diagnostics.choice.basis import KernelBasis
 # The default priors of the white, smooth, signal and nugget variances, as shares of the data's.
 _MEDIANS = np.array([1 / 5, 1 / 10, 1 / 3, 5e-5])
 _SPREADS = np.array([2.0, 2.0, 1.5, 4.0])
-_LENGTH_MEDIAN, _LENGTH_SPREAD = 0.5, 0.25
+_LENGTH_MEDIAN = 0.5
+_LENGTH_SPREAD = 0.25
 _SIZE_SPREAD = 4.0  # Of log s: wide, as with unequal components.
 _LONGEST_STEP = 2.0
 _SETTLED = 0.01  # A fall in deviance, per sample.
@@ -60,7 +61,8 @@ class Variances:
         """After some steps of Fisher scoring, in turn for the components and for the levels."""
         point = self
         for _ in range(steps):
-            last, point = point, point.resized(squares).stepped(squares)
+            last = point
+            point = point.resized(squares).stepped(squares)
             if (last.loss(squares) - point.loss(squares)).sum() < _SETTLED * self.rows:
                 break
         return point
@@ -101,7 +103,8 @@ class Variances:
         """The log likelihood's slope in each log s, and its information."""
         noise, loading = self.by_bin()
         signal = self.sizes[:, None, None] * loading
-        share, counts = signal / (signal + noise), squares.counts[:-1]
+        share = signal / (signal + noise)
+        counts = squares.counts[:-1]
         excess = squares.sums[:-1] / (signal + noise) - counts
         return (share * excess).sum((1, 2)) / 2, (share**2 * counts).sum((1, 2)) / 2
 
@@ -127,11 +130,13 @@ class Variances:
         information = (jacobian.mT @ (squares.counts[..., None] * jacobian)).sum(0) / 2
         information += np.diag(self._spreads**-2)
         # A length at the end of its range stays there, and must not steer the others.
-        lengths, outwards = self.x[:, 4:], slope[:, 4:] > 0
+        lengths = self.x[:, 4:]
+        outwards = slope[:, 4:] > 0
         levels, axes = np.nonzero(np.where(outwards, lengths >= 1, lengths <= 0))
         information[levels, 4 + axes, 4 + axes] *= 1e9
 
-        best, loss = self.x.copy(), self.loss(squares)
+        best = self.x.copy()
+        loss = self.loss(squares)
         pending = np.ones(len(best), dtype=bool)
         for damping in (0.0, 1e-3, 3e-2, 1.0, 30.0):
             ridge = damping * information.trace(0, 1, 2).clip(max=squares.counts.sum((0, 2)))

@@ -29,7 +29,8 @@ DECISIVE = math.log(100)
 _MOST_DRAWS, _FEWEST_DRAWS, _DRAWS_BUDGET = 1000, 200, 4e7  # The budget is of draws x rank² x k.
 _LEAST_EFFECTIVE, _AMPLY_EFFECTIVE = 0.1, 0.5  # Shares of the draws.
 _MAX_OWN_ERROR = 0.2  # Nats.
-_REFIT_CHAINS, _REFIT_DRAWS = 2, 400
+_REFIT_CHAINS = 2
+_REFIT_DRAWS = 400
 _MAX_R_HAT = 1.05
 _LEAST_SHARED = 10  # Draws in the region that the two posteriors share.
 _CHEAP_EVIDENCE = 300  # Scores, up to which two whole evidences take seconds.
@@ -59,7 +60,8 @@ class BayesFactors:
         ratios, error = self._log_ratios(name, self.fit, self._own_density)
         if found := reweighted(-ratios):
             return Factor(-found.value, math.hypot(found.error, error))
-        prefix, self.progress.prefix = self.progress.prefix, f"Without {name}: "
+        prefix = self.progress.prefix
+        self.progress.prefix = f"Without {name}: "
         found = self._by_nuts(name, ratios, error) if self.fit.is_exact else self._by_laplace(name)
         self.progress.prefix = prefix
         return found
@@ -70,7 +72,8 @@ class BayesFactors:
 
     def _density(self, fit: Fit, without: str | None = None) -> np.ndarray:
         """(replicates, chain, draw) prior densities of some fit's scores."""
-        prior, rows = self.fit.model.score_prior, sampled_scores(fit)
+        prior = self.fit.model.score_prior
+        rows = sampled_scores(fit)
         if without is not None:
             prior = replace(prior, effects=prior.effects.without(without))
         flat = rows.reshape(-1, *rows.shape[2:])
@@ -84,7 +87,8 @@ class BayesFactors:
         return scipy.special.logsumexp(whole, 0) - scipy.special.logsumexp(reduced, 0), error
 
     def _by_nuts(self, name: str, ratios: np.ndarray, error: float) -> Factor:
-        posterior, seed = self._without(name), int(self.rng.integers(2**31))
+        posterior = self._without(name)
+        seed = int(self.rng.integers(2**31))
         settings = nuts.Settings.checked(_REFIT_CHAINS, None, _REFIT_DRAWS, None, seed)
         refit = nuts.sample(posterior, settings, self.progress, with_estimate=False)
         others, other_error = self._log_ratios(name, refit, self._density(refit))
@@ -117,7 +121,8 @@ class BayesFactors:
 
     def _difference(self, whole: Fit, reduced: Fit) -> Factor:
         a, b = (estimate_evidence(f, "auto", self.rng, self.progress) for f in (whole, reduced))
-        value, error = a.log_evidence - b.log_evidence, math.hypot(a.error, b.error)
+        value = a.log_evidence - b.log_evidence
+        error = math.hypot(a.error, b.error)
         problems = [f"With the effect: {problem}" for problem in a.problems[: self.fit.reliable]]
         problems += [f"Without the effect: {problem}" for problem in b.problems[:1]]
         if not problems and error > max(MAX_ERROR, abs(value) / 10):
@@ -135,11 +140,13 @@ class BayesFactors:
 
 def sampled_scores(fit: Fit) -> np.ndarray:
     """(chain, draw, n, k) contrasts of the scores as the sampler has them, thinned to a budget."""
-    prior, observations = fit.model.score_prior, fit.observations
+    prior = fit.model.score_prior
+    observations = fit.observations
     rank = sum(z.shape[1] for z in prior.effects.columns(observations.data))
     most = np.clip(_DRAWS_BUDGET / (max(rank, 1) ** 2 * prior.k), _FEWEST_DRAWS, _MOST_DRAWS)
     flat = fit.flat_draws(most, with_loadings=False)
-    rows, empty = observations.design.to_rows(flat.scores), np.zeros((len(flat), prior.k, 0))
+    rows = observations.design.to_rows(flat.scores)
+    empty = np.zeros((len(flat), prior.k, 0))
     rows = prior.sampled(Draws(flat.values, rows, empty, flat.variables)).scores
     return rows.reshape(*flat.shape, *rows.shape[1:])
 

@@ -22,7 +22,8 @@ from bayes_stpca.models.scores import ScorePrior
 REPLICATES = 4  # Independent sets of nodes, whose spread is the error.
 _NODES = 64  # In each, for up to two hyper-parameters; twice as many for more.
 _FREEDOM = 6  # Of the nodes' Student's t.
-_PILOT_DRAWS, _MOST_ROUNDS = 24, 12
+_PILOT_DRAWS = 24
+_MOST_ROUNDS = 12
 _LEAST_EFFECTIVE = 0.25  # Of the nodes, in a round of adaptation.
 
 
@@ -53,7 +54,9 @@ class ScoreMarginal:
 
     def _adapted(self, rows: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """The nodes' centre and scale, moved from the prior's to the posterior's."""
-        centre, root, settled = self._parameters.centre, np.diag(self._parameters.spread), 0
+        centre = self._parameters.centre
+        root = np.diag(self._parameters.spread)
+        settled = 0
         for _ in range(_MOST_ROUNDS):
             nodes, terms = self._terms(rows, centre, root, rng)
             for power in 0.6 ** np.arange(40):  # A few nodes alone would give no covariance.
@@ -71,7 +74,8 @@ class ScoreMarginal:
         self, rows: np.ndarray, centre: np.ndarray, root: np.ndarray, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
         """Fresh (J, h) nodes, and their (J, B) log importance ratios."""
-        parameters, h = self._parameters, len(centre)
+        parameters = self._parameters
+        h = len(centre)
         uniform = scipy.stats.qmc.Sobol(h, seed=rng).random(_NODES * (1 + (h > 2)))
         white = scipy.stats.t.ppf(uniform.clip(1e-6, 1 - 1e-6), _FREEDOM)
         nodes = centre + white @ root.T
@@ -85,12 +89,14 @@ class ScoreMarginal:
 
     def _given(self, rows: np.ndarray, nodes: np.ndarray) -> np.ndarray:
         """(J, B) log densities at (J, h) coordinates of the hyper-parameters."""
-        (count, n, k), covariance = rows.shape, self._covariance
+        (count, n, k) = rows.shape
+        covariance = self._covariance
         if covariance is None:
             return self._of_gram(rows.mT @ rows)[None]
         inside = covariance.basis.T @ rows
         outside = rows - covariance.basis @ inside
-        outside, columns = outside.mT @ outside, np.hstack(list(inside))
+        outside = outside.mT @ outside
+        columns = np.hstack(list(inside))
         found = np.empty((len(nodes), count))
         for j, node in enumerate(nodes.clip(-40, 25)):  # Beyond, M is singular in floating point.
             checkpoint()

@@ -22,17 +22,21 @@ class Remainder(NamedTuple):
 
 def remainders(fit: Fit, rng: np.random.Generator) -> dict[str, Remainder]:
     """By effect, in the model's units. A drift has none."""
-    observations, draws = fit.observations, fit.flat_draws(_DRAWS)
-    data, design = observations.data, observations.design
+    observations = fit.observations
+    draws = fit.flat_draws(_DRAWS)
+    data = observations.data
+    design = observations.design
     signal = np.tensordot(draws.scores, draws.loadings, ((0, 2), (0, 1))) / len(draws)
     # A noisy sample counts for as little as it does in the fit.
     scales = draws.noise_scales.mean(0)
-    estimator, roots = design.regression(scales)[0], scales[:, None] ** -0.5
+    estimator = design.regression(scales)[0]
+    roots = scales[:, None] ** -0.5
     raw, left = (
         roots * (values - design.columns @ (estimator @ values))
         for values in (observations.values, observations.values - signal)
     )
-    gram, free = left @ left.T, scipy.linalg.orth(roots * design.columns)
+    gram = left @ left.T
+    free = scipy.linalg.orth(roots * design.columns)
     # Only the part of a labelling that the scores do not span can show in the residuals.
     spanned = scipy.linalg.orth(roots * np.hstack([design.columns, draws.scores.mean(0)]))
     room = np.eye(len(data)) * (1 + 1e-9) - spanned @ spanned.T
@@ -76,7 +80,8 @@ def permutations(
     blocks = [c for c in others.values() if _is_constant_within(c, units)]
     blocks = [c[first] for c in blocks if not _is_constant_within(values, c)]
     strata = np.unique([np.zeros(len(first)), *blocks], axis=1, return_inverse=True)[1].ravel()
-    found, places = [], np.argsort(strata, kind="stable")
+    found = []
+    places = np.argsort(strata, kind="stable")
     for _ in range(PERMUTATIONS):
         moved = np.empty_like(first)
         moved[places] = first[np.lexsort([rng.random(len(first)), strata])]

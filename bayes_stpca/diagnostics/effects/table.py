@@ -64,7 +64,8 @@ def compare_effects(
     """
     effects = require_fit(fit).model.score_prior.effects
     candidates = fit.idata.attrs.get("candidates", 1) if candidates is None else candidates
-    candidates, rng = require_count("candidates", candidates), generator(seed, "compare_effects")
+    candidates = require_count("candidates", candidates)
+    rng = generator(seed, "compare_effects")
     if not effects.names:
         raise InputError(
             "The fit has no effects to compare: refit with a component and some, such as "
@@ -74,7 +75,8 @@ def compare_effects(
         for name, prior in variable.priors.items():
             priors.require_proper(name, prior, "A Bayes factor is not defined")
     with numerics(), Progress(progress) as bar:
-        design, rests = caveats(effects, fit.observations), remainders(fit, rng)
+        design = caveats(effects, fit.observations)
+        rests = remainders(fit, rng)
         factors = [*map(BayesFactors(fit, rng, bar).of, effects.names)]
 
     draws = fit.flat_draws(with_loadings=False).variables["effect_share"]
@@ -117,7 +119,8 @@ def _remainder(fit: Fit, name: str, rest: Remainder, factor: Factor) -> list[str
 
 
 def _remarks(fit: Fit, price: int) -> list[str]:
-    model, found = fit.model, []
+    model = fit.model
+    found = []
     is_equal = model.has_option("unequal_components") and not model.unequal_components
     if model.n_components > 1 and is_equal:
         found.append("Equal components can hide an effect: set unequal_components=True.")

@@ -47,8 +47,10 @@ class AugmentedTarget(CollapsedTarget, Augmented):  # type: ignore[override]
 
     def redraw(self, point: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         assert self.gaps is not None
-        draws, observations = next(self.jobs(point[None])[0].run(rng)), self.problem.observations
-        design, noise = observations.design, self._noise(draws)
+        draws = next(self.jobs(point[None])[0].run(rng))
+        observations = self.problem.observations
+        design = observations.design
+        noise = self._noise(draws)
         scales = draws.variables.get(NOISE_SCALE.name, np.ones((1, len(design.data))))[0]
         residuals = design.to_samples(observations.rows - draws.scores[0] @ draws.loadings[0])
         if design.center:
@@ -63,7 +65,8 @@ class AugmentedTarget(CollapsedTarget, Augmented):  # type: ignore[override]
 
     def factorised(self) -> "AugmentedTarget":
         """With the gaps' noise factorised at the start."""
-        observations, noise = self.problem.observations, self._noise(self.centre(self.start))
+        observations = self.problem.observations
+        noise = self._noise(self.centre(self.start))
         gaps = GapNoise.of(observations.is_missing, noise, observations.sites.category)
         return replace(self, gaps=gaps)
 
@@ -85,7 +88,8 @@ def stochastic_em(
 
     The cells are drawn and not optimised, as their joint mode would leave too little noise.
     """
-    rng, gaps = generator(0, "stochastic EM"), None
+    rng = generator(0, "stochastic EM")
+    gaps = None
     for _ in range(_ROUNDS):
         target = _heaviest(problem, find_modes(problem, progress))
         progress.stage("Drawing the missing cells")
@@ -93,8 +97,10 @@ def stochastic_em(
         for _ in range(_SWEEPS):
             cells = target.redraw(target.randomise(target.start, rng), rng)
             target = target.given(cells, tabulated=False)
-        problem, gaps = target.problem, target.gaps
-    modes, names = find_modes(problem, progress), problem.parameters.names
+        problem = target.problem
+        gaps = target.gaps
+    modes = find_modes(problem, progress)
+    names = problem.parameters.names
     values = problem.parameters.values(modes.pilots[0].x)
     shapes = {names[i]: float(values[names[i]]) for block in problem.blocks for i in block.shape}
     return shapes, problem.observations, _problems(modes)

@@ -62,15 +62,12 @@ class ByFeatureDensity:
 
     def regress(self, point: Point, xp: Namespace) -> _Regressions:
         """By elimination on whole rows of features, as LAPACK is slow on many small matrices."""
-        (signal, noise), scales = (
-            self.prior.variances(point.values, xp),
-            self.space.scales(point, xp),
-        )
-        columns, p = (
-            xp.hstack([self.space.free, self.space.scores(point)]),
-            self.space.free.shape[1],
-        )
-        weighted, is_score = columns.T / scales, np.arange(p + self.k) >= p
+        (signal, noise) = self.prior.variances(point.values, xp)
+        scales = self.space.scales(point, xp)
+        columns = xp.hstack([self.space.free, self.space.scores(point)])
+        p = self.space.free.shape[1]
+        weighted = columns.T / scales
+        is_score = np.arange(p + self.k) >= p
         # A loading is its prior sd times a standard normal, and a free coefficient has no prior.
         sds = xp.where(is_score[:, None], xp.sqrt(signal) if self.k else 1.0, 1.0) / xp.sqrt(noise)
         pulls = weighted @ self.centred * sds / xp.sqrt(noise)
@@ -82,7 +79,8 @@ class ByFeatureDensity:
                 row = row - earlier[i - j] * earlier[i - j :]
             factor.append(row / xp.sqrt(row[0]))
         gains = [row[-1] ** 2 / 2 - xp.log(row[0]) for row in factor]
-        squares, logs = (1 / scales) @ self.centred**2, xp.log(scales) @ self.is_seen
+        squares = (1 / scales) @ self.centred**2
+        logs = xp.log(scales) @ self.is_seen
         count = self.is_seen.sum(0)
         constant = (count - p) * math.log(2 * math.pi) + count * xp.log(noise) + logs
         as_noise = sum(gains[:p], -0.5 * (constant + squares / noise))
@@ -100,8 +98,10 @@ class ByFeatureTarget(MarginalTarget):
         return jax.device_put(self._plain)
 
     def complete(self, point: Point, rng: np.random.Generator | None) -> Completed:
-        space, (_, log_ratios, factor) = self._plain.space, self._plain.regress(point, np)
-        (signal, noise), p = self.prior.variances(point.values, np), space.free.shape[1]
+        space = self._plain.space
+        (_, log_ratios, factor) = self._plain.regress(point, np)
+        (signal, noise) = self.prior.variances(point.values, np)
+        p = space.free.shape[1]
         odds = self.prior.mixed(log_ratios, point.values, np)[1]
         included = probability = scipy.special.expit(odds)
         if rng is not None:
@@ -124,7 +124,9 @@ class ByFeatureTarget(MarginalTarget):
 
     @cached_property
     def _plain(self) -> ByFeatureDensity:
-        observations, k = self.observations, len(self.frame.norms)
-        is_seen, space = 1.0 - observations.is_missing, SampleSpace.of(observations, self.frame)
+        observations = self.observations
+        k = len(self.frame.norms)
+        is_seen = 1.0 - observations.is_missing
+        space = SampleSpace.of(observations, self.frame)
         centred = (observations.values - observations.offset) * is_seen
         return ByFeatureDensity(self.coordinates, space, self.prior, is_seen, centred, k)

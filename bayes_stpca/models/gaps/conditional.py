@@ -49,12 +49,14 @@ class GapNoise:
     @classmethod
     def of(cls, is_missing: np.ndarray, noise: Covariance, category: np.ndarray) -> "GapNoise":
         """`category` is each feature's. The noise is independent between categories."""
-        (sample, feature), d = np.nonzero(is_missing), is_missing.shape[1]
+        (sample, feature) = np.nonzero(is_missing)
+        d = is_missing.shape[1]
         if noise.is_white:
             return cls(is_missing, noise.variances(d)[feature] ** -0.5, [])
         require_affordable(is_missing, category)
         # One solve gives a row of Q for every category, so a feature is ranked within its own.
-        rank, is_needed = np.full(d, -1), is_missing.any(0)
+        rank = np.full(d, -1)
+        is_needed = is_missing.any(0)
         for own in np.unique(category[is_needed]):
             at = is_needed & (category == own)
             rank[at] = np.arange(at.sum())
@@ -71,7 +73,8 @@ class GapNoise:
                 rows = rank[feature[cells]] - start
                 is_here = (rows >= 0) & (rows < len(ranks))
                 matrix[is_here] = solved[np.ix_(rows[is_here], feature[cells])]
-        blocks, diagonal = [], np.empty(len(sample))
+        blocks = []
+        diagonal = np.empty(len(sample))
         for cells, matrix in zip(groups, matrices, strict=True):
             blocks.append(_Block(cells, scipy.linalg.cholesky(matrix.T, True, overwrite_a=True)))
             diagonal[cells] = np.diag(blocks[-1].root)
@@ -103,7 +106,8 @@ class GapNoise:
         `noise` may differ from the factorised one, which then preconditions conjugate gradients.
         """
         has_gaps = self.is_missing.any(1)
-        is_missing, offsets = self.is_missing[has_gaps], -residuals[has_gaps]
+        is_missing = self.is_missing[has_gaps]
+        offsets = -residuals[has_gaps]
         if rng is not None:  # Matheron's rule.
             offsets += np.sqrt(scales[has_gaps, None]) * noise.draw(rng, offsets.shape)
         if not self.blocks:

@@ -48,7 +48,8 @@ class _Directions(NamedTuple):
 
     @classmethod
     def of(cls, point: Point, space: SampleSpace, xp: Namespace) -> "_Directions":
-        weights, scores = 1 / space.scales(point, xp), space.scores(point)
+        weights = 1 / space.scales(point, xp)
+        scores = space.scores(point)
         tilted = weights[:, None] * space.free
         precision = xp.diag(weights) - tilted @ xp.linalg.inv(space.free.T @ tilted) @ tilted.T
         s, axes = xp.linalg.eigh(scores.T @ precision @ scores)
@@ -82,20 +83,25 @@ class _Level:
     @classmethod
     def of(cls, block: Block, observations: Observations) -> "_Level":
         centred = (observations.values - observations.offset)[:, block.positions]
-        cells, sites = np.nonzero(observations.is_missing[:, block.positions]), block.sites
+        cells = np.nonzero(observations.is_missing[:, block.positions])
+        sites = block.sites
         indicators = (np.eye(size)[at] for size, at in zip(centred.shape, cells, strict=True))
         blank = block.kernel.with_values(dict.fromkeys(block.kernel.hyperparameters(), 1.0))
-        same, ratio = sites.category[:, None] == sites.category, block.nugget_ratio
+        same = sites.category[:, None] == sites.category
+        ratio = block.nugget_ratio
         return cls(centred, *indicators, sites.points, same, ratio, block.level, blank, sites.names)  # type: ignore[call-arg, arg-type]
 
     def given(self, point: Point, directions: _Directions, n: int, xp: Namespace) -> _Conditional:
         """With n contrasts."""
-        linalg, d = (scipy if xp is np else jax.scipy).linalg, self.centred.shape[1]
+        linalg = (scipy if xp is np else jax.scipy).linalg
+        d = self.centred.shape[1]
         shape = self.level.own(point.values, self.kernel.shape_parameters())
-        correlation, eye = self.kernel.correlation(shape, self.names, xp), xp.eye(d)
+        correlation = self.kernel.correlation(shape, self.names, xp)
+        eye = xp.eye(d)
         r = correlation.between(self.points, self.points) * self.same if correlation else eye
         v = variances(point.values, self.level, self.nugget_ratio)
-        signal, noise = v.signal * r + v.nugget * eye, v.smooth * r + v.noise * eye
+        signal = v.signal * r + v.nugget * eye
+        noise = v.smooth * r + v.noise * eye
         terms = [(noise, directions.rest, n - len(directions.s))] + [
             (noise + s * signal, xp.outer(a, a), 1)
             for s, a in zip(directions.s, directions.own.T, strict=True)
@@ -128,7 +134,8 @@ class DenseDensity(NamedTuple):
 
     def __call__(self, x: jax.Array) -> jax.Array:
         point = self.coordinates.unpack(x, jnp)
-        directions, n = _Directions.of(point, self.space, jnp), self.space.lift.shape[1]
+        directions = _Directions.of(point, self.space, jnp)
+        n = self.space.lift.shape[1]
         total = self.coordinates.log_prior(point)
         for level in self.levels:
             total += level.given(point, directions, n, jnp).log_likelihood
@@ -148,11 +155,10 @@ class DenseTarget(MarginalTarget):
 
     def complete(self, point: Point, rng: np.random.Generator | None) -> Completed:
         _, space, levels = self._plain
-        directions, is_missing = _Directions.of(point, space, np), self.observations.is_missing
-        filled, columns = (
-            np.empty(is_missing.shape),
-            np.empty((len(directions.s), len(is_missing.T))),
-        )
+        directions = _Directions.of(point, space, np)
+        is_missing = self.observations.is_missing
+        filled = np.empty(is_missing.shape)
+        columns = np.empty((len(directions.s), len(is_missing.T)))
         for block, level in zip(self.blocks, levels, strict=True):
             _, root, pull, signal, inverses = level.given(
                 point, directions, space.lift.shape[1], np

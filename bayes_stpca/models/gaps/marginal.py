@@ -39,7 +39,8 @@ class MarginalTarget(ChartedScores, Target):  # type: ignore[override]
         return [Job(at, partial(self._run, points[at])) for at in split(np.arange(len(points)))]
 
     def _run(self, points: np.ndarray, rng: np.random.Generator | None) -> Iterator[Draws]:
-        observations, points = self.observations, points.astype(float, copy=False)
+        observations = self.observations
+        points = points.astype(float, copy=False)
         offsets = observations.offset[np.nonzero(observations.is_missing)[1]]
         for part in batches(len(points), observations.values.size):
             each = [self.complete(self.coordinates.unpack(x), rng) for x in points[part]]

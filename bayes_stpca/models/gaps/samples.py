@@ -20,7 +20,8 @@ class SampleSpace(NamedTuple):
     @classmethod
     def of(cls, observations: Observations, frame: Frame) -> "SampleSpace":
         """For a frame whose basis spans all the contrasts."""
-        design, whitening = observations.design, frame.whitening
+        design = observations.design
+        whitening = frame.whitening
         scales = whitening.scales if whitening else np.ones(len(design.data))
         return cls(design.to_samples(frame.to_rows), np.linalg.qr(design.columns)[0], scales)
 

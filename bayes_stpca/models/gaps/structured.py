@@ -57,7 +57,8 @@ def marginal_targets(problem: Problem, progress: Progress) -> Targets:
     """The modes are searched for on roughly filled data, and then found on the observed cells."""
     if (cost := marginal_cost(problem)) > MAX_COST:
         raise InputError(TOO_COSTLY)
-    modes, observations = find_modes(problem, progress), problem.observations
+    modes = find_modes(problem, progress)
+    observations = problem.observations
     targets: list[Target] = []
     for pilot, share in modes.shares():
         charted = chart_around(problem.model, observations, problem.parameters, pilot, share)

@@ -69,7 +69,8 @@ class SpikeAndSlab(LoadingPrior):
     ) -> dict[str, np.ndarray]:
         if not self.k:
             return {"white_loadings": loadings}
-        included, white = loadings.any(-1), rng.standard_normal(loadings.shape)
+        included = loadings.any(-1)
+        white = rng.standard_normal(loadings.shape)
         white[included] = (loadings / np.sqrt(values["loading_variance"])[:, None, None])[included]
         return {"white_loadings": white, "included": included.astype(int)}
 

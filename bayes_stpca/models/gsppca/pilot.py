@@ -44,7 +44,8 @@ def find_modes(model: Model, observations: Observations, parameters: Parameters)
 def mixture(log_ratios: Array, rate: Array, xp: Namespace = np) -> tuple[Array, Array]:
     """By feature: the mixture's log density over the noise's, and the log odds of inclusion."""
     with np.errstate(divide="ignore"):
-        included, excluded = log_ratios + xp.log(rate), xp.log1p(-rate)
+        included = log_ratios + xp.log(rate)
+        excluded = xp.log1p(-rate)
     return xp.logaddexp(included, excluded), included - excluded
 
 
@@ -56,9 +57,14 @@ class _Search:
         whitening: Whitening | None,
         parameters: Parameters,
     ) -> None:
-        self.whitening, self.parameters, self.prior = whitening, parameters, model.score_prior
-        rows, is_reduced = observations.rows, model.has_spare_rows(observations)
-        self.n, self.k, self.constant = len(rows), model.n_components, 0.0
+        self.whitening = whitening
+        self.parameters = parameters
+        self.prior = model.score_prior
+        rows = observations.rows
+        is_reduced = model.has_spare_rows(observations)
+        self.n = len(rows)
+        self.k = model.n_components
+        self.constant = 0.0
         if whitening:
             rows = whitening.whiten(rows)
             self.constant = whitening.log_prior - (rows.shape[1] - self.k) * whitening.logdet / 2
@@ -70,7 +76,8 @@ class _Search:
         """A peak with its hyper-parameters and its frame."""
         x, norms, inclusion = self.with_priors(peak)
         values = self.parameters.values(x)
-        noise, excess = values["noise_variance"], values["loading_variance"] * norms
+        noise = values["noise_variance"]
+        excess = values["loading_variance"] * norms
         scatter = (self.rows * inclusion) @ self.rows.T
         gains = (1 / noise - 1 / (noise + excess))[:, None, None] * scatter
         frame = frame_from(self.basis, norms, gains)._replace(
@@ -83,7 +90,8 @@ class _Search:
         starts = [np.linalg.eigh(self.rows @ self.rows.T)[1][:, ::-1][:, : self.k]]
         rng = np.random.default_rng(0)  # The pilot is the same for every seed.
         for _ in range(count):
-            directions, left = np.zeros((len(self.rows), 0)), self.squares
+            directions = np.zeros((len(self.rows), 0))
+            left = self.squares
             for _ in range(self.k):
                 weights = (left / left.max()) ** 4 + 1e-30
                 column = self.rows[:, rng.choice(len(left), p=weights / weights.sum())]
@@ -94,20 +102,26 @@ class _Search:
 
     def optimise(self, directions: np.ndarray) -> _Peak:
         """EM with no priors, in which each step has a closed form."""
-        fixed, (k, d) = self.parameters.fixed, (directions.shape[1], len(self.squares))
+        fixed = self.parameters.fixed
+        (k, d) = (directions.shape[1], len(self.squares))
         explained = ((directions.T @ self.rows) ** 2).sum(0)
-        inclusion, value = (explained >= explained.mean()).astype(float), -np.inf
+        inclusion = (explained >= explained.mean()).astype(float)
+        value = -np.inf
         for _ in range(200):
             checkpoint()
-            projected, count = directions.T @ self.rows, inclusion.sum()
+            projected = directions.T @ self.rows
+            count = inclusion.sum()
             spread, axes = np.linalg.eigh((projected * inclusion) @ projected.T)
-            spread, axes = spread[::-1], axes[:, ::-1]
-            directions, projected = directions @ axes, axes.T @ projected
+            spread = spread[::-1]
+            axes = axes[:, ::-1]
+            directions = directions @ axes
+            projected = axes.T @ projected
             left = max(self.squares.sum() - spread.sum(), 1e-14 * self.squares.sum())
             noise = fixed.get("noise_variance", left / (self.n * d - k * count))
             excess = np.maximum(spread / max(count, 1) - noise, 0.05 * noise)
             rate = fixed.get("inclusion_rate", (count + 1) / (d + 2))
-            before, (value, inclusion) = value, self._fit(projected**2, excess, noise, rate)
+            before = value
+            (value, inclusion) = self._fit(projected**2, excess, noise, rate)
             if abs(value - before) < 0.01:
                 break
             pull = self.rows @ (projected * (inclusion + 1e-12)).T
@@ -119,7 +133,8 @@ class _Search:
 
     def with_priors(self, peak: _Peak) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The hyper-parameters, the scores' falling squared norms, and the inclusion."""
-        parameters, k = self.parameters, len(peak.excess)
+        parameters = self.parameters
+        k = len(peak.excess)
         squares = (peak.directions.T @ self.rows) ** 2
 
         def fit(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

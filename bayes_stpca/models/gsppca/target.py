@@ -38,8 +38,10 @@ class MixtureDensity:
     size: Array  # n
 
     def __call__(self, x: jax.Array) -> jax.Array:
-        point, d = self.coordinates.unpack(x, jnp), self.rows.shape[1]
-        (_, weights, removed, logdet), noise = point.weighted, point.values["noise_variance"]
+        point = self.coordinates.unpack(x, jnp)
+        d = self.rows.shape[1]
+        (_, weights, removed, logdet) = point.weighted
+        noise = point.values["noise_variance"]
         log_ratios = _condition(point, self.rows, jnp)[0]
         likelihood = mixture(log_ratios, point.values["inclusion_rate"], jnp)[0].sum()
         total = weights @ self.squares - jnp.sum((removed.T @ self.rows) ** 2)
@@ -83,7 +85,8 @@ class MixtureTarget(ChartedScores, Target):  # type: ignore[override]
 
     @cached_property
     def density(self) -> MixtureDensity:  # type: ignore[override]
-        squares, n = self.squares(self.rows), np.float64(len(self.frame.basis))
+        squares = self.squares(self.rows)
+        n = np.float64(len(self.frame.basis))
         return jax.device_put(MixtureDensity(self.coordinates, self.rows, squares, n))
 
     def centre(self, mode: np.ndarray) -> Draws:

@@ -64,9 +64,11 @@ class SparseDensity:
 
     def __call__(self, x: jax.Array) -> jax.Array:
         scalars, theta, charted, z = self.split(x)
-        given, turn = self.gaussian(scalars, charted, jnp), rotation.cayley(theta, len(z), jnp)
+        given = self.gaussian(scalars, charted, jnp)
+        turn = rotation.cayley(theta, len(z), jnp)
         u, w, sd = self.loadings(given, turn, z, jnp)
-        noise, log_z = given.values["noise_variance"], self.curve.at(jnp.log(given.t), jnp)[0]
+        noise = given.values["noise_variance"]
+        log_z = self.curve.at(jnp.log(given.t), jnp)[0]
         # Logarithms are the dearest step, so the components' precisions are multiplied first.
         total = jnp.vdot(u, given.pull - 0.5 * given.curvature * u)
         total -= 0.5 * jnp.log(reduce(jnp.multiply, given.precision)).sum()
@@ -103,15 +105,14 @@ class SparseDensity:
 
     def gaussian(self, scalars: Array, charted: Array, xp: Namespace = np) -> Gaussian:
         """The approximate conditional distribution of the loadings."""
-        values, scores = (
-            self.coordinates.parameters.values(scalars, xp),
-            self.coordinates.chart.scores(charted, xp),
-        )
+        values = self.coordinates.parameters.values(scalars, xp)
+        scores = self.coordinates.chart.scores(charted, xp)
         signal, noise, scale = (
             xp.asarray(values[name])[..., None, None]
             for name in ("signal_variance", "noise_variance", "l1_scale")
         )
-        t, roots = xp.sqrt(signal) / scale, xp.sqrt(self.column.eigenvalues)
+        t = xp.sqrt(signal) / scale
+        roots = xp.sqrt(self.column.eigenvalues)
         s, axes = xp.linalg.eigh(scores.mT @ scores)
         pull = roots * (
             (scores[..., : len(self.rows), :] @ axes * xp.sqrt(signal) / noise).mT @ self.rows
@@ -135,7 +136,8 @@ class SparseDensity:
     ) -> tuple[Array, Array, Array]:
         """u; the sparse components' loadings in units of √a; and their (..., k, 1) typical sds."""
         u = given.mean + given.axes.mT @ z / xp.sqrt(given.precision)
-        mixing, eigenvalues = turn @ self.linearisation.turn @ given.axes, self.column.eigenvalues
+        mixing = turn @ self.linearisation.turn @ given.axes
+        eigenvalues = self.column.eigenvalues
         coefficients = mixing @ (xp.sqrt(eigenvalues) * u)
         w = self.column.basis.restore(coefficients.reshape(-1, len(eigenvalues))).reshape(u.shape)
         return u, w, xp.sqrt(mixing**2 @ (eigenvalues / given.precision).mean(-1, keepdims=True))

@@ -68,7 +68,9 @@ class _Bound:
     """EM's bound on the negative log posterior, minimised over W."""
 
     def __init__(self, problem: SparseProblem, lasso: Lasso, noise_variance: float) -> None:
-        self.problem, self.lasso, self.evaluations = problem, lasso, 0
+        self.problem = problem
+        self.lasso = lasso
+        self.evaluations = 0
         self.total = float(np.vdot(problem.rows, problem.rows))
         self.limits = (np.log(noise_variance),) * 2
         if problem.noise_prior is not None:
@@ -78,12 +80,16 @@ class _Bound:
         """Evaluate, with the M-step solved to within `slack`."""
         checkpoint()
         self.evaluations += 1
-        rows, prior, n = self.problem.rows, self.problem.noise_prior, len(self.problem.rows)
+        rows = self.problem.rows
+        prior = self.problem.noise_prior
+        n = len(self.problem.rows)
         log_noise = float(np.clip(log_noise, *self.limits))
-        y, noise = moments @ turn, np.exp(log_noise)
+        y = moments @ turn
+        noise = np.exp(log_noise)
         a = y.T @ y
         w, value, error = self.lasso.solve(a / noise, (y[:n] / noise).T @ rows, slack)
-        gram, projected = w @ w.T / noise, rows @ w.T / noise
+        gram = w @ w.T / noise
+        projected = rows @ w.T / noise
         value += 0.5 * (self.total / noise + rows.size * log_noise + np.trace(a))
         value -= n * np.linalg.slogdet(y[n:])[1]
         slope = y + y @ gram - np.vstack([projected, n * np.linalg.inv(y[n:]).T])
@@ -102,7 +108,8 @@ class _Bound:
 
     def after_e_step(self, w: np.ndarray, log_noise: float, slack: float) -> _Point:
         """Evaluate at the scores' posterior given these loadings."""
-        identity, noise = np.eye(len(w)), np.exp(log_noise)
+        identity = np.eye(len(w))
+        noise = np.exp(log_noise)
         lower = np.linalg.cholesky((identity + w @ w.T / noise) / len(self.problem.rows))
         means = ppca.scores(self.problem.rows, w, noise)
         return self.at(np.vstack([means, np.linalg.inv(lower)]), identity, log_noise, slack)
@@ -120,9 +127,12 @@ class _Bound:
     def precondition(self, point: _Point, gradient: np.ndarray) -> np.ndarray:
         """A guess at the inverse Hessian: EM's step, plus steps in the scale and rotation of W."""
         slope, torque, noise = _parts(point, gradient)
-        w, y, slope = point.loadings, point.moments @ point.turn, slope @ point.turn
+        w = point.loadings
+        y = point.moments @ point.turn
+        slope = slope @ point.turn
         precision = np.eye(len(w)) + w @ w.T / np.exp(point.log_noise)
-        squares, penalty = np.sum(y**2, 0), np.abs(w).sum(1) / self.problem.l1_scale
+        squares = np.sum(y**2, 0)
+        penalty = np.abs(w).sum(1) / self.problem.l1_scale
         stretch = y.T @ slope
         shift = np.linalg.solve(precision, slope.T).T
         shift += y @ ((stretch + stretch.T) / (4 * np.add.outer(squares, squares)))
@@ -137,8 +147,10 @@ def descend(
     problem: SparseProblem, lasso: Lasso, loadings: np.ndarray, noise_variance: float
 ) -> SparseMode:
     """`find_map` with a given method for the M-step."""
-    bound, slack = _Bound(problem, lasso, noise_variance), 1e-2
-    point, live = bound.after_e_step(loadings, np.log(noise_variance), slack), loadings.any(1)
+    bound = _Bound(problem, lasso, noise_variance)
+    slack = 1e-2
+    point = bound.after_e_step(loadings, np.log(noise_variance), slack)
+    live = loadings.any(1)
     history: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=_MEMORY)
     values: deque[float] = deque(maxlen=_PATIENCE)
     while True:
@@ -170,7 +182,8 @@ def _direction(
     bound: _Bound, point: _Point, history: deque[tuple[np.ndarray, np.ndarray]]
 ) -> np.ndarray:
     """L-BFGS's step."""
-    step, weights = -point.gradient, []
+    step = -point.gradient
+    weights = []
     for move, change in reversed(history):
         weights.append(move @ step / (move @ change))
         step = step - weights[-1] * change
@@ -190,15 +203,21 @@ def _search(
     shift, spin, noise = _parts(point, step)
     moved, size = (np.linalg.norm(y @ point.turn, axis=0) for y in (shift, point.moments))
     longest = _MAX_TURN / max((moved / size).max() / 2, np.abs(spin).max(), abs(noise) / 5, 1e-12)
-    slope, rounding = point.gradient @ step, 1e-14 * bound.total / np.exp(point.log_noise)
-    low, high, length, best = 0.0, np.inf, min(1.0, longest), point
+    slope = point.gradient @ step
+    rounding = 1e-14 * bound.total / np.exp(point.log_noise)
+    low = 0.0
+    high = np.inf
+    length = min(1.0, longest)
+    best = point
     for _ in range(_MAX_TRIALS):
         trial = bound.moved(point, length * step, slack)
-        rise, after = trial.value - point.value, trial.gradient @ step
+        rise = trial.value - point.value
+        after = trial.gradient @ step
         # Near the mode the values drown in rounding and in the M-step's error, but slopes do not.
         blur = rounding + 100 * (point.error**2 + trial.error**2)
         if rise <= 1e-4 * length * slope - blur or (rise <= blur and after <= -0.9 * slope):
-            low, best = length, trial
+            low = length
+            best = trial
             if after >= 0.9 * slope or length == longest:
                 break
         else:
@@ -211,7 +230,8 @@ def _search(
 
 def _parts(point: _Point, flat: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
     size = point.moments.size
-    shift, spin = flat[:size].reshape(point.moments.shape), flat[size:-1].reshape(point.turn.shape)
+    shift = flat[:size].reshape(point.moments.shape)
+    spin = flat[size:-1].reshape(point.turn.shape)
     return shift, spin, flat[-1]
 
 

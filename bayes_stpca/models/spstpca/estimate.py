@@ -23,7 +23,8 @@ class MapEstimate(NamedTuple):
 
     def draws(self) -> Draws:
         """The estimate as one draw."""
-        loadings, noise = self.mode.loadings[None], self.mode.noise_variance
+        loadings = self.mode.loadings[None]
+        noise = self.mode.noise_variance
         scores = ppca.scores(self.problem.rows, loadings, noise)
         return Draws({**self.values, "noise_variance": noise}, scores, loadings)
 

@@ -48,12 +48,17 @@ class CoordinateDescent(Lasso):
     """
 
     def __init__(self, covariance: Spectral, rate: float, start: np.ndarray) -> None:
-        basis, (k, d) = covariance.basis, start.shape
+        basis = covariance.basis
+        (k, d) = start.shape
         inverse = basis.restore(basis.rotate(np.eye(d)) / covariance.eigenvalues)
-        self._prior, self._rate, self._w = np.kron(np.eye(k), inverse), rate, start.ravel()
+        self._prior = np.kron(np.eye(k), inverse)
+        self._rate = rate
+        self._w = start.ravel()
 
     def solve(self, a: np.ndarray, c: np.ndarray, tolerance: float) -> Solution:
-        q, linear, w = self._prior + np.kron(a, np.eye(c.shape[1])), c.ravel(), self._w
+        q = self._prior + np.kron(a, np.eye(c.shape[1]))
+        linear = c.ravel()
+        w = self._w
         for _ in range(_MAX_SWEEPS):
             checkpoint()
             self.steps += 1
@@ -88,14 +93,18 @@ def sweep(q: np.ndarray, c: np.ndarray, rate: float, w: np.ndarray) -> np.ndarra
     Given the signs that result, a sweep is one triangular solve. Each guess at the signs is right
     at least one coordinate further than the last, and usually the first or second is right.
     """
-    lower, ahead, signs = np.tril(q, -1), c - np.triu(q, 1) @ w, np.sign(w)
+    lower = np.tril(q, -1)
+    ahead = c - np.triu(q, 1) @ w
+    signs = np.sign(w)
     for _ in range(len(w) + 1):
-        on, w = np.flatnonzero(signs), np.zeros(len(w))
+        on = np.flatnonzero(signs)
+        w = np.zeros(len(w))
         w[on] = scipy.linalg.solve_triangular(
             q[np.ix_(on, on)], ahead[on] - rate * signs[on], lower=True, check_finite=False
         )
         pull = ahead - lower @ w
-        guess, signs = signs, np.sign(pull) * (np.abs(pull) > rate)
+        guess = signs
+        signs = np.sign(pull) * (np.abs(pull) > rate)
         if np.array_equal(guess, signs):
             break
     return w
@@ -109,8 +118,10 @@ class DualAscent(Lasso):
     """
 
     def __init__(self, covariance: Spectral, rate: float, start: np.ndarray) -> None:
-        self._basis, self._values = covariance.basis, covariance.eigenvalues.clip(0)
-        self._rate, self._u = rate, rate * np.sign(start)
+        self._basis = covariance.basis
+        self._values = covariance.eigenvalues.clip(0)
+        self._rate = rate
+        self._u = rate * np.sign(start)
 
     def solve(self, a: np.ndarray, c: np.ndarray, tolerance: float) -> Solution:
         strengths, axes = np.linalg.eigh(a)
@@ -127,7 +138,8 @@ class DualAscent(Lasso):
             pull = c - ahead
             w = axes @ self._basis.restore(gain * self._basis.rotate(axes.T @ pull))
             free = ahead + step * w
-            last, u = u, free.clip(-self._rate, self._rate)
+            last = u
+            u = free.clip(-self._rate, self._rate)
             residual = u - ahead
             scaled = residual / step
             error = float(np.sqrt(np.einsum("kd,kd->k", scaled, scaled) @ np.diag(least)))

@@ -117,16 +117,15 @@ class SpStPCA(KernelModel):
         normaliser = shape.normaliser(self.kernel, observations.sites)
         # The pilot is a StPCA whose loadings are a priori as large as the L1 term leaves ours.
         signal, scale = map(priors.log_moments, (self.kernel.signal_variance, self.l1_scale))
-        t, column = math.exp(self.loading_prior.log_t(0)), normaliser.column
+        t = math.exp(self.loading_prior.log_t(0))
+        column = normaliser.column
         shrinkage = column.variance(column.precision(t)) / column.variance(0.0)
         variance = math.exp(signal[0]) * shrinkage
         spread = math.hypot(signal[1], 2 * scale[1] * (1 - shrinkage))
         prior = priors.or_log_normal(None, variance, spread) if spread > 1e-3 else variance
         problem = self.dense(self.kernel.scaled_to(prior)).problem(observations)
-        modes, parameters = (
-            find_modes(problem, progress),
-            priors.Parameters.of(self.hyperparameters()),
-        )
+        modes = find_modes(problem, progress)
+        parameters = priors.Parameters.of(self.hyperparameters())
 
         def translated(pilot: Pilot) -> Pilot:
             values = problem.parameters.values(pilot.x)

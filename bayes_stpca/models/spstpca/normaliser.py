@@ -25,7 +25,8 @@ _NEGLIGIBLE = 0.03  # Below this t·d, the variational slope is as good as exact
 _PROCESS_SD, _PROCESS_LENGTH = 0.05, 2.0  # Of the relative correction to the slope.
 _BATCHES = 8
 # A large dense basis takes as long to fetch for one node as for this many.
-_LARGE_BASIS, _TOGETHER = 10**6, 8
+_LARGE_BASIS = 10**6
+_TOGETHER = 8
 # The control removes what mixes slowly, so on a long run short moves are twice as efficient.
 _LONG = Schedule(512, 64, most_leaps=12)
 _MAX_ROUNDS = 12  # Of `_TOGETHER` long runs.
@@ -40,11 +41,15 @@ class Curve(NamedTuple):
 
     def at(self, log_t: Array, xp: Namespace = np) -> tuple[Array, Array]:
         """Cubic Hermite interpolation, continued straight beyond the grid."""
-        step, inside = _GRID[1] - _GRID[0], xp.clip(log_t, _GRID[0], _GRID[-1])
+        step = _GRID[1] - _GRID[0]
+        inside = xp.clip(log_t, _GRID[0], _GRID[-1])
         i = xp.minimum((inside - _GRID[0]) // step, len(_GRID) - 2).astype(int)
         u = ((inside - _GRID[0]) / step - i)[..., None]
-        values, slopes = xp.asarray(self.values), xp.asarray(self.slopes)
-        rise, left, right = values[i + 1] - values[i], step * slopes[i], step * slopes[i + 1]
+        values = xp.asarray(self.values)
+        slopes = xp.asarray(self.slopes)
+        rise = values[i + 1] - values[i]
+        left = step * slopes[i]
+        right = step * slopes[i + 1]
         cubic = values[i] + u * (rise + (1 - u) * ((1 - u) * (left - rise) - u * (right - rise)))
         cubic += (log_t - inside)[..., None] * slopes[i]
         return cubic[..., 0], cubic[..., 1]
@@ -89,7 +94,8 @@ class Normaliser:
         if self.error(log_t) <= tolerance:
             return self
         progress.stage("Measuring the prior's normaliser more finely")
-        nodes, better = np.array(self.nodes), self
+        nodes = np.array(self.nodes)
+        better = self
         edges = np.minimum([self._lowest, *(nodes[1:] + nodes[:-1]) / 2, np.inf], log_t)
         # Neyman's allocation: each node gets runs in proportion to the error that it brings.
         shares = np.cumsum(np.abs(np.diff(edges)) * [self._measured[node][1] for node in nodes])
@@ -161,7 +167,8 @@ def _measure(
     column: Column, nodes: list[float], schedule: Schedule, numbers: list[int] | None = None
 ) -> list[tuple[float, float]]:
     """The slope and its standard error at each log t. `numbers` tell repeated runs apart."""
-    d, on_device = len(column.eigenvalues), jax.device_put(column.for_sampling())
+    d = len(column.eigenvalues)
+    on_device = jax.device_put(column.for_sampling())
     chains = max(min(4000 // d, 64), 1)
     is_large = any(factor.size > _LARGE_BASIS for factor in jax.tree.leaves(column.basis.factors))
     size = _TOGETHER if is_large else 1
@@ -172,7 +179,8 @@ def _measure(
 
     def run(batch: range) -> list[tuple[float, float]]:
         full = np.resize(batch, size)  # So that one compilation serves.
-        ts, keys = np.exp(np.take(nodes, full)), jax.numpy.stack([key(i) for i in full])
+        ts = np.exp(np.take(nodes, full))
+        keys = jax.numpy.stack([key(i) for i in full])
         traces = jax.device_get(_hmc_at(on_device, ts, keys, chains, schedule))
         kept = [a[: len(batch), schedule.warmup :].reshape(len(batch), -1) for a in traces]
         return list(map(_slope, *kept))

@@ -82,13 +82,18 @@ def hmc(
 
     BlackJAX's kernel compiles more slowly.
     """
-    (values, basis), gamma = column, column.precision(t)
-    d, prior_share = len(values), 1 / (1 + values * gamma)
-    roots, sd = jnp.sqrt(values * prior_share), jnp.sqrt(column.variance(gamma))
-    moves, leaps = schedule.moves, min(max(int(4 * d**0.25), 6), schedule.most_leaps)
+    (values, basis) = column
+    gamma = column.precision(t)
+    d = len(values)
+    prior_share = 1 / (1 + values * gamma)
+    roots = jnp.sqrt(values * prior_share)
+    sd = jnp.sqrt(column.variance(gamma))
+    moves = schedule.moves
+    leaps = min(max(int(4 * d**0.25), 6), schedule.most_leaps)
 
     def move(carry: tuple, inputs: tuple) -> tuple[tuple, tuple]:
-        (y, z, step), (key, adapts) = carry, inputs
+        (y, z, step) = carry
+        (key, adapts) = inputs
         keys = jax.random.split(key, 3)
         size = step * jax.random.uniform(keys[0], (chains, 1), minval=0.6, maxval=1.2)
 
@@ -110,7 +115,8 @@ def hmc(
         end_z = basis.restore(roots * end)
         chance = jnp.exp(jnp.minimum(energy(y, z, p) - energy(end, end_z, end_p), 0))
         accepted = (jax.random.uniform(keys[2], (chains,)) < chance)[:, None]
-        y, z = jnp.where(accepted, end, y), jnp.where(accepted, end_z, z)
+        y = jnp.where(accepted, end, y)
+        z = jnp.where(accepted, end_z, z)
         step = jnp.minimum(step * jnp.exp(adapts * (chance.mean() - 0.75)), 1.9 / leaps)
         # Stein's identity, for the field that stretches the directions which the L1 term confines.
         slope = prior_share * y + t * roots * basis.rotate(jnp.sign(z))
@@ -140,8 +146,10 @@ class SparseNormal(dist.Distribution):
     def __init__(
         self, column: Column, curve: "Curve", signal_variance: Array, l1_scale: Array
     ) -> None:
-        self.column, self.curve = column, curve
-        self.signal_variance, self.l1_scale = signal_variance, l1_scale
+        self.column = column
+        self.curve = curve
+        self.signal_variance = signal_variance
+        self.l1_scale = l1_scale
         super().__init__(event_shape=(len(column.eigenvalues),))
 
     def sample(self, key: jax.Array, sample_shape: tuple[int, ...] = ()) -> jax.Array:

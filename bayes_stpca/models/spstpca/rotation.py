@@ -46,22 +46,26 @@ def log_weight(rotation: jax.Array) -> jax.Array:
 
 def locate(rotations: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """The θ of (B, k, k) orthogonal matrices, each for a copy that is drawn by its weight."""
-    copies, (count, k, _) = rotations.copy(), rotations.shape
+    copies = rotations.copy()
+    (count, k, _) = rotations.shape
     copies[:, 0] *= np.sign(np.linalg.det(copies))[:, None]
     # Metropolis steps by quarter turns, which reach every copy.
     for _ in range(100 * angles(k)):
-        (i, j), sign = rng.permutation(k)[:2], rng.choice([-1.0, 1.0], count)
+        (i, j) = rng.permutation(k)[:2]
+        sign = rng.choice([-1.0, 1.0], count)
         gain = sign * (copies[:, j, i] - copies[:, i, j]) - copies[:, i, i] - copies[:, j, j]
         turns = _KAPPA * gain > -rng.standard_exponential(count)
         rows = sign[turns, None, None] * copies[turns][:, [j, i]]
-        copies[turns, i], copies[turns, j] = rows[:, 0], -rows[:, 1]
+        copies[turns, i] = rows[:, 0]
+        copies[turns, j] = -rows[:, 1]
     skew = np.eye(k) - 2 * np.linalg.inv(np.eye(k) + copies)
     return 2 * skew[:, *np.triu_indices(k, 1)]
 
 
 def sparsest(loadings: np.ndarray, sd: float) -> np.ndarray:
     """The rotation of (k, d) loadings with the least L1 norm, blurred by `sd`, plane by plane."""
-    k, rotation = len(loadings), np.eye(len(loadings))
+    k = len(loadings)
+    rotation = np.eye(len(loadings))
     for reach in (np.pi / 4, np.pi / 4, np.pi / 4, np.pi / 32):
         tried = np.linspace(-reach, reach, 17)
         turns = np.array([[np.cos(tried), np.sin(tried)], [-np.sin(tried), np.cos(tried)]]).T

@@ -31,7 +31,8 @@ def dense_mode(dense: StPCA, observations: Observations) -> dict[str, float]:
 
 def fixed(dense: StPCA, observations: Observations) -> Kernel:
     """The resolved kernel, with the shape and nugget that it leaves free taken from the data."""
-    kernel, sites = _resolved(dense, observations), observations.sites
+    kernel = _resolved(dense, observations)
+    sites = observations.sites
     require_spectral(
         kernel.correlation(dict.fromkeys(kernel.shape_parameters(), 1.0), sites.names), sites
     )

@@ -37,7 +37,8 @@ def sparse_target(
     progress: Progress,
 ) -> "SparseTarget":
     """Fit a Gaussian to the loadings, starting from StPCA's mode turned to be sparse."""
-    k, d = len(scores.frame.norms), rows.shape[1]
+    k = len(scores.frame.norms)
+    d = rows.shape[1]
     spanning = normaliser.column.basis.rotate(scores.frame.basis.T @ rows)
     linearisation = Linearisation(np.eye(k), np.zeros((k, d)), *np.array([1e-9, _ROUNDINGS[1]]))
     start = _join(scores, scores.start, 0.0, 0.0, d)
@@ -182,7 +183,8 @@ class SparseTarget(Target):
         points, to_sparse = self.scores.locate_scores(draws, rng)
         scalars, charted = np.split(points, [len(self.parameters)], axis=1)
         theta = rotation.locate(to_sparse @ self.linearisation.turn.T, rng)
-        given, (eigenvalues, basis) = self._plain.gaussian(scalars, charted), self.normaliser.column
+        given = self._plain.gaussian(scalars, charted)
+        (eigenvalues, basis) = self.normaliser.column
         w = (to_sparse @ given.axes).mT @ draws.loadings
         u = basis.rotate(w.reshape(-1, w.shape[-1])).reshape(w.shape)
         u /= np.sqrt(np.reshape(given.values["signal_variance"], (-1, 1, 1)) * eigenvalues)
@@ -243,10 +245,8 @@ class SparseTarget(Target):
             scale[: len(self.parameters) + rotation.angles(self._k)] = min(
                 2 / math.sqrt(len(free)), 0.2
             )
-            before, (point, value) = (
-                value,
-                optimise(target.surrogate, target.start, free, scale[free], 150),
-            )
+            before = value
+            (point, value) = optimise(target.surrogate, target.start, free, scale[free], 150)
             target = target.linearised(point, with_signs=True)
             if abs(value - before) < 0.2:
                 break
@@ -254,7 +254,8 @@ class SparseTarget(Target):
 
     def linearised(self, point: np.ndarray, *, with_signs: bool) -> "SparseTarget":
         """The target whose z = 0 is the bound's Gaussian at `point`."""
-        (given, w, sd), turn = self.loadings_at(point), self._turn(point)
+        (given, w, sd) = self.loadings_at(point)
+        turn = self._turn(point)
         ratio = w / sd / math.sqrt(2)
         signs = self.normaliser.column.basis.rotate(turn.T @ scipy.special.erf(ratio))
         gamma = given.t * MEAN_ABSOLUTE * np.mean(np.exp(-(ratio**2)) / sd)
@@ -272,6 +273,8 @@ class SparseTarget(Target):
 
 def _join(scores: ChartedScores, own: np.ndarray, theta: Any, z: Any, d: int) -> np.ndarray:
     """A whole point, from the chart's own and values for θ and z."""
-    h, k = len(scores.parameters), len(scores.frame.norms)
-    theta, z = np.broadcast_to(theta, rotation.angles(k)), np.broadcast_to(z, k * d)
+    h = len(scores.parameters)
+    k = len(scores.frame.norms)
+    theta = np.broadcast_to(theta, rotation.angles(k))
+    z = np.broadcast_to(z, k * d)
     return np.concatenate([own[:h], theta, own[h:], z])

@@ -70,17 +70,21 @@ class Direct:
     @classmethod
     def of(cls, block: Block, rows: np.ndarray, samples: np.ndarray, x: np.ndarray) -> "Direct":
         """For the data in the chart's basis, and hyper-parameters near the coordinates `x`."""
-        sites, kernel = block.sites, block.kernel
+        sites = block.sites
+        kernel = block.kernel
         blank = kernel.with_values(dict.fromkeys(kernel.hyperparameters(), 1.0))
         statics = blank, sites.names, tuple(block.shape.tolist()), block.k
         offsets: tuple[np.ndarray, ...] = ()
-        points, same = None, None
+        points = None
+        same = None
         if sites.grid and _on_grid(block):
             order = np.argsort(sites.grid.cells)
-            rows, samples = rows[:, order], samples[:, order]
+            rows = rows[:, order]
+            samples = samples[:, order]
             offsets = tuple(np.abs(axis[:, None] - axis) for axis in sites.grid.axes)
         elif not is_independent(block):
-            points, same = sites.points, sites.category[:, None] == sites.category
+            points = sites.points
+            same = sites.category[:, None] == sites.category
         compact = Rows.of(rows, block.k, block.variances(x).noise.item())
         mirrored = tuple(i for i, a in enumerate(offsets) if len(a) > QUICK_SIDE and is_mirrored(a))
         return cls(block.parameters, compact, samples, offsets, points, same, *statics, mirrored)

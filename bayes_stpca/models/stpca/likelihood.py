@@ -85,8 +85,10 @@ class Problem:
     @classmethod
     def of(cls, model: Model, prior: GaussianLoadings, observations: Observations) -> "Problem":
         """With one block for each level."""
-        parameters, features = Parameters.of(model.hyperparameters()), observations.features
-        k, smooth = model.n_components, not model.noise.is_white
+        parameters = Parameters.of(model.hyperparameters())
+        features = observations.features
+        k = model.n_components
+        smooth = not model.noise.is_white
         blocks = (
             Block(
                 level,
@@ -132,17 +134,21 @@ def log_likelihood(
 
     `unexplained` is ‖X‖² − Σ‖uᵢᵀX‖², which smooth noise has no use for.
     """
-    (n, d), k, white = size, s.shape[-1], v.white(s)
+    (n, d) = size
+    k = s.shape[-1]
+    white = v.white(s)
     components = d * xp.log(white) + forms.logdet[..., :k] + forms.own / white
     noise_logdet = d * xp.log(v.noise)
     if forms.rest is not None:
-        noise_logdet, unexplained = noise_logdet + forms.logdet[..., k:], forms.rest
+        noise_logdet = noise_logdet + forms.logdet[..., k:]
+        unexplained = forms.rest
     noise = (n - k) * noise_logdet + unexplained / v.noise
     return -0.5 * (n * d * math.log(2 * math.pi) + components.sum(-1, keepdims=True) + noise)
 
 
 def principal(point: Point, xp: Namespace = np) -> tuple[Array, Array, Array]:
     """s, the (..., r, k + p) directions, and E. The last p directions are those that P removes."""
-    (s, axes), removed = xp.linalg.eigh(point.gram), point.weighted.removed
+    (s, axes) = xp.linalg.eigh(point.gram)
+    removed = point.weighted.removed
     own = point.weighted.scores[..., : removed.shape[-2], :] @ (axes / xp.sqrt(s)[..., None, :])
     return s, xp.concatenate([own, removed], -1), axes

@@ -44,7 +44,8 @@ class GaussianLoadings(LoadingPrior):
         return []
 
     def defaults(self, observations: Observations) -> dict[str, object]:
-        features, levels = observations.features, self.levels.seen_in(observations.features)
+        features = observations.features
+        levels = self.levels.seen_in(observations.features)
         kernels = {
             level: self.kernel_of(level).resolve(
                 level.sites(features), level.variance(observations)
@@ -83,11 +84,9 @@ class GaussianLoadings(LoadingPrior):
     def draw(self, values: Values, features: Features, rng: np.random.Generator) -> np.ndarray:
         loadings = np.zeros((self.k, len(features.sites)))
         for level in self.levels.each if self.k else ():
-            kernel, own, sites = (
-                self.kernel_of(level),
-                self._own(level, values),
-                level.sites(features),
-            )
+            kernel = self.kernel_of(level)
+            own = self._own(level, values)
+            sites = level.sites(features)
             loadings[:, level.positions(features)] = solver_for(
                 kernel.correlation(own, sites.names), sites
             ).draw_sum(rng, own["signal_variance"], kernel.nugget_at(own), (self.k, len(sites)))
@@ -113,7 +112,9 @@ class GaussianLoadings(LoadingPrior):
 
     def _root(self, level: Level, features: Features, values: Values) -> Array:
         """The Cholesky factor of a level's K."""
-        kernel, own, sites = self.kernel_of(level), self._own(level, values), level.sites(features)
+        kernel = self.kernel_of(level)
+        own = self._own(level, values)
+        sites = level.sites(features)
         # Without a floor under the nugget, a smooth K has no Cholesky factor.
         floor = 10 * len(sites) * jnp.finfo(jnp.result_type(float)).eps * own["signal_variance"]
         nugget = jnp.maximum(kernel.nugget_at(own), floor)

@@ -20,7 +20,8 @@ from bayes_stpca.models.stpca.likelihood import VARIANCES, Block, Problem, log_l
 from bayes_stpca.solvers.base import Forms, Solver
 
 _TAU_REACH = 3.0  # How far log τ may move on one spline.
-_SCALE_ROUNDS, _SCALE_TOLERANCE = 10, 0.01
+_SCALE_ROUNDS = 10
+_SCALE_TOLERANCE = 0.01
 
 Solvers = Mapping[int, Solver]  # By the position of their block.
 
@@ -36,7 +37,8 @@ class Rows(NamedTuple):
     @classmethod
     def of(cls, problem: Problem, whitening: Whitening | None) -> "Rows":
         """Under these scales."""
-        rows, constant = problem.observations.rows, 0.0
+        rows = problem.observations.rows
+        constant = 0.0
         if whitening:
             rows = whitening.whiten(rows)
             constant = whitening.log_prior - (rows.shape[1] - problem.k) * whitening.logdet / 2
@@ -80,17 +82,19 @@ class Optimiser:
     """The steps of the ascent. With several blocks they take turns, and then move the scores."""
 
     def __init__(self, problem: Problem) -> None:
-        self.problem, self.blocks, self.k = problem, problem.blocks, problem.k
-        self.n, self.smooth = len(problem.observations.rows), problem.blocks[0].smooth
-        self._score_prior, self._scales = problem.model.score_prior, problem.model.noise.scales
+        self.problem = problem
+        self.blocks = problem.blocks
+        self.k = problem.k
+        self.n = len(problem.observations.rows)
+        self.smooth = problem.blocks[0].smooth
+        self._score_prior = problem.model.score_prior
+        self._scales = problem.model.noise.scales
 
     def first_state(self, whitening: Whitening | None) -> State:
         """From PCA."""
-        rows, (n, k), parameters = (
-            Rows.of(self.problem, whitening),
-            (self.n, self.k),
-            self.problem.parameters,
-        )
+        rows = Rows.of(self.problem, whitening)
+        (n, k) = (self.n, self.k)
+        parameters = self.problem.parameters
         whole = np.empty((rows.basis.shape[1], len(self.problem.observations.scale)))
         for block, own in zip(self.blocks, rows.blocks, strict=True):
             whole[:, block.positions] = own
@@ -98,14 +102,17 @@ class Optimiser:
         sizes, axes = (a[..., ::-1][..., :k] for a in np.linalg.eigh(whole @ whole.T))
         guesses = dict(whitening.values) if whitening else {}
         for block, own in zip(self.blocks, rows.blocks, strict=True):
-            explained, total, d = np.sum((axes.T @ own) ** 2), np.sum(own**2), own.shape[1]
+            explained = np.sum((axes.T @ own) ** 2)
+            total = np.sum(own**2)
+            d = own.shape[1]
             noise = max(total - explained, 1e-13 * total) / ((n - k) * d)
             sought = (explained / (n * d * max(k, 1)) or 1.0, None, noise, noise / 2)
             guesses |= {
                 block.level.key(name): v for name, v in zip(VARIANCES, sought, strict=True) if v
             }
         norms = n * k * sizes.clip(1e-13 * sizes.sum()) / sizes.sum()
-        sd, terms = parameters.spread.clip(max=2), np.zeros(len(self.blocks))
+        sd = parameters.spread.clip(max=2)
+        terms = np.zeros(len(self.blocks))
         return State(rows, parameters.near(guesses), sd, np.log(norms), axes, terms)
 
     def solvers(self, state: State) -> dict[int, Solver]:
@@ -115,7 +122,8 @@ class Optimiser:
     def optimise(self, state: State) -> State:
         """Alternate between the scores and scales, and the shapes."""
         for i in range(6):
-            solvers, before = self.solvers(state), state.value
+            solvers = self.solvers(state)
+            before = state.value
             state = self.rescale(self.redirect(state, solvers), solvers)
             if state.value < before + 0.5 and (i or not len(self.blocks[0].shape)):
                 break
@@ -140,7 +148,8 @@ class Optimiser:
         s = np.sort(np.exp(state.log_norms))[::-1]
 
         def gains(i: int) -> np.ndarray:
-            v, rows = self.blocks[i].variances(state.x), state.rows.blocks[i]
+            v = self.blocks[i].variances(state.x)
+            rows = state.rows.blocks[i]
             g = solvers[i].forms(rows, taus(v, s, self.smooth))[1]
             as_noise = (g[-1] if self.smooth else rows @ rows.T) / v.noise
             return as_noise - g[: len(s)] / v.white(s)[:, None, None]
@@ -153,13 +162,15 @@ class Optimiser:
         left, _, right = np.linalg.svd(span.T @ state.directions)
         state = state._replace(directions=span @ left @ right)
         for _ in range(3):
-            s, costs = np.exp(state.log_norms), np.zeros((self.k,) * 3)
+            s = np.exp(state.log_norms)
+            costs = np.zeros((self.k,) * 3)
             for i, solver in solvers.items():
                 v = self.blocks[i].variances(state.x)
                 forms = solver.forms(state.directions.T @ state.rows.blocks[i], v.tau(s))[1]
                 costs += forms / v.white(s)[:, None, None]
             turned = state._replace(directions=state.directions @ _cheapest_axes(costs))
-            before, state = state.value, self.tune_variances(turned, solvers)
+            before = state.value
+            state = self.tune_variances(turned, solvers)
             if state.value < before + 0.1:
                 break
         return state
@@ -172,7 +183,8 @@ class Optimiser:
             residual = old.lift(np.eye(self.n) - state.directions @ state.directions.T)
             squares = np.zeros(len(residual))
             for i, solver in solvers.items():
-                v, rows = self.blocks[i].variances(state.x), residual @ state.rows.blocks[i]
+                v = self.blocks[i].variances(state.x)
+                rows = residual @ state.rows.blocks[i]
                 own = (
                     solver.diagonal_forms(rows, v.tau(0.0))[1][0]
                     if self.smooth
@@ -191,14 +203,16 @@ class Optimiser:
         """The same scores and variances under other noise scales."""
         assert state.rows.whitening is not None
         scores = whitening.whiten(state.rows.whitening.root @ state.directions)
-        parameters, rows = self.problem.parameters, Rows.of(self.problem, whitening)
+        parameters = self.problem.parameters
+        rows = Rows.of(self.problem, whitening)
         at = parameters.index(whitening.values)
         moved = state.at(at, parameters.near(whitening.values)[at])
         return moved._replace(rows=rows, directions=orthonormal(scores))
 
     def tune_shape(self, state: State, i: int) -> State:
         """Maximise the profile over one block's shape."""
-        best, block = state, self.blocks[i]
+        best = state
+        block = self.blocks[i]
         if not len(block.shape):
             return state
 
@@ -214,7 +228,8 @@ class Optimiser:
             return np.array([item.value for item in tried])
 
         peak = maximise(profile, state.x[block.shape], step=0.02, tolerance=0.1, radius=1.0)
-        sd, spread = best.sd.copy(), self.problem.parameters.spread[block.shape]
+        sd = best.sd.copy()
+        spread = self.problem.parameters.spread[block.shape]
         sd[block.shape] = np.minimum(np.sqrt(np.diag(peak.covariance)), spread.clip(max=2))
         return best._replace(sd=sd)
 
@@ -233,7 +248,8 @@ class Optimiser:
 
     def tune_block(self, state: State, i: int, solver: Solver, tolerance: float = 1e-4) -> State:
         """Maximise over one block's variances; and over the norms, if there is no other block."""
-        own, norms = self.blocks[i].index(VARIANCES), self.k * (len(self.blocks) == 1)
+        own = self.blocks[i].index(VARIANCES)
+        norms = self.k * (len(self.blocks) == 1)
         moves = np.eye(self.k + len(state.x))[np.append(np.arange(norms), self.k + own)]
         state, sds = self._tune(state, {i: solver}, moves, tolerance)
         sd = state.sd.copy()
@@ -244,14 +260,16 @@ class Optimiser:
         self, state: State, solvers: Solvers, moves: np.ndarray, tolerance: float
     ) -> tuple[State, np.ndarray]:
         """Along (p, k + h) moves of the log norms and x, which only these blocks feel."""
-        k, others = self.k, np.delete(state.terms, list(solvers)).sum() + state.rows.constant
+        k = self.k
+        others = np.delete(state.terms, list(solvers)).sum() + state.rows.constant
         whitening = state.rows.whitening
         lengths = ((whitening.root @ state.directions) ** 2).sum(0) if whitening else 1.0
         point = np.append(state.log_norms, state.x)
 
         def objective(steps: np.ndarray) -> np.ndarray:
             points = point + steps @ moves
-            s, x = np.exp(points[:, :k]), points[:, k:]
+            s = np.exp(points[:, :k])
+            x = points[:, k:]
             prior = self._score_prior.rough_log_prior(s * lengths, self.n)
             prior += self.problem.parameters.rough_log_prior(x) - self.n * np.log(lengths).sum() / 2
             return others + prior + sum(spline(x, s) for spline in splines)
@@ -287,7 +305,9 @@ class _Spline:
         n: int,
         point: np.ndarray,
     ) -> None:
-        self._block, self._size, k = block, (n, rows.shape[1]), block.k
+        self._block = block
+        self._size = (n, rows.shape[1])
+        k = block.k
         # Taken as a difference, the rest would be lost beside components that are far larger.
         projected = directions.T @ rows
         residual = rows - directions @ projected
@@ -300,7 +320,8 @@ class _Spline:
             table = np.column_stack([h + 1, diagonal[:, k:].sum(1), diagonal[:, :k]])
             table = np.log(table.clip(1e-300))
         valid = np.isfinite(table).all(1)
-        self.is_valid, self._knots = valid.sum() >= 6, knots[valid]
+        self.is_valid = valid.sum() >= 6
+        self._knots = knots[valid]
         if self.is_valid:
             self._spline = scipy.interpolate.make_interp_spline(self._knots, table[valid], k=5)
 

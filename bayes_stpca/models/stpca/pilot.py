@@ -22,7 +22,8 @@ Start = tuple[float, State]  # With a generous bound on the height that it leads
 def find_modes(problem: Problem, progress: Progress) -> Modes:
     """Scan each shape over its prior, try other starts, and optimise from whatever may matter."""
     progress.stage("Searching for modes")
-    search, observations = _Search(problem, progress), problem.observations
+    search = _Search(problem, progress)
+    observations = problem.observations
     whitening, *other_scales = problem.model.noise.scales.starts(
         observations.design, standardised(problem, observations.rows), problem.k
     )
@@ -50,7 +51,8 @@ def pilot_from(
     progress: Progress,
 ) -> Pilot:
     """The peak nearest to these hyper-parameters, (n, k) scores and noise scales."""
-    search, design = _Search(problem, progress), problem.observations.design
+    search = _Search(problem, progress)
+    design = problem.observations.design
     whitening = None if scales is None else Whitening.of(design, scales)
     first = search.optimiser.first_state(whitening)
     white = first.rows.basis.T @ (whitening.whiten(scores) if whitening else scores)
@@ -60,7 +62,9 @@ def pilot_from(
 
 class _Search:
     def __init__(self, problem: Problem, progress: Progress) -> None:
-        self.problem, self.progress, self.optimiser = problem, progress, Optimiser(problem)
+        self.problem = problem
+        self.progress = progress
+        self.optimiser = Optimiser(problem)
         self.peaks: list[tuple[State, Pilot]] = []
         self.problems: list[str] = []
 
@@ -92,7 +96,8 @@ class _Search:
 
     def scan(self, origin: State, i: int, moving: np.ndarray) -> list[Start]:
         """The peaks as some of a block's coordinates cross their priors together."""
-        block, parameters = self.problem.blocks[i], self.problem.parameters
+        block = self.problem.blocks[i]
+        parameters = self.problem.parameters
         if not len(moving):
             return [(np.inf, self.adapt(origin, i))]
         points = scan.sketch_points(block.sites.points)
@@ -123,7 +128,9 @@ class _Search:
 
     def with_rough_loadings(self, first: State, i: int) -> list[Start]:
         """A large nugget explains them as well as a short length does."""
-        block, best, parameters = self.problem.blocks[i], self.best, self.problem.parameters
+        block = self.problem.blocks[i]
+        best = self.best
+        parameters = self.problem.parameters
         if not (len(nugget := block.index(["nugget"])) and len(block.shape)):
             return []
         large = parameters.near({block.level.key("nugget"): block.variances(first.x).signal[0] / 2})
@@ -140,7 +147,9 @@ class _Search:
 
     def with_another_component(self) -> list[Start]:
         """The next best direction in place of the last component's."""
-        best, k, optimiser = self.best, self.problem.k, self.optimiser
+        best = self.best
+        k = self.problem.k
+        optimiser = self.optimiser
         if not 0 < k < len(best.directions):
             return []
         solvers = optimiser.solvers(best)
@@ -153,7 +162,8 @@ class _Search:
 
     def with_other_scales(self, whitening: Whitening) -> list[Start]:
         """An odd sample can take either a large noise scale or a component of its own."""
-        best, optimiser = self.best, self.optimiser
+        best = self.best
+        optimiser = self.optimiser
         solvers = optimiser.solvers(best)
         state = optimiser.rescale(
             optimiser.redirect(optimiser.under(best, whitening), solvers), solvers
@@ -182,7 +192,8 @@ class _Search:
 
     def adapt(self, state: State, i: int) -> State:
         """A block's best variances at the state's shape, and if it is alone the best directions."""
-        block, optimiser = self.problem.blocks[i], self.optimiser
+        block = self.problem.blocks[i]
+        optimiser = self.optimiser
         try:
             solver = block.solver(state.x[block.shape])
         except InputError:  # Too large to factorise at this length, but perhaps not at the best.

@@ -55,7 +55,8 @@ def resolved(sketch: Callable[[float], np.ndarray]) -> Line:
 def peaks(values: np.ndarray) -> list[tuple[int, float]]:
     """The local maxima along a line, each with a generous bound on the height of its summit."""
     padded = np.pad(values, 1, "reflect")
-    left, right = padded[:-2], padded[2:]
+    left = padded[:-2]
+    right = padded[2:]
     with np.errstate(invalid="ignore"):
         drops = np.nan_to_num(values - np.minimum(left, right), posinf=0.0)
     is_peak = np.isfinite(values) & (values >= left) & (values >= right)

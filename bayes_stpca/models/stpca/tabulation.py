@@ -14,14 +14,18 @@ from bayes_stpca.solvers.base import Forms
 from bayes_stpca.solvers.table import Table, Window, padded_like, tabulate, tau_coordinate
 
 _MAX_TABLE_NUMBERS = 2**28
-_MAX_SHAPE_NODES, _MAX_AXIS_NODES = 1500, 600
+_MAX_SHAPE_NODES = 1500
+_MAX_AXIS_NODES = 600
 # Beyond these rows, a table that serves all of its window is too large to read in every gradient.
-_FOCUSED_ROWS, _PLACES, _LEAST_TOLERANCE = 40, 64, 1e-4
+_FOCUSED_ROWS = 40
+_PLACES = 64
+_LEAST_TOLERANCE = 1e-4
 _AFFORDABLE_SIDE = 100  # Up to this, the direct formula takes over from a table that fails.
 _TAU_GROWTH = 1.4  # Of its nodes in a refinement, which cuts the error some hundredfold.
 _ROUNDING_ERROR = 1.0  # Nats. A smaller error that refinement leaves is R's own rounding.
 _RADIUS_SDS, _REACHED = 7.5, 0.95  # A first window's half-width, and the share that is its edge.
-_TOO_WIDE, _TAU_EDGE = 1.5, 0.1
+_TOO_WIDE = 1.5
+_TAU_EDGE = 0.1
 _MAX_MARGIN = 4.0  # Around the draws, on the log scale.
 
 
@@ -50,7 +54,8 @@ class Tabulation:
 
     def around(self, visits: Visits, sd: np.ndarray, progress: Progress) -> "Tabulation":
         """A first table, from points at the pilot's hyper-parameters and the pilot's sds."""
-        shape, seen = visits.x[0, self.block.shape], self._coordinates(visits)[1]
+        shape = visits.x[0, self.block.shape]
+        seen = self._coordinates(visits)[1]
         radius = np.minimum(_RADIUS_SDS * sd[self.block.shape], 6 * sd[self.block.shape] + 1)
         low = np.append(shape - radius, seen.min() - 1.5 - 2 * radius.sum())
         high = np.append(shape + radius, seen.max() + 1.5 + min(2 * radius.sum(), 4))
@@ -62,9 +67,11 @@ class Tabulation:
         """Moved to the points if they are at the edge, and twice as wide if their one shape is."""
         if self.window is None:
             return self
-        low, high = self.window.low[:-1], self.window.high[:-1]
+        low = self.window.low[:-1]
+        high = self.window.high[:-1]
         offsets = np.abs(visits.x[0, self.block.shape] - (low + high) / 2)
-        is_inside, sd = np.all(offsets < _REACHED * (high - low) / 2), np.zeros(visits.x.shape[1])
+        is_inside = np.all(offsets < _REACHED * (high - low) / 2)
+        sd = np.zeros(visits.x.shape[1])
         largest_tau = np.median(self._coordinates(visits)[1].max(1))
         if is_inside and largest_tau < self.window.high[-1] - _TAU_EDGE:
             return self
@@ -108,7 +115,9 @@ class Tabulation:
     def error_within(self, visits: Visits) -> float:
         """The largest error at those of the points that the window holds."""
         assert self.window is not None
-        (shapes, log_taus), low, high = self._coordinates(visits), self.window.low, self.window.high
+        (shapes, log_taus) = self._coordinates(visits)
+        low = self.window.low
+        high = self.window.high
         is_within = (np.column_stack([shapes, log_taus.min(1)]) >= low).all(1)
         is_within &= (np.column_stack([shapes, log_taus.max(1)]) <= high).all(1)
         at = np.flatnonzero(is_within)
@@ -119,7 +128,8 @@ class Tabulation:
     ) -> "Tabulation":
         """With a table that serves the probes, or as good a one as can be had."""
         assert self.window is not None
-        counts, tolerance = self.window.nodes, self.window.tolerance
+        counts = self.window.nodes
+        tolerance = self.window.tolerance
         growth = np.append(np.full(len(counts) - 1, 2), _TAU_GROWTH)
         nodes = (np.where(self.tails > self.tails.max() / 10, growth, 1) * counts).astype(int)
         if (
@@ -170,17 +180,17 @@ class Tabulation:
 
     def error(self, visits: Visits, probes: np.ndarray) -> float:
         """How far the table is from the direct formula, at the worst of some of the points."""
-        block, table = self.block, jax.device_put(self.table)
+        block = self.block
+        table = jax.device_put(self.table)
         samples = self.rows if self.lift is None else self.lift @ self.rows
 
         def at_probe(i: int) -> float:
             x, s, directions, weights = (array[i] for array in visits)
-            v, solver, projected = (
-                block.variances(x),
-                block.solver(x[block.shape]),
-                directions.T @ self.rows,
-            )
-            at, count = taus(v, s, block.smooth), len(projected)
+            v = block.variances(x)
+            solver = block.solver(x[block.shape])
+            projected = directions.T @ self.rows
+            at = taus(v, s, block.smooth)
+            count = len(projected)
             h, g = solver.diagonal_forms(
                 np.vstack([projected, samples]) if block.smooth else projected, at
             )
@@ -205,8 +215,10 @@ class Tabulation:
 
     def _places(self, window: Window, visits: Visits) -> np.ndarray:
         """Where each τ may go in the window: around the points, and at their extremes."""
-        rng, (shapes, log_taus) = np.random.default_rng(0), self._coordinates(visits)
-        radius, ends = (window.high - window.low)[:-1] / 2, _extremes(shapes, log_taus)
+        rng = np.random.default_rng(0)
+        (shapes, log_taus) = self._coordinates(visits)
+        radius = (window.high - window.low)[:-1] / 2
+        ends = _extremes(shapes, log_taus)
         some = np.linspace(0, len(shapes) - 1, _PLACES).astype(int)
         shape_sd = np.sqrt((radius**2 / 16 - shapes.var(0)).clip(0))
         tau_sd = np.full(log_taus.shape[1], 0.1 + radius.sum() / 2)

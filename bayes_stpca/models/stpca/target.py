@@ -59,7 +59,8 @@ class CollapsedDensity:
     def with_penalty(self, x: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The log density, and the part of it that was taken off for leaving the table."""
         point = self.coordinates.unpack(x, jnp)
-        (s, directions, _), weights = principal(point, jnp), point.weighted.weights
+        (s, directions, _) = principal(point, jnp)
+        weights = point.weighted.weights
         fixed = jax.lax.stop_gradient(directions)  # One product gives the value and the gradient.
 
         def of_level(
@@ -106,7 +107,8 @@ def _around(pilot: Pilot, share: Share, problem: Problem, progress: Progress) ->
 
 def untabulated(target: Collapsed) -> Collapsed:
     """With each block's data, which is enough to draw loadings."""
-    rows, scales = target.frame.project(target.problem.observations.rows), target.coordinates.scales
+    rows = target.frame.project(target.problem.observations.rows)
+    scales = target.coordinates.scales
     bare = (
         Tabulation(block, rows[:, block.positions], scales.lift if scales else None, target.weak)
         for block in target.problem.blocks
@@ -134,7 +136,8 @@ class CollapsedTarget(ChartedScores, Target):  # type: ignore[override]
 
     @cached_property
     def density(self) -> CollapsedDensity:  # type: ignore[override]
-        blocks, (first, *others) = self.problem.blocks, self.tabulations
+        blocks = self.problem.blocks
+        (first, *others) = self.tabulations
         n = len(self.frame.basis)
         data = [
             (t.rows @ t.rows.T, self.squares(t.rows), np.array([n, t.rows.shape[1]], dtype=float))
@@ -157,7 +160,8 @@ class CollapsedTarget(ChartedScores, Target):  # type: ignore[override]
         return jax.device_put(density)
 
     def _direct(self) -> direct.Direct:
-        block, rows = self.problem.blocks[0], self.tabulations[0].rows
+        block = self.problem.blocks[0]
+        rows = self.tabulations[0].rows
         return direct.Direct.of(block, rows, self.by_sample(rows), self.guess)
 
     def visits(self, points: np.ndarray) -> Visits:
@@ -167,7 +171,8 @@ class CollapsedTarget(ChartedScores, Target):  # type: ignore[override]
 
     def visits_near(self, point: np.ndarray) -> Visits:
         """The same for likely scores around a point, at its hyper-parameters."""
-        rng, h = np.random.default_rng(0), len(self.parameters)
+        rng = np.random.default_rng(0)
+        h = len(self.parameters)
         points = point + self.scale * rng.standard_normal((64, len(point)))
         points = np.array([self.randomise(each, rng) for each in points])
         points[:, :h] = point[:h]
@@ -179,7 +184,8 @@ class CollapsedTarget(ChartedScores, Target):  # type: ignore[override]
         return None if moved == self.tabulations else replace(self, tabulations=moved)
 
     def restarted(self, point: np.ndarray, progress: Progress) -> Target | None:
-        found, anchors = self.coordinates.unpack(point), self.frame.anchors
+        found = self.coordinates.unpack(point)
+        anchors = self.frame.anchors
         cosines = np.linalg.svd(orthonormal(found.scores)[:anchors], compute_uv=False)
         shifts = np.abs(np.log(found.weighted.weights))  # Of the noise scales.
         is_near = cosines.min(initial=1) > _SAME_SPAN and shifts.max() < _SAME_SCALES
@@ -207,7 +213,8 @@ class CollapsedTarget(ChartedScores, Target):  # type: ignore[override]
         )
 
     def strict_density(self) -> Density:
-        first, block = self.tabulations[0], self.problem.blocks[0]
+        first = self.tabulations[0]
+        block = self.problem.blocks[0]
         if not self._has_edge:
             return self.density
         if not direct.applies(block, direct.MAX_SIDE):
@@ -218,7 +225,8 @@ class CollapsedTarget(ChartedScores, Target):  # type: ignore[override]
         )
 
     def audit(self, points: np.ndarray) -> Review:
-        block, visits = self.problem.blocks[0], self.visits(points)
+        block = self.problem.blocks[0]
+        visits = self.visits(points)
         if not self._has_edge or direct.is_quick(block, len(self.tabulations[0].rows)):
             return Review(0.0)
         is_cut = any(t.is_near_edge(visits) for t in self.tabulations)
@@ -276,7 +284,8 @@ class CollapsedTarget(ChartedScores, Target):  # type: ignore[override]
         rng: np.random.Generator | None,
     ) -> Draws:
         """`factors` are by block and draw."""
-        point, k = self.coordinates.unpack(points.astype(float, copy=False)), self.problem.k
+        point = self.coordinates.unpack(points.astype(float, copy=False))
+        k = self.problem.k
         s, directions, axes = principal(point)
         columns = np.empty((len(points), k, len(self.problem.observations.scale)))
         for block, own in zip(self.problem.blocks, factors, strict=True):

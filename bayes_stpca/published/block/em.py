@@ -56,7 +56,8 @@ class Maximiser:
 
     def __init__(self, rows: np.ndarray, k: int, prior: NoisePrior) -> None:
         self.n, self.d = rows.shape
-        self.k, self.prior = k, prior
+        self.k = k
+        self.prior = prior
         # Only XᵀX matters, so at most d rows are kept.
         self.rows = np.asarray(np.linalg.qr(rows, mode="r")) if self.n > self.d else rows
         self._total = float(np.sum(rows**2))
@@ -73,13 +74,15 @@ class Maximiser:
         # A column of zeros would stay one, even where this K supports it.
         if start is None or np.sum(start.loadings[-1] ** 2) < _FAINT * start.noise:
             start = self._start
-        current, reach = self.step(start, covariance), 4.0
+        current = self.step(start, covariance)
+        reach = 4.0
         for _ in range(_MAX_CYCLES):
             checkpoint()
             once = self.step(current, covariance)
             twice = self.step(once, covariance)
             whitener = np.linalg.inv(np.linalg.cholesky(self._inner(twice)))
-            first, second = _change(current, once, whitener), _change(once, twice, whitener)
+            first = _change(current, once, whitener)
+            second = _change(once, twice, whitener)
             rounding = 1e-14 * self._total / (self.n * self.d * twice.noise)  # Of σ².
             if np.linalg.norm(second) < tolerance + rounding:
                 return _orthogonal(twice._replace(converged=True))
@@ -87,9 +90,11 @@ class Maximiser:
             stride = float(np.clip(wanted, 1, reach))
             leap = self.step(self._extrapolate(current, once, twice, stride), covariance)
             if self.log_joint(leap) >= self.log_joint(twice) - rounding * self.n * self.d:
-                current, reach = leap, max(reach, 4 * stride)
+                current = leap
+                reach = max(reach, 4 * stride)
             else:
-                current, reach = twice, max(stride / 4, 2.0)
+                current = twice
+                reach = max(stride / 4, 2.0)
         return _orthogonal(current)
 
     def step(self, at: Estimate, covariance: Covariance) -> Estimate:
@@ -98,12 +103,14 @@ class Maximiser:
         scores = self.rows @ at.loadings.T @ inverse
         second_moments, axes = np.linalg.eigh(self.n * at.noise * inverse + scores.T @ scores)
         # Along A's eigenvectors, WA + σ²K⁻¹W = XᵀV is k separate systems.
-        targets, s = (scores @ axes).T @ self.rows, second_moments[:, None]
+        targets = (scores @ axes).T @ self.rows
+        s = second_moments[:, None]
         gammas = second_moments / at.noise
         solved = np.vstack(
             [covariance.shifted(g).solve(y[None]) for g, y in zip(gammas, targets, strict=True)]
         )
-        loadings, dual = (targets - solved) / s, solved / at.noise
+        loadings = (targets - solved) / s
+        dual = solved / at.noise
         squares = self._total - np.sum(loadings * (targets + solved))
         noise = self.prior.mode(max(squares, 1e-16 * self._total), self.n * self.d)
 
@@ -116,7 +123,8 @@ class Maximiser:
 
     def log_joint(self, at: Estimate) -> float:
         """The objective, without the normaliser of W's prior."""
-        inner, projected = self._inner(at), at.loadings @ self.rows.T
+        inner = self._inner(at)
+        projected = at.loadings @ self.rows.T
         logdet = (self.d - self.k) * math.log(at.noise) + np.linalg.slogdet(inner)[1]
         squares = (self._total - np.sum(projected * np.linalg.solve(inner, projected))) / at.noise
         deviance = self.n * (self.d * math.log(2 * math.pi) + logdet) + squares

@@ -43,7 +43,8 @@ class Block(NamedTuple):
 
         It is S⁻ᵀ((I + SᵀDS)^−½ − I)S⁻¹, rearranged because S may be singular.
         """
-        r, q = np.sqrt(self.sizes), self.eigenvalues - 1
+        r = np.sqrt(self.sizes)
+        q = self.eigenvalues - 1
         weights = (r + 2) / (2 * r * (r + 1) ** 2)
         flipped = self.eigenvalues < _SINGULAR
         weights[flipped] = (1 / r - 1 + q / 2)[flipped] / q[flipped] ** 2
@@ -57,7 +58,8 @@ class BlockHessian:
     def __init__(self, maximiser: Maximiser, at: Estimate, covariance: Covariance) -> None:
         self.covariance = covariance
         likelihood = Curvature(maximiser.rows, maximiser.n, at.loadings, at.noise)
-        self.basis, (m, d) = likelihood.basis, likelihood.basis.shape
+        self.basis = likelihood.basis
+        (m, d) = likelihood.basis.shape
         self.noise_curvature = likelihood.of_noise - maximiser.prior.terms(at.noise)[2]
         columns = [likelihood.of_column(j) for j in range(maximiser.k)]
         whites, taus = covariance.factors(np.array([gamma for _, gamma, _ in columns]))
@@ -75,7 +77,8 @@ class BlockHessian:
 
     def sampler(self, column: int) -> Callable[[np.random.Generator, int], np.ndarray]:
         """A function that gives (count, d) draws from N(0, H⁻¹)."""
-        block, (solver, signal, nugget) = self.blocks[column], self.covariance
+        block = self.blocks[column]
+        (solver, signal, nugget) = self.covariance
         smoothed = self.basis - self.covariance.shifted(block.gamma).solve(self.basis)
         stretch = block.stretch()
 

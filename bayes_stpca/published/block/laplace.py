@@ -31,12 +31,14 @@ def block_laplace(
     model: StPCA, observations: Observations, draws: int, progress: Progress
 ) -> Approximation:
     """Tune the kernel's free hyper-parameters, and approximate the posterior given them."""
-    problem, rows = model.problem(observations), observations.rows
+    problem = model.problem(observations)
+    rows = observations.rows
     progress.stage("Finding the MAP")
     prior = NoisePrior(problem.parameters)
     maximiser = Maximiser(rows, problem.k, prior)
     tuned = tune(problem, maximiser)
-    estimate, hessian = tuned.estimate, tuned.hessian
+    estimate = tuned.estimate
+    hessian = tuned.hessian
 
     log_evidence = maximiser.log_joint(estimate) - sum(b.logdet for b in hessian.blocks) / 2
     noise_sd = abs(hessian.noise_curvature) ** -0.5 if prior.is_free else 0.0

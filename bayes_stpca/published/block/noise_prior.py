@@ -27,7 +27,8 @@ class NoisePrior:
         self.low = max(parameters.bounds[i, 0] * (1 + 1e-12), 1e-150)
         self.high = parameters.bounds[i, 1] * (1 - 1e-12) if parameters.bounded[i][1] else 1e150
         if _NAME not in parameters.others:
-            self._centre, self._spread = parameters.centre[i], parameters.spread[i]
+            self._centre = parameters.centre[i]
+            self._spread = parameters.spread[i]
         elif parameters.others[_NAME] is not None:
             density = parameters.others[_NAME].log_prob
             slope = jax.grad(density)

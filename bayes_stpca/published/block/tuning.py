@@ -39,20 +39,25 @@ class Tuned(NamedTuple):
 def tune(problem: Problem, maximiser: Maximiser) -> Tuned:
     """Alternate to the fixed point. A kernel that is fixed needs only its MAP."""
     space = _Space(problem)
-    y, estimate, converged = space.start, None, not space.names
+    y = space.start
+    estimate = None
+    converged = not space.names
     history: list[tuple[np.ndarray, np.ndarray]] = []
-    promised, measured_at = np.inf, y + np.inf
+    promised = np.inf
+    measured_at = y + np.inf
     for _ in range(MAX_ROUNDS if space.names else 0):
         covariance = space.covariance(y)
         estimate = maximiser.fit(covariance, estimate, 1e-8)
         objective = _stand_in(BlockHessian(maximiser, estimate, covariance), space)
         if np.abs(y - measured_at).max() > _STALE:
-            (_, gradient, curvature), measured_at = derivatives(objective, y, _STEP), y
+            (_, gradient, curvature) = derivatives(objective, y, _STEP)
+            measured_at = y
         else:
             gradient = _gradient(objective, y)
         if not np.isfinite(gradient.sum() + curvature.sum()):
             break
-        move, before = _bounded_ascent(gradient, curvature, y, space), promised
+        move = _bounded_ascent(gradient, curvature, y, space)
+        before = promised
         promised = gradient @ move
         if converged := abs(promised) < _TOLERANCE:
             break
@@ -62,7 +67,8 @@ def tune(problem: Problem, maximiser: Maximiser) -> Tuned:
         history = [*history[-len(y) :], (y, share * move)]
         leap = _anderson(history, curvature)
         if gradient @ (leap - y) <= 0:  # It aims at a point that repels the alternation.
-            leap, history = y + 2 * share * move, history[-1:]
+            leap = y + 2 * share * move
+            history = history[-1:]
         trials = np.clip([leap, y + share * move, y], space.low, space.high)
         y = next(filter(space.is_valid, trials))
     covariance = space.covariance(y)
@@ -111,7 +117,9 @@ class _Space:
     """
 
     def __init__(self, problem: Problem) -> None:
-        self._problem, parameters, (self._block,) = problem, problem.parameters, problem.blocks
+        self._problem = problem
+        parameters = problem.parameters
+        (self._block,) = problem.blocks
         self.names = [name for name in parameters.names if name != "noise_variance"]
         self._index = parameters.index(self.names)
         self._pilot = (
@@ -123,7 +131,8 @@ class _Space:
         self._unit = np.where(is_log, 1.0, parameters.spread[self._index])
         reach = np.where(self.is_shape, _SHAPE_REACH, _VARIANCE_REACH)
         self.start = self._pilot[self._index] / self._unit
-        self.low, self.high = self.start - reach, self.start + reach
+        self.low = self.start - reach
+        self.high = self.start + reach
         if "nugget" in self.names:
             self._place_nugget(self.names.index("nugget"))
         if not self.is_valid(self.start):
@@ -133,7 +142,8 @@ class _Space:
             )
 
     def _place_nugget(self, i: int) -> None:
-        parameters, values = self._problem.parameters, self._problem.parameters.values(self._pilot)
+        parameters = self._problem.parameters
+        values = self._problem.parameters.values(self._pilot)
         low, high = parameters.bounds[self._index[i]]
         high = high if parameters.bounded[self._index[i]][1] else np.inf
         # At the fixed point γ ≤ (n + d)/σ², and only γ·nugget matters.
@@ -154,8 +164,11 @@ class _Space:
         return {name: float(value) for name, value in values.items()}
 
     def covariance(self, y: np.ndarray) -> Covariance:
-        problem, values = self._problem, self.values(y)
-        sites, key, last = problem.observations.sites, y[self.is_shape].tobytes(), self._last
+        problem = self._problem
+        values = self.values(y)
+        sites = problem.observations.sites
+        key = y[self.is_shape].tobytes()
+        last = self._last
         if last is None or last[0] != key:
             last = self._last = (
                 key,
@@ -172,7 +185,8 @@ def _bounded_ascent(
     gradient: np.ndarray, curvature: np.ndarray, y: np.ndarray, space: _Space
 ) -> np.ndarray:
     """Newton's step, with each coordinate that would leave its bounds fixed at them."""
-    move, free = np.zeros(len(y)), np.ones(len(y), dtype=bool)
+    move = np.zeros(len(y))
+    free = np.ones(len(y), dtype=bool)
     while free.any():
         slope = gradient[free] + curvature[np.ix_(free, ~free)] @ move[~free]
         move[free] = ascent(slope, curvature[np.ix_(free, free)], _RADIUS)

@@ -27,7 +27,8 @@ class Conditional:
 
     def __init__(self, covariance: Spectral, precision: float, where: np.ndarray) -> None:
         values = covariance.eigenvalues.clip(0)
-        self.where, self._basis = where, covariance.basis
+        self.where = where
+        self._basis = covariance.basis
         self._gain = values / (1 + precision * values)
         self._jitter = _JITTER * self._gain.max()
         self._runs: list[tuple[np.ndarray, np.ndarray]] = []  # Positions in Z, and rows of R.
@@ -35,7 +36,8 @@ class Conditional:
         self.is_diagonal = all(factor is None for factor in self._basis.factors)
         if self.is_diagonal:
             variances = self.times(np.ones((1, len(values))))[0, where] + self._jitter
-            self.curvature, self.logdet = 1 / variances, float(np.log(variances).sum())
+            self.curvature = 1 / variances
+            self.logdet = float(np.log(variances).sum())
             return
         for width in _WIDTHS:
             self._runs = list(self._factorise(width))
@@ -107,7 +109,9 @@ class Conditional:
         return float(np.sum(probes**2) / _PROBES / 4)
 
     def _factorise(self, width: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        factors, shape, order = self._basis.matrices(), self._basis.shape, self._basis.order
+        factors = self._basis.matrices()
+        shape = self._basis.shape
+        order = self._basis.order
         # Every basis is viewed as categories x short axes x the longest axis.
         axes = sorted(range(len(shape)), key=lambda i: (factors[i] is not None, shape[i]))
         *others, long = (factor for i in axes if (factor := factors[i]) is not None)

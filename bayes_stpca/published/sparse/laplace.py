@@ -39,17 +39,16 @@ def nonsmooth_laplace(
 ) -> Approximation:
     """The approximation at a mode with zeros. A free a or b takes its variational value."""
     require_jax()
-    rows, k, normaliser = (
-        observations.rows,
-        model.n_components,
-        shape.normaliser(model.kernel, observations.sites),
-    )
+    rows = observations.rows
+    k = model.n_components
+    normaliser = shape.normaliser(model.kernel, observations.sites)
     parameters = Parameters.of(model.hyperparameters())
     if {"signal_variance", "l1_scale"} & set(parameters.names):
         target = model.targets(observations, progress).targets[0]
         assert isinstance(target, SparseTarget)
         progress.stage("Finding the MAP")
-        centre, normaliser = target.centre(target.start), target.normaliser
+        centre = target.centre(target.start)
+        normaliser = target.normaliser
         best = estimate.from_centre(rows, normaliser.column, parameters, centre)
     else:
         progress.stage("Finding the MAP")
@@ -89,7 +88,8 @@ def _effects_given(
 
     Draws from their priors are weighted by the scores' density, over its standard normal one.
     """
-    prior, rng = model.score_prior, generator(0, "effects")
+    prior = model.score_prior
+    rng = generator(0, "effects")
     own = {name: p for variable in prior.variables() for name, p in variable.priors.items()}
     if not own:
         return lambda count, rng: {}, 0.0

@@ -51,7 +51,9 @@ class _Column:
     def __init__(
         self, problem: SparseProblem, likelihood: Curvature, column: int, w: np.ndarray
     ) -> None:
-        rate, self._q, self._mode = 1 / problem.l1_scale, likelihood.basis, w
+        rate = 1 / problem.l1_scale
+        self._q = likelihood.basis
+        self._mode = w
         gradient, gamma, low_rank = likelihood.of_column(column)
         where = np.flatnonzero((w == 0) & (rate > 0))
         self.given = given = Conditional(problem.covariance, gamma, where)
@@ -70,11 +72,13 @@ class _Column:
         self._smoothed = smoothed
         variances, axes = np.linalg.eigh(smoothed @ self._q.T)
         kept = variances * gamma > 1e-12
-        axes, sds = axes[:, kept], np.sqrt(variances[kept])
+        axes = axes[:, kept]
+        sds = np.sqrt(variances[kept])
         shifts, turn = np.linalg.eigh((axes * sds).T @ low_rank @ (axes * sds))
         self.is_peak = bool(np.all(shifts > -1))
         ratios = np.maximum(np.abs(1 + shifts), _FLATTEST**2)
-        coupled, whitener = low_rank @ (axes * sds) @ turn, (axes / sds) @ turn
+        coupled = low_rank @ (axes * sds) @ turn
+        whitener = (axes / sds) @ turn
         self._mean_map = low_rank - coupled / ratios @ coupled.T
         self._noise_map = whitener * (ratios**-0.5 - 1) @ whitener.T
 
@@ -92,7 +96,8 @@ class _Column:
 
     def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
         zeros = self._zeros.draw(rng, count)
-        draws, mean = self.given.draw(rng, zeros), zeros @ self._regression.T
+        draws = self.given.draw(rng, zeros)
+        mean = zeros @ self._regression.T
         weights = (draws @ self._q.T - mean) @ self._noise_map - mean @ self._mean_map
         return self._mode + draws + weights @ self._smoothed
 
@@ -119,14 +124,16 @@ class NonSmooth:
 
 def laplace_at(problem: SparseProblem, mode: SparseMode) -> NonSmooth:
     """The approximation at a result of `find_map`. Its evidence counts the mode's mirror images."""
-    loadings, noise = mode.loadings, mode.noise_variance
+    loadings = mode.loadings
+    noise = mode.noise_variance
     likelihood = Curvature(problem.rows, len(problem.rows), loadings, noise)
     columns = [_Column(problem, likelihood, i, w) for i, w in enumerate(loadings)]
     used = int(loadings.any(1).sum())
     log_evidence = ppca.log_density(problem.rows, loadings, noise).sum()
     log_evidence += sum(column.log_mass for column in columns)
     log_evidence += math.log(2**used * math.perm(len(loadings), used))
-    problems, spread = _problems(mode, columns), 0.0
+    problems = _problems(mode, columns)
+    spread = 0.0
     if problem.noise_prior is not None:
         with np.errstate(all="ignore"):
             low, centre, high = problem.noise_prior(noise * (1 + np.array([-_STEP, 0, _STEP])))

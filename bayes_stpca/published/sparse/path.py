@@ -64,7 +64,9 @@ def sparsity_path(
         raise InputError("l1_scales must be one or more positive numbers.")
     with numerics():
         resolved, observations = model.prepare(data, locations)
-        rows, k, signal = observations.rows, model.n_components, resolved.kernel.signal_variance
+        rows = observations.rows
+        k = model.n_components
+        signal = resolved.kernel.signal_variance
         if priors.is_free(signal):
             signal = shape.dense_mode(resolved.dense(), observations)["signal_variance"]
         parameters = priors.Parameters.of({"noise_variance": resolved.noise_variance})

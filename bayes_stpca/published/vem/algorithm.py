@@ -83,7 +83,8 @@ def select_variables(
     path = evidence_path(x[:, order], d, noise_variance)
 
     ranking = np.concatenate([np.flatnonzero(varies)[order], np.flatnonzero(~varies)])
-    selected, u = np.zeros_like(varies), np.zeros(len(varies))
+    selected = np.zeros_like(varies)
+    u = np.zeros(len(varies))
     selected[ranking[: path.sizes[path.log_evidence.argmax()]]] = True
     u[varies] = state.u
     for array in (selected, ranking, u, *path):
@@ -125,7 +126,8 @@ def iterate(centred: np.ndarray, state: State) -> State:
     """Update the scores, the loadings, σ², α and u in turn. The bound cannot fall."""
     n, p = centred.shape
     d = state.means.shape[1]
-    u, noise = state.u, state.noise_variance
+    u = state.u
+    noise = state.noise_variance
 
     weighted = u[:, None] * state.means
     gram = weighted.T @ weighted + np.diag(u**2 @ state.variances)
@@ -156,7 +158,8 @@ def iterate(centred: np.ndarray, state: State) -> State:
 
 def _maximise_bound(centred: np.ndarray, state: State) -> tuple[State, int, bool]:
     for iteration in range(1, _MAX_ITERATIONS + 1):
-        previous, state = state.bound, iterate(centred, state)
+        previous = state.bound
+        state = iterate(centred, state)
         if state.bound - previous <= _TOLERANCE * centred.size:
             return state, iteration, True
     return state, _MAX_ITERATIONS, False

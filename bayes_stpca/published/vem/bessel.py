@@ -44,10 +44,12 @@ def evidence_path(ranked: np.ndarray, n_components: int, noise_variance: float) 
     n, p = radii.shape
 
     sizes = np.arange(1, p + 1)
-    alpha, active = np.empty(p), np.empty(p)
+    alpha = np.empty(p)
+    active = np.empty(p)
     for start in range(0, p, _SIZES_PER_BLOCK):
         block = slice(start, start + _SIZES_PER_BLOCK)
-        r, q = radii[:, block], sizes[block]
+        r = radii[:, block]
+        q = sizes[block]
         alpha[block] = _best_alpha(r, q, n_components)
         active[block] = log_density(r, q, n_components, alpha[block]).sum(axis=0)
 
@@ -60,7 +62,8 @@ def evidence_path(ranked: np.ndarray, n_components: int, noise_variance: float) 
 
 def log_density(radius: ArrayLike, size: ArrayLike, d: int, alpha: ArrayLike) -> np.ndarray:
     """The log density of `size` active variables, at a point whose norm is `radius`."""
-    r, q = np.asarray(radius), np.asarray(size)
+    r = np.asarray(radius)
+    q = np.asarray(size)
     order = (q - d) / 2
     constant = np.log(2) - q / 2 * np.log(np.pi) - gammaln(d / 2)
     return (
