@@ -5,24 +5,21 @@ from . import estimators as estimators
 from . import kernels as kernels
 from . import plots as plots
 from ._errors import InputError as InputError
+from .analysis.effects.table import compare_effects as compare_effects
 from .data.preparation import prepare as prepare
 from .data.read import read as read
 from .diagnostics.approximation import check_approximation as check_approximation
 from .diagnostics.calibration import Calibration as Calibration
 from .diagnostics.calibration import calibrate as calibrate
-from .diagnostics.choice.choose import choose_model as choose_model
-from .diagnostics.comparison import Comparison as Comparison
-from .diagnostics.comparison import compare_models as compare_models
-from .diagnostics.effects.table import compare_effects as compare_effects
 from .diagnostics.model_checks import check_model as check_model
-from .inference.evidence import evidence as evidence
+from .inference.approximate.laplace import laplace as laplace
+from .inference.approximate.variational import variational as variational
 from .inference.given_draws import from_draws as from_draws
-from .inference.laplace import laplace as laplace
-from .inference.nuts import nuts as nuts
+from .inference.marginal_likelihood.evidence import evidence as evidence
 from .inference.posterior import Posterior as Posterior
 from .inference.posterior import posterior as posterior
+from .inference.sampling.nuts import nuts as nuts
 from .inference.simulation import simulate as simulate
-from .inference.variational import variational as variational
 from .models.base import Model as Model
 from .models.gsppca.model import GsPPCA as GsPPCA
 from .models.spstpca.model import SpStPCA as SpStPCA
@@ -33,6 +30,9 @@ from .report.page import write_report as write_report
 from .results.evidence import Evidence as Evidence
 from .results.fit import Fit as Fit
 from .results.fit import load as load
+from .selection.choice.choose import choose_model as choose_model
+from .selection.comparison import Comparison as Comparison
+from .selection.comparison import compare_models as compare_models
 from .studies.runner import run_study as run_study
 
 __version__: str

@@ -18,9 +18,9 @@ from matplotlib.figure import Figure
 import bayes_stpca as bs
 from bayes_stpca._runtime import Progress, numerics
 from bayes_stpca.diagnostics.approximation import MAX_SHIFT
-from bayes_stpca.inference import nuts
 from bayes_stpca.inference.approximations import methods
 from bayes_stpca.inference.posterior import Posterior
+from bayes_stpca.inference.sampling import nuts
 from bayes_stpca.published.variants import variants
 from bayes_stpca.report import sheet
 from benchmarks import machine

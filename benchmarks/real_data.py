@@ -37,7 +37,7 @@ def held_out(model: "bs.StPCA", data: xr.DataArray, split: tuple, method: str) -
     if method == "laplace":
         fit = bs.laplace(model, data[split[0]], draws=100, progress=False)
         return fit.log_predictive(data[split[1]]).values / int(data[0].count())
-    from bayes_stpca.diagnostics.choice.folds import Candidate, Evaluator
+    from bayes_stpca.selection.choice.folds import Candidate, Evaluator
 
     candidate = Candidate(*(getattr(model, name) for name in Candidate._fields))
     evaluator = Evaluator.of(data.astype(float), [split], np.random.default_rng(0))

@@ -96,7 +96,7 @@ def analyse(
 ) -> int:
     """Find whether the groups differ, and where. The effects are the label, group and batch."""
     from bayes_stpca.cli import choices, effects, output
-    from bayes_stpca.inference.nuts import Settings
+    from bayes_stpca.inference.sampling.nuts import Settings
 
     settings = Settings.checked(chains, warmup, draws, target_accept, seed)
     folder = output.Folder(out, effects.FILES, force)
@@ -159,8 +159,9 @@ def run(
     reading: dict[str, Any],
 ) -> int:
     """Fit by NUTS and by Laplace, check both, and write the fit, its tables and a report."""
-    from bayes_stpca.cli import analysis, choices, output
-    from bayes_stpca.inference.nuts import Settings
+    from bayes_stpca.cli import choices, output
+    from bayes_stpca.cli import run as analysis
+    from bayes_stpca.inference.sampling.nuts import Settings
 
     settings = Settings.checked(chains, warmup, draws, target_accept, seed)
     folder = output.Folder(out, analysis.FILES, force)
@@ -201,7 +202,7 @@ def compare(
 ) -> int:
     """Rank numbers of components, kernels and models by their evidence."""
     from bayes_stpca.cli import choices, output, verification
-    from bayes_stpca.inference.nuts import Settings
+    from bayes_stpca.inference.sampling.nuts import Settings
 
     settings = Settings.checked(chains, warmup, draws, target_accept, seed)
     method = choices.one_of("--method", method, ("nuts", "laplace"))
@@ -253,7 +254,8 @@ def report(
     force: Force = False,
 ) -> int:
     """Write the report of a saved fit."""
-    from bayes_stpca.cli import analysis, output
+    from bayes_stpca.cli import output
+    from bayes_stpca.cli import run as analysis
 
     folder, name = output.file_in_folder(out, (".html", ".htm"), "report.html", force)
     return analysis.report(fit, folder, name, laplace=laplace)

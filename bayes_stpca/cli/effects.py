@@ -10,16 +10,17 @@ import bayes_stpca as bs
 from bayes_stpca._errors import require_count
 from bayes_stpca._files import write_csv, write_json
 from bayes_stpca._runtime import Progress, numerics
-from bayes_stpca.cli import analysis, choices, tables
+from bayes_stpca.cli import choices, tables
+from bayes_stpca.cli import run as analysis
 from bayes_stpca.cli.console import DONE, UNRELIABLE, complain, say
 from bayes_stpca.cli.output import Folder
-from bayes_stpca.diagnostics.choice.choose import Choice
-from bayes_stpca.diagnostics.choice.validation import cross_validate
-from bayes_stpca.inference import nuts
 from bayes_stpca.inference.posterior import Posterior
+from bayes_stpca.inference.sampling import nuts
 from bayes_stpca.report.findings import distances
 from bayes_stpca.report.overview import classes, labellings
 from bayes_stpca.results.fit import Fit
+from bayes_stpca.selection.choice.choose import Choice
+from bayes_stpca.selection.choice.validation import cross_validate
 
 FILES = (*analysis.FILES, "effects.csv", "effect_maps.csv", "outliers.csv")
 PREDICTIONS = "predictions.csv"

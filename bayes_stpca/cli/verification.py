@@ -13,7 +13,7 @@ from bayes_stpca.cli import choices, tables
 from bayes_stpca.cli.console import DONE, UNRELIABLE, say
 from bayes_stpca.cli.output import Folder, require_writable
 from bayes_stpca.data.describe import describe
-from bayes_stpca.inference.nuts import Settings
+from bayes_stpca.inference.sampling.nuts import Settings
 from bayes_stpca.models.base import Model
 
 COMPARISON_FILES = ("summary.json", "comparison.csv")

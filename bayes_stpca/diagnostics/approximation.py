@@ -9,7 +9,7 @@ import scipy.linalg
 
 from bayes_stpca._errors import InputError
 from bayes_stpca._runtime import numerics
-from bayes_stpca.inference.evidence import evidence as evidence_of
+from bayes_stpca.inference.marginal_likelihood.evidence import evidence as evidence_of
 from bayes_stpca.results import layout
 from bayes_stpca.results.alignment import alignments
 from bayes_stpca.results.evidence import Evidence

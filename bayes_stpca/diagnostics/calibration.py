@@ -14,16 +14,16 @@ from bayes_stpca._errors import Failure, InputError, require_count
 from bayes_stpca._runtime import Progress, generator, numerics
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.diagnostics import ranks
-from bayes_stpca.diagnostics.batch import run_fits
-from bayes_stpca.diagnostics.comparison import Fitter, named_models
-from bayes_stpca.inference import nuts
+from bayes_stpca.inference.batch import run_fits
 from bayes_stpca.inference.methods import COMPARING, METHODS
 from bayes_stpca.inference.posterior import Posterior
+from bayes_stpca.inference.sampling import nuts
 from bayes_stpca.inference.simulation import from_prior, template
 from bayes_stpca.models import priors
 from bayes_stpca.models.base import Model, require_model
 from bayes_stpca.results.fit import Fit
 from bayes_stpca.results.layout import MISSING
+from bayes_stpca.selection.comparison import Fitter, named_models
 
 _CHAINS = 2
 _MAX_REPLICATES = 10**6

@@ -23,8 +23,8 @@ from sklearn.utils.validation import (
 from bayes_stpca._errors import InputError, require_choice
 from bayes_stpca.data.features import column_order, labelled
 from bayes_stpca.data.observations import MIN_SAMPLES
-from bayes_stpca.inference.laplace import laplace
-from bayes_stpca.inference.nuts import nuts
+from bayes_stpca.inference.approximate.laplace import laplace
+from bayes_stpca.inference.sampling.nuts import nuts
 from bayes_stpca.models.base import Model, require_model
 from bayes_stpca.models.stpca.model import StPCA
 from bayes_stpca.results.fit import Fit

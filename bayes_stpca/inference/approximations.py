@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from bayes_stpca._runtime import Progress
-from bayes_stpca.inference import laplace, variational
+from bayes_stpca.inference.approximate import laplace, variational
 from bayes_stpca.inference.posterior import Posterior
 from bayes_stpca.models.base import Model
 from bayes_stpca.published.variants import variants

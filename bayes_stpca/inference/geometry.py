@@ -13,8 +13,8 @@ import numpy as np
 from bayes_stpca._runtime import Progress
 from bayes_stpca.inference.mode import Mode, find_mode, still_stands
 from bayes_stpca.inference.warp import Warp
-from bayes_stpca.models.optimisation import evaluate, optimise
-from bayes_stpca.models.target import Target
+from bayes_stpca.targets.base import Target
+from bayes_stpca.targets.search.optimisation import evaluate, optimise
 
 _MAX_REBUILDS = 8
 _MAX_RESTARTS = 2

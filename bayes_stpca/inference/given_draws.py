@@ -18,10 +18,10 @@ from bayes_stpca.models import priors
 from bayes_stpca.models.base import Model
 from bayes_stpca.models.parts import COMPONENT_PAIRS, FEATURES, Variable
 from bayes_stpca.models.scales import NOISE_SCALE
-from bayes_stpca.models.target import Draws, Job, batches, split
 from bayes_stpca.results import layout
 from bayes_stpca.results.alignment import alignments, canonical
 from bayes_stpca.results.fit import Fit, add_log_likelihood
+from bayes_stpca.targets.base import Draws, Job, batches, split
 
 _CENTRE_DRAWS = 200
 _CENTRE_ROUNDS = 5

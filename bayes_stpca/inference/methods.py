@@ -3,12 +3,13 @@
 from typing import NamedTuple
 
 from bayes_stpca._runtime import Progress
-from bayes_stpca.inference import laplace, nuts
+from bayes_stpca.inference.approximate import laplace
 from bayes_stpca.inference.posterior import Posterior
-from bayes_stpca.inference.sampler import Settings
+from bayes_stpca.inference.sampling import nuts
+from bayes_stpca.inference.sampling.sampler import Settings
 from bayes_stpca.models.base import Model
-from bayes_stpca.models.target import MAX_COST, QUICK_COST
 from bayes_stpca.results.fit import Fit
+from bayes_stpca.targets.base import MAX_COST, QUICK_COST
 
 _FIRST_DRAWS = 500  # A brief fit is extended where these are too few to be reliable.
 

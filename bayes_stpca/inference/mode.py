@@ -6,8 +6,8 @@ import numpy as np
 import scipy.linalg
 
 from bayes_stpca._runtime import parallel_map
-from bayes_stpca.models.optimisation import evaluate, optimise
-from bayes_stpca.models.target import Density, Draws, Target
+from bayes_stpca.targets.base import Density, Draws, Target
+from bayes_stpca.targets.search.optimisation import evaluate, optimise
 
 MANY = 600  # Coordinates, beyond which a whole Hessian costs as much as sampling.
 _STILL, _NEARLY_STILL = 1e-3, 0.05  # Nats gained by a further optimisation.

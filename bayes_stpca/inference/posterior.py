@@ -24,11 +24,11 @@ from bayes_stpca.inference.mode import centre_of
 from bayes_stpca.inference.whitening import Whitening, log_density
 from bayes_stpca.models.base import Model, require_model
 from bayes_stpca.models.priors import is_free
-from bayes_stpca.models.target import Draws, Job, Targets
 from bayes_stpca.results import layout
 from bayes_stpca.results.alignment import canonical
 from bayes_stpca.results.collection import Collection
 from bayes_stpca.results.fit import Fit, add_log_likelihood, assemble
+from bayes_stpca.targets.base import Draws, Job, Targets
 
 # Kept beside the fits and not in them, so that a fit pickles and saves without its tables.
 _OF_FITS: WeakKeyDictionary[Fit, "Posterior"] = WeakKeyDictionary()

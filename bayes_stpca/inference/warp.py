@@ -13,8 +13,8 @@ import scipy.optimize
 import scipy.special
 
 from bayes_stpca.inference.mode import Mode
-from bayes_stpca.models.optimisation import evaluate
-from bayes_stpca.models.target import Density
+from bayes_stpca.targets.base import Density
+from bayes_stpca.targets.search.optimisation import evaluate
 
 _KNOTS = np.linspace(-3, 3, 9)  # Where the slope changes, in normal sds.
 _SHARPNESS = 3.0

@@ -18,10 +18,10 @@ from jax.custom_batching import sequential_vmap
 from bayes_stpca._arrays import Array
 from bayes_stpca._errors import InputError
 from bayes_stpca._runtime import Progress
+from bayes_stpca.inference.approximate.importance import Importance, log_densities
 from bayes_stpca.inference.geometry import Geometry, Preconditioned
-from bayes_stpca.inference.importance import Importance, log_densities
-from bayes_stpca.inference.mixture import placed_jobs
-from bayes_stpca.models.target import TABLE_TOLERANCE, Density, Job
+from bayes_stpca.inference.sampling.mixture import placed_jobs
+from bayes_stpca.targets.base import TABLE_TOLERANCE, Density, Job
 
 _STEP = 1e-3  # For second derivatives, in posterior sds.
 _MAX_HESSIAN_SIDE = 5000

@@ -17,7 +17,6 @@ from bayes_stpca.data.features import labelled
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.models import priors
 from bayes_stpca.models.effects import Effects
-from bayes_stpca.models.gaps.conditional import require_affordable
 from bayes_stpca.models.levels import Levels
 from bayes_stpca.models.noise import Noise
 from bayes_stpca.models.parts import LoadingPrior, Part, Variable
@@ -25,7 +24,8 @@ from bayes_stpca.models.priors import Prior
 from bayes_stpca.models.scales import LogNormalScales, Scales
 from bayes_stpca.models.scores import ScorePrior
 from bayes_stpca.models.specification import Specification, optional
-from bayes_stpca.models.target import Targets
+from bayes_stpca.targets.base import Targets
+from bayes_stpca.targets.cells.conditional import require_affordable
 
 MAX_SAMPLES = 20_000
 MAX_SMALLER_SIDE = 1500

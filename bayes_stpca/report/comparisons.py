@@ -9,13 +9,13 @@ from matplotlib.figure import Figure
 from bayes_stpca._errors import InputError
 from bayes_stpca.diagnostics.approximation import on_one_scale
 from bayes_stpca.diagnostics.calibration import Calibration
-from bayes_stpca.diagnostics.comparison import Comparison
 from bayes_stpca.diagnostics.ranks import band
 from bayes_stpca.report import sheet
 from bayes_stpca.report.components import interval, loading_units
 from bayes_stpca.report.sheet import COLOURS, GREY, Sheet
 from bayes_stpca.results import layout
 from bayes_stpca.results.fit import Fit, require_fit
+from bayes_stpca.selection.comparison import Comparison
 
 _MAX_ROWS = 10  # Of intervals in a panel.
 _MAX_POINTS = 1500

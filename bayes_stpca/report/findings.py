@@ -9,9 +9,8 @@ import numpy as np
 import pandas as pd
 
 from bayes_stpca._errors import InputError
-from bayes_stpca.diagnostics.choice.validation import Validation, cross_validate
-from bayes_stpca.diagnostics.effects.confounding import divides
-from bayes_stpca.diagnostics.effects.table import SIGNIFICANT
+from bayes_stpca.analysis.effects.confounding import divides
+from bayes_stpca.analysis.effects.table import SIGNIFICANT
 from bayes_stpca.report.components import transformed_units
 from bayes_stpca.report.maps import AVERAGE, Map, effect_maps, once_per_fit, strength
 from bayes_stpca.report.outliers import excess
@@ -19,6 +18,7 @@ from bayes_stpca.report.overview import classes, is_continuous, labellings, numb
 from bayes_stpca.report.places import strongest_places
 from bayes_stpca.report.verdicts import Answer, Verdicts, listed
 from bayes_stpca.results.fit import Fit
+from bayes_stpca.selection.choice.validation import Validation, cross_validate
 
 _GRADES = ((100, "decisive"), (10, "strong"), (3, "weak"))  # Jeffreys's, but for the last word.
 _DESIGN = ("group", "batch")  # Effects that are allowed for, and not asked about.

@@ -16,13 +16,12 @@ from matplotlib.figure import Figure
 from bayes_stpca._errors import InputError
 from bayes_stpca._files import atomic
 from bayes_stpca._runtime import Result
+from bayes_stpca.analysis.effects.table import compare_effects
 from bayes_stpca.data.describe import describe
 from bayes_stpca.diagnostics.approximation import check_approximation
 from bayes_stpca.diagnostics.calibration import Calibration
-from bayes_stpca.diagnostics.comparison import Comparison
-from bayes_stpca.diagnostics.effects.table import compare_effects
 from bayes_stpca.diagnostics.model_checks import check_model
-from bayes_stpca.inference.evidence import evidence as evidence_of
+from bayes_stpca.inference.marginal_likelihood.evidence import evidence as evidence_of
 from bayes_stpca.report import (
     comparisons,
     components,
@@ -41,6 +40,7 @@ from bayes_stpca.report.verdicts import is_interpreted, verdicts
 from bayes_stpca.results import layout
 from bayes_stpca.results.evidence import Evidence
 from bayes_stpca.results.fit import Fit, require_fit
+from bayes_stpca.selection.comparison import Comparison
 
 _MAX_LOADING_PANELS = 24
 _MAX_COMPONENTS = 12

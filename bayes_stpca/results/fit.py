@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -20,9 +20,9 @@ from bayes_stpca.data.observations import Observations
 from bayes_stpca.models.base import Model
 from bayes_stpca.models.specification import decode, encode
 from bayes_stpca.results import layout, statistics
-from bayes_stpca.results.effects import MAP_DRAWS, effect_map
+from bayes_stpca.results.effect_methods import EffectMethods
 from bayes_stpca.results.generative import site_values
-from bayes_stpca.results.sample_methods import SampleMethods, labelled_by_sample
+from bayes_stpca.results.sample_methods import labelled_by_sample
 from bayes_stpca.results.spread import score_spread
 from bayes_stpca.results.storage import read_tree, stamp, write_tree
 from bayes_stpca.results.verdict import Verdict, judge, table_problems
@@ -30,7 +30,7 @@ from bayes_stpca.results.workflow import with_workflow_groups
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit(SampleMethods):
+class Fit(EffectMethods):
     """Draws from a posterior or from an approximation of it, with their verdict.
 
     Attributes
@@ -162,38 +162,6 @@ class Fit(SampleMethods):
         is_chosen = np.empty(flat.size, dtype=bool)
         is_chosen[order] = np.cumsum(1 - flat[order]) <= fdr * np.arange(1, flat.size + 1)
         return probability.copy(data=(is_chosen & (flat > 0)).reshape(probability.shape))
-
-    def effect(self, name: str, between: Sequence[object] | None = None) -> xr.Dataset:
-        """Where an effect moves the features, as far as the components hold it.
-
-        Parameters
-        ----------
-        name
-            One of the model's effects, or its drift.
-        between
-            Two values (a, b), for a less b. Without it, each `level` less the levels' average, or
-            a number's slope per unit.
-
-        Returns
-        -------
-        `mean`, `sd`, the 90% interval `low` and `high`, and the `sign_probability` of being
-        positive, on the features' dimensions and in the data's units after any transformation.
-
-        Raises
-        ------
-        InputError
-            If the model lacks the effect, or the effect lacks a level.
-
-        Examples
-        --------
-        >>> import bayes_stpca as bs
-        >>> scans = bs.datasets.simulated_scans()
-        >>> fit = bs.laplace(bs.StPCA(2, effects=["label"]), scans, progress=False)
-        >>> fit.effect("label", between=("case", "control"))["mean"].dims
-        ('compensation_voltage', 'dispersion_field')
-        """
-        with numerics():
-            return effect_map(self.flat_draws(MAP_DRAWS), name, between, self._stream("effect"))
 
     def generative_draws(self) -> dict[str, np.ndarray]:
         """The draws as the sites of `model.numpyro_model`, for NumPyro's `Predictive`.

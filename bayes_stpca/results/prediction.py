@@ -15,14 +15,14 @@ import xarray as xr
 from bayes_stpca._runtime import Result, parallel_map
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.models.base import Model
-from bayes_stpca.models.gaps.conditional import GapNoise
 from bayes_stpca.models.levels import Level
 from bayes_stpca.models.noise import Covariance
-from bayes_stpca.models.target import batches
 from bayes_stpca.results.draws import FlatDraws
 from bayes_stpca.results.projection import Projection
 from bayes_stpca.solvers.base import Solver
 from bayes_stpca.solvers.sharing import group_shapes
+from bayes_stpca.targets.base import batches
+from bayes_stpca.targets.cells.conditional import GapNoise
 
 # Any but the plainest model is worked out one draw at a time, so fewer are used: by the features.
 _SINGLE_DRAWS = ((100, 1000), (math.inf, 120))

@@ -8,7 +8,7 @@ import numpy as np
 import scipy.special
 
 from bayes_stpca._arrays import Array
-from bayes_stpca.models.gaps.conditional import GapNoise
+from bayes_stpca.targets.cells.conditional import GapNoise
 
 _NODES = np.linspace(-6, 6, 25)  # Of a log noise scale, in its posterior sds.
 

@@ -7,9 +7,9 @@ import numpy as np
 import xarray as xr
 
 from bayes_stpca.models.base import Model
-from bayes_stpca.models.target import TABLE_TOLERANCE
 from bayes_stpca.results import statistics
 from bayes_stpca.results.layout import by_feature, invariants
+from bayes_stpca.targets.base import TABLE_TOLERANCE
 
 MAX_R_HAT = 1.01
 MIN_ESS_PER_CHAIN = 100

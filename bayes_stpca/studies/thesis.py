@@ -10,7 +10,7 @@ import scipy.linalg
 import xarray as xr
 
 from bayes_stpca import Evidence, Fit, StPCA, evidence, laplace, nuts
-from bayes_stpca.inference.sampler import Settings
+from bayes_stpca.inference.sampling.sampler import Settings
 from bayes_stpca.models import ppca
 from bayes_stpca.models.kernels import RationalQuadratic, SquaredExponential
 from bayes_stpca.results import layout

@@ -6,8 +6,8 @@ import pytest
 import bayes_stpca as bs
 from bayes_stpca import kernels
 from bayes_stpca.diagnostics import ranks
-from bayes_stpca.inference import laplace
-from bayes_stpca.models.chart import Chart
+from bayes_stpca.inference.approximate import laplace
+from bayes_stpca.targets.charts.chart import Chart
 from tests.cases import compilations, traces
 
 SMALL = traces(n=10, d=20)

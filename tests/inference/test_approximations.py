@@ -5,7 +5,7 @@ import pytest
 import scipy.stats
 
 import bayes_stpca as bs
-from bayes_stpca.inference.importance import Importance
+from bayes_stpca.inference.approximate.importance import Importance
 from tests.cases import exact_case, traces
 
 

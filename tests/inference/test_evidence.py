@@ -9,8 +9,8 @@ import scipy.stats
 import bayes_stpca as bs
 from bayes_stpca import kernels
 from bayes_stpca._runtime import Progress, numerics
-from bayes_stpca.inference import smc
-from bayes_stpca.inference.bridge import Evaluated, log_ratio
+from bayes_stpca.inference.marginal_likelihood import smc
+from bayes_stpca.inference.marginal_likelihood.bridge import Evaluated, log_ratio
 from bayes_stpca.inference.posterior import Posterior
 from tests.cases import traces
 
@@ -42,7 +42,7 @@ def test_pure_noise_has_its_closed_form_and_its_quadrature():
 @pytest.mark.slow
 def test_the_three_estimators_agree(exact, bridged, monkeypatch):
     tempered = bs.evidence(exact, method="smc", progress=False)
-    monkeypatch.setattr("bayes_stpca.inference.integration._MAX_SMC_SIZE", 0)
+    monkeypatch.setattr("bayes_stpca.inference.marginal_likelihood.integration._MAX_SMC_SIZE", 0)
     annealed = bs.evidence(exact, method="smc", progress=False)
     assert [e.method for e in (bridged, tempered, annealed)] == ["bridge", "smc", "annealing"]
     for other in (tempered, annealed):

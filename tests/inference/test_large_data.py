@@ -61,7 +61,7 @@ def test_the_evidence_corrects_a_rough_normaliser(monkeypatch, request):
     fit = bs.nuts(model, data, progress=False)
 
     def miss(tolerance):
-        monkeypatch.setattr("bayes_stpca.models.spstpca.target._NORMALISER_ERROR", tolerance)
+        monkeypatch.setattr("bayes_stpca.targets.spstpca.target._NORMALISER_ERROR", tolerance)
         return abs(bs.evidence(fit, progress=False).log_evidence - case["log_evidence"])
 
     assert miss(0.03) < 0.15 < miss(np.inf)

@@ -9,14 +9,15 @@ import xarray as xr
 import bayes_stpca as bs
 from bayes_stpca._runtime import Progress, numerics
 from bayes_stpca.data import missing
-from bayes_stpca.diagnostics import comparison
-from bayes_stpca.diagnostics.components import scan_components
-from bayes_stpca.inference import laplace, nuts
-from bayes_stpca.models.gaps import conditional
+from bayes_stpca.inference.approximate import laplace
+from bayes_stpca.inference.sampling import nuts
 from bayes_stpca.results import prediction
+from bayes_stpca.selection import comparison
+from bayes_stpca.selection.components import scan_components
+from bayes_stpca.targets.cells import conditional
+from tests.cli.test_commands import call, summary
 from tests.inference.test_options import SLOW, assert_matches, oracle
-from tests.models.test_gaps import gappy, noise_matrix
-from tests.test_cli import call, summary
+from tests.targets.test_gaps import gappy, noise_matrix
 
 
 def traces(count=16, points=60):

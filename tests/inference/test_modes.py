@@ -15,10 +15,10 @@ from hypothesis import strategies as st
 import bayes_stpca as bs
 from bayes_stpca import kernels
 from bayes_stpca._runtime import numerics
-from bayes_stpca.inference import mixture
-from bayes_stpca.models import modes
-from bayes_stpca.models.chart import Frame, rotations
-from bayes_stpca.models.stpca import scan, tabulation
+from bayes_stpca.inference.sampling import mixture
+from bayes_stpca.targets.charts.chart import Frame, rotations
+from bayes_stpca.targets.search import modes
+from bayes_stpca.targets.stpca import scan, tabulation
 
 
 def hard(name):

@@ -13,11 +13,12 @@ import xarray as xr
 
 import bayes_stpca as bs
 from bayes_stpca import kernels
-from bayes_stpca.inference import chains, memory
-from bayes_stpca.models.stpca import tabulation, target
-from bayes_stpca.models.target import Target
+from bayes_stpca.inference import memory
+from bayes_stpca.inference.sampling import chains
 from bayes_stpca.results import collection
 from bayes_stpca.solvers.table import Window
+from bayes_stpca.targets.base import Target
+from bayes_stpca.targets.stpca import tabulation, target
 from tests.cases import compilations, thesis_benchmark, traces
 
 SHORT = {"draws": 60, "warmup": 60, "progress": False}

@@ -13,8 +13,8 @@ import bayes_stpca as bs
 from bayes_stpca import kernels
 from bayes_stpca._runtime import Progress, numerics
 from bayes_stpca.inference.posterior import Posterior
-from bayes_stpca.models.optimisation import evaluate
-from bayes_stpca.models.stpca import target
+from bayes_stpca.targets.search.optimisation import evaluate
+from bayes_stpca.targets.stpca import target
 from tests.cases import traces
 
 SLOW = pytest.mark.slow

@@ -11,8 +11,8 @@ import bayes_stpca as bs
 from bayes_stpca import kernels
 from bayes_stpca._runtime import Progress, numerics
 from bayes_stpca.inference.posterior import Posterior
-from bayes_stpca.models.optimisation import evaluate
-from bayes_stpca.models.stpca import direct
+from bayes_stpca.targets.search.optimisation import evaluate
+from bayes_stpca.targets.stpca import direct
 from tests.cases import exact_case, traces
 from tests.inference.test_approximations import assert_means
 

@@ -6,9 +6,9 @@ import pytest
 import bayes_stpca as bs
 from bayes_stpca._runtime import Progress, numerics
 from bayes_stpca.inference.geometry import precondition
-from bayes_stpca.models.modes import Share
-from bayes_stpca.models.stpca.pilot import find_modes
-from bayes_stpca.models.stpca.target import _around
+from bayes_stpca.targets.search.modes import Share
+from bayes_stpca.targets.stpca.pilot import find_modes
+from bayes_stpca.targets.stpca.target import _around
 from tests.cases import traces
 
 

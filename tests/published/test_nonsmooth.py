@@ -8,12 +8,12 @@ import scipy.integrate
 import scipy.special
 import scipy.stats
 
-from bayes_stpca.models.spstpca.descent import SparseProblem, find_map
 from bayes_stpca.published.sparse import constrained
 from bayes_stpca.published.sparse.nonsmooth import laplace_at
 from bayes_stpca.solvers.spectral import Spectral
-from tests.models.test_descent import fitted, low_rank, matern, matrix_of, simulated
+from bayes_stpca.targets.spstpca.descent import SparseProblem, find_map
 from tests.solvers.cases import assert_gaussian
+from tests.targets.test_descent import fitted, low_rank, matern, matrix_of, simulated
 
 
 def smooth_part(w, noise, rows, covariance):

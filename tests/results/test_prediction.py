@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 import bayes_stpca as bs
 from bayes_stpca import kernels
 from bayes_stpca.data.preparation import prepare
-from bayes_stpca.models.chart import rotations
 from bayes_stpca.results.alignment import alignments
+from bayes_stpca.targets.charts.chart import rotations
 from tests.cases import traces
 
 QUICK = {"draws": 50, "progress": False}

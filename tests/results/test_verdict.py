@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import bayes_stpca as bs
-from bayes_stpca.inference import nuts
+from bayes_stpca.inference.sampling import nuts
 from bayes_stpca.results.statistics import pareto_k
 from tests.cases import traces
 

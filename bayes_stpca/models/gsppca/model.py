@@ -16,14 +16,14 @@ from bayes_stpca.data.features import Features
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.models import priors
 from bayes_stpca.models.base import Model
-from bayes_stpca.models.gaps.structured import marginal_targets
-from bayes_stpca.models.gsppca.target import INCLUSION, mixture_targets
 from bayes_stpca.models.kernels import Independent
 from bayes_stpca.models.parts import LoadingPrior, Values, Variable
-from bayes_stpca.models.stpca.likelihood import Problem
 from bayes_stpca.models.stpca.loadings import GaussianLoadings
-from bayes_stpca.models.stpca.target import collapsed_targets
-from bayes_stpca.models.target import Targets
+from bayes_stpca.targets.base import Targets
+from bayes_stpca.targets.cells.structured import marginal_targets
+from bayes_stpca.targets.gsppca.target import INCLUSION, mixture_targets
+from bayes_stpca.targets.stpca.likelihood import Problem
+from bayes_stpca.targets.stpca.target import collapsed_targets
 
 
 @dataclass(frozen=True)

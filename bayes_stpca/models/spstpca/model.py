@@ -11,16 +11,17 @@ from bayes_stpca._runtime import Progress
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.models import priors
 from bayes_stpca.models.base import Model
-from bayes_stpca.models.coordinates import ChartedScores, chart_around
 from bayes_stpca.models.kernels import Kernel
-from bayes_stpca.models.modes import Pilot
-from bayes_stpca.models.spstpca import estimate, shape
+from bayes_stpca.models.spstpca import shape
 from bayes_stpca.models.spstpca.loadings import SparseLoadings
-from bayes_stpca.models.spstpca.rotation import MAX_COMPONENTS
-from bayes_stpca.models.spstpca.target import sparse_target
 from bayes_stpca.models.stpca.model import KernelModel, StPCA
-from bayes_stpca.models.stpca.pilot import find_modes
-from bayes_stpca.models.target import Target, Targets
+from bayes_stpca.targets.base import Target, Targets
+from bayes_stpca.targets.charts.coordinates import ChartedScores, chart_around
+from bayes_stpca.targets.search.modes import Pilot
+from bayes_stpca.targets.spstpca import estimate
+from bayes_stpca.targets.spstpca.rotation import MAX_COMPONENTS
+from bayes_stpca.targets.spstpca.target import sparse_target
+from bayes_stpca.targets.stpca.pilot import find_modes
 
 _SAME_SHAPE = (
     "StPCA and SpStPCA are compared at the same fixed kernel shape and nugget ratio, so neither "

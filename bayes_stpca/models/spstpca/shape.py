@@ -16,8 +16,8 @@ from bayes_stpca.models.kernels import Kernel
 from bayes_stpca.models.spstpca.normaliser import Normaliser
 from bayes_stpca.models.spstpca.prior import Column
 from bayes_stpca.models.stpca.model import KernelModel, StPCA
-from bayes_stpca.models.stpca.pilot import find_modes
 from bayes_stpca.solvers.choice import require_spectral, spectral_for
+from bayes_stpca.targets.stpca.pilot import find_modes
 
 
 def dense_mode(dense: StPCA, observations: Observations) -> dict[str, float]:

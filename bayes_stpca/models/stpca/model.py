@@ -8,15 +8,15 @@ from bayes_stpca._errors import InputError, require_choice
 from bayes_stpca._runtime import Progress
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.models.base import Model
-from bayes_stpca.models.gaps.augmented import augmented_targets, stochastic_em
-from bayes_stpca.models.gaps.structured import marginal_cost, marginal_targets
 from bayes_stpca.models.kernels import Kernel, Matern
 from bayes_stpca.models.noise import Noise
 from bayes_stpca.models.priors import Prior
-from bayes_stpca.models.stpca.likelihood import Problem
 from bayes_stpca.models.stpca.loadings import GaussianLoadings
-from bayes_stpca.models.stpca.target import collapsed_targets
-from bayes_stpca.models.target import Targets
+from bayes_stpca.targets.base import Targets
+from bayes_stpca.targets.cells.augmented import augmented_targets, stochastic_em
+from bayes_stpca.targets.cells.structured import marginal_cost, marginal_targets
+from bayes_stpca.targets.stpca.likelihood import Problem
+from bayes_stpca.targets.stpca.target import collapsed_targets
 
 
 @dataclass(frozen=True, eq=False, repr=False)

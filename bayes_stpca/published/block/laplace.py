@@ -12,10 +12,10 @@ from bayes_stpca.data.observations import Observations
 from bayes_stpca.models import ppca
 from bayes_stpca.models.base import Model
 from bayes_stpca.models.stpca.model import StPCA
-from bayes_stpca.models.target import Approximation, Approximator, Draws, Job, batches, split
 from bayes_stpca.published.block.em import Maximiser
 from bayes_stpca.published.block.noise_prior import NoisePrior
 from bayes_stpca.published.block.tuning import Tuned, tune
+from bayes_stpca.targets.base import Approximation, Approximator, Draws, Job, batches, split
 
 _VANISHED = 1e-8  # A column's squared norm over σ².
 

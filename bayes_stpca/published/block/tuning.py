@@ -11,13 +11,13 @@ import numpy as np
 
 from bayes_stpca._errors import InputError
 from bayes_stpca._runtime import Progress, parallel_map
-from bayes_stpca.models.newton import Batched, ascent, derivatives
-from bayes_stpca.models.stpca.likelihood import Problem, variances
-from bayes_stpca.models.stpca.pilot import find_modes
 from bayes_stpca.published.block.em import Covariance, Estimate, Maximiser
 from bayes_stpca.published.block.hessian import BlockHessian
 from bayes_stpca.solvers.base import Solver
 from bayes_stpca.solvers.choice import solver_for
+from bayes_stpca.targets.search.newton import Batched, ascent, derivatives
+from bayes_stpca.targets.stpca.likelihood import Problem, variances
+from bayes_stpca.targets.stpca.pilot import find_modes
 
 MAX_ROUNDS = 60
 _TOLERANCE = 1e-7  # Nats that a further step may promise.

@@ -15,12 +15,13 @@ from bayes_stpca.data.observations import Observations
 from bayes_stpca.models import priors
 from bayes_stpca.models.base import Model
 from bayes_stpca.models.priors import Parameters
-from bayes_stpca.models.spstpca import estimate, shape
+from bayes_stpca.models.spstpca import shape
 from bayes_stpca.models.spstpca.model import SpStPCA
-from bayes_stpca.models.spstpca.target import SparseTarget
-from bayes_stpca.models.target import Approximation, Approximator, Draws, Job, batches, split
 from bayes_stpca.published.sparse.nonsmooth import laplace_at
 from bayes_stpca.published.sparse.path import first_noise, map_path
+from bayes_stpca.targets.base import Approximation, Approximator, Draws, Job, batches, split
+from bayes_stpca.targets.spstpca import estimate
+from bayes_stpca.targets.spstpca.target import SparseTarget
 
 # Multiples of b. The posterior has many modes, and a path finds a good one.
 _PATH = np.array([16.0, 8.0, 4.0, 2.0, 1.0])

@@ -13,9 +13,9 @@ import numpy as np
 import scipy.special
 
 from bayes_stpca.models import ppca
-from bayes_stpca.models.spstpca.descent import SparseMode, SparseProblem
 from bayes_stpca.published.curvature import Curvature
 from bayes_stpca.published.sparse.constrained import TOLERANCE, Conditional
+from bayes_stpca.targets.spstpca.descent import SparseMode, SparseProblem
 
 _FLATTEST = 1e-6  # The least curvature at a zero, relative to 1/b², and of a block to its base.
 _MAX_DEPENDENCE = 10.0  # Nats. Separating the columns already costs more than this.

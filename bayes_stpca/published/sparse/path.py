@@ -10,9 +10,10 @@ from bayes_stpca._errors import InputError
 from bayes_stpca._runtime import numerics
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.models import ppca, priors
-from bayes_stpca.models.spstpca import estimate, shape
-from bayes_stpca.models.spstpca.descent import SparseMode, SparseProblem, find_map
+from bayes_stpca.models.spstpca import shape
 from bayes_stpca.models.spstpca.model import SpStPCA
+from bayes_stpca.targets.spstpca import estimate
+from bayes_stpca.targets.spstpca.descent import SparseMode, SparseProblem, find_map
 
 
 def sparsity_path(

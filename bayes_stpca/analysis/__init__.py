@@ -1,0 +1,1 @@
+"""A study's answer: whether the groups differ, where, and how well they are predicted."""

@@ -1,0 +1,1 @@
+"""Each effect's Bayes factor."""

@@ -1,0 +1,186 @@
+"""An effect's Bayes factor against the same model without it.
+
+An effect changes only the scores' prior. With r the ratio of the two priors, the factor is the
+harmonic mean of r over the fit's own draws. That is cheap, and right while the two posteriors are
+alike, which its weights show. Where they are not, the model is refitted without the effect.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import scipy.optimize
+import scipy.special
+
+from bayes_stpca._runtime import Progress
+from bayes_stpca.analysis.effects.marginal import REPLICATES, ScoreMarginal
+from bayes_stpca.inference.approximate import laplace
+from bayes_stpca.inference.marginal_likelihood.evidence import MAX_ERROR, estimate_evidence
+from bayes_stpca.inference.posterior import Posterior
+from bayes_stpca.inference.sampling import nuts
+from bayes_stpca.models import priors
+from bayes_stpca.models.base import Model
+from bayes_stpca.results import statistics
+from bayes_stpca.results.fit import Fit
+from bayes_stpca.targets.base import Draws
+
+DECISIVE = math.log(100)
+_MOST_DRAWS, _FEWEST_DRAWS, _DRAWS_BUDGET = 1000, 200, 4e7  # The budget is of draws x rank² x k.
+_LEAST_EFFECTIVE, _AMPLY_EFFECTIVE = 0.1, 0.5  # Shares of the draws.
+_MAX_OWN_ERROR = 0.2  # Nats.
+_REFIT_CHAINS = 2
+_REFIT_DRAWS = 400
+_MAX_R_HAT = 1.05
+_LEAST_SHARED = 10  # Draws in the region that the two posteriors share.
+_CHEAP_EVIDENCE = 300  # Scores, up to which two whole evidences take seconds.
+_NEGLIGIBLE = 1e-13  # An effect's variance.
+
+
+class Factor(NamedTuple):
+    """A log Bayes factor, with its Monte Carlo error."""
+
+    value: float
+    error: float
+    problems: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(eq=False)
+class BayesFactors:
+    """Of the effects of one fit."""
+
+    fit: Fit
+    rng: np.random.Generator
+    progress: Progress
+
+    def of(self, name: str) -> Factor:
+        """By the cheapest way that passes its checks."""
+        self.progress.stage(f"Weighing the effect of {name}")
+        ratios, error = self._log_ratios(name, self.fit, self._own_density)
+        if found := reweighted(-ratios):
+            return Factor(-found.value, math.hypot(found.error, error))
+        prefix = self.progress.prefix
+        self.progress.prefix = f"Without {name}: "
+        found = self._by_nuts(name, ratios, error) if self.fit.is_exact else self._by_laplace(name)
+        self.progress.prefix = prefix
+        return found
+
+    @cached_property
+    def _own_density(self) -> np.ndarray:
+        return self._density(self.fit)
+
+    def _density(self, fit: Fit, without: str | None = None) -> np.ndarray:
+        """(replicates, chain, draw) prior densities of some fit's scores."""
+        prior = self.fit.model.score_prior
+        rows = sampled_scores(fit)
+        if without is not None:
+            prior = replace(prior, effects=prior.effects.without(without))
+        flat = rows.reshape(-1, *rows.shape[2:])
+        density = ScoreMarginal(prior, fit.observations).log_density(flat, self.rng)
+        return density.reshape(-1, *rows.shape[:2])
+
+    def _log_ratios(self, name: str, fit: Fit, whole: np.ndarray) -> tuple[np.ndarray, float]:
+        """(chain, draw) values of log r, and the error that they share."""
+        reduced = self._density(fit, name)
+        error = (whole - reduced).mean((1, 2)).std(ddof=1) / math.sqrt(REPLICATES)
+        return scipy.special.logsumexp(whole, 0) - scipy.special.logsumexp(reduced, 0), error
+
+    def _by_nuts(self, name: str, ratios: np.ndarray, error: float) -> Factor:
+        posterior = self._without(name)
+        seed = int(self.rng.integers(2**31))
+        settings = nuts.Settings.checked(_REFIT_CHAINS, None, _REFIT_DRAWS, None, seed)
+        refit = nuts.sample(posterior, settings, self.progress, with_estimate=False)
+        others, other_error = self._log_ratios(name, refit, self._density(refit))
+        # Only the ratios need to have mixed, which a short run can show.
+        is_sound = not set(refit.problems) - set(refit.verdict().slow_mixing)
+        if is_sound and statistics.mixing(others[None])[0][0] <= _MAX_R_HAT:
+            if found := bridged(ratios, others):
+                return Factor(found.value, math.hypot(found.error, max(error, other_error)))
+            low, high = others.mean(), ratios.mean()  # Bounds, by Jensen's inequality.
+            size = len(refit.observations.data) * refit.model.n_components
+            if low > 2 * DECISIVE and size > _CHEAP_EVIDENCE:
+                note = (
+                    f"The log Bayes factor is known only to lie between {low:.0f} and {high:.0f}."
+                )
+                return Factor((low + high) / 2, (high - low) / 4, notes=(note,))
+        settings = nuts.Settings.checked(4, None, None, None, seed)
+        refit = nuts.sample(posterior, settings, self.progress, with_estimate=False)
+        return self._difference(self.fit, refit)
+
+    def _by_laplace(self, name: str) -> Factor:
+        def approximate(posterior: Posterior) -> Fit:
+            variant = laplace.resolve_variant(posterior.model, None)
+            return laplace.approximate(posterior, variant, 1, 0, self.progress)
+
+        # Both evidences must have the same bias, so any other approximation is replaced.
+        variant = laplace.resolve_variant(self.fit.model, None)
+        is_laplace = self.fit.method == f"laplace ({variant})"
+        whole = self.fit if is_laplace else approximate(Posterior.behind(self.fit))
+        return self._difference(whole, approximate(self._without(name)))
+
+    def _difference(self, whole: Fit, reduced: Fit) -> Factor:
+        a, b = (estimate_evidence(f, "auto", self.rng, self.progress) for f in (whole, reduced))
+        value = a.log_evidence - b.log_evidence
+        error = math.hypot(a.error, b.error)
+        problems = [f"With the effect: {problem}" for problem in a.problems[: self.fit.reliable]]
+        problems += [f"Without the effect: {problem}" for problem in b.problems[:1]]
+        if not problems and error > max(MAX_ERROR, abs(value) / 10):
+            problems.append(f"The error is {error:.1f} nats: take more draws, or fewer components.")
+        return Factor(value, error, tuple(problems))
+
+    def _without(self, name: str) -> Posterior:
+        """The effect is made negligible and not dropped, so that nothing is compiled anew."""
+        model: Model = self.fit.model
+        key = model.score_prior.effects.key(name)
+        is_free = priors.is_free(model.hyperparameters()[key])
+        prior = priors.or_log_normal(None, _NEGLIGIBLE, 1.0) if is_free else _NEGLIGIBLE
+        return Posterior(model.with_values({key: prior}), self.fit.observations)
+
+
+def sampled_scores(fit: Fit) -> np.ndarray:
+    """(chain, draw, n, k) contrasts of the scores as the sampler has them, thinned to a budget."""
+    prior = fit.model.score_prior
+    observations = fit.observations
+    rank = sum(z.shape[1] for z in prior.effects.columns(observations.data))
+    most = np.clip(_DRAWS_BUDGET / (max(rank, 1) ** 2 * prior.k), _FEWEST_DRAWS, _MOST_DRAWS)
+    flat = fit.flat_draws(most, with_loadings=False)
+    rows = observations.design.to_rows(flat.scores)
+    empty = np.zeros((len(flat), prior.k, 0))
+    rows = prior.sampled(Draws(flat.values, rows, empty, flat.variables)).scores
+    return rows.reshape(*flat.shape, *rows.shape[1:])
+
+
+def reweighted(log_weights: np.ndarray) -> Factor | None:
+    """The log mean of (chain, draw) weights; None if too few of them carry it."""
+    value = scipy.special.logsumexp(log_weights) - math.log(log_weights.size)
+    weights = np.exp(log_weights - value)
+    effective = 1 / np.mean(weights**2)
+    error = weights.std() / math.sqrt(statistics.effective_size(weights))
+    # Among weights that are nearly equal, the shape of the tail does not matter.
+    has_light_tail = statistics.pareto_k(log_weights) <= statistics.MAX_PARETO_K
+    least = _LEAST_EFFECTIVE if has_light_tail else _AMPLY_EFFECTIVE
+    is_sound = weights.size >= _LEAST_SHARED and effective >= least and error <= _MAX_OWN_ERROR
+    return Factor(float(value), float(error)) if is_sound else None
+
+
+def bridged(with_effect: np.ndarray, without: np.ndarray) -> Factor | None:
+    """Meng and Wong's bridge, from (chain, draw) log r under each posterior; None if far apart."""
+
+    def terms(value: float) -> tuple[np.ndarray, np.ndarray]:
+        return scipy.special.log_expit(without - value), scipy.special.log_expit(
+            value - with_effect
+        )
+
+    def imbalance(value: float) -> float:
+        up, down = (scipy.special.logsumexp(t) - math.log(t.size) for t in terms(value))
+        return float(up - down)
+
+    both = np.append(with_effect, without)
+    value = scipy.optimize.brentq(imbalance, both.min() - 50, both.max() + 50, xtol=1e-8)
+    shares = [np.exp(term) for term in terms(value)]
+    if min(share.sum() for share in shares) < _LEAST_SHARED:
+        return None
+    variance = sum(s.var() / s.mean() ** 2 / statistics.effective_size(s) for s in shares)
+    return Factor(value, math.sqrt(variance))

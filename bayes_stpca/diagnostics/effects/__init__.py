@@ -1,1 +1,0 @@
-"""`compare_effects`: what each effect explains, how surely, and what could mislead."""

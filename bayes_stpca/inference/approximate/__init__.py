@@ -1,0 +1,1 @@
+"""Laplace's and the variational approximations."""

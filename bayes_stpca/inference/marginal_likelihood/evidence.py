@@ -1,0 +1,139 @@
+"""The evidence of a fit."""
+
+import json
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from bayes_stpca._errors import require_choice
+from bayes_stpca._fork import require_jax
+from bayes_stpca._runtime import Progress, generator, numerics
+from bayes_stpca.inference.geometry import Preconditioned
+from bayes_stpca.inference.marginal_likelihood.integration import MAX_DRAWS, integrate, total
+from bayes_stpca.inference.posterior import Posterior
+from bayes_stpca.inference.sampling.mixture import Mixture
+from bayes_stpca.inference.sampling.sampler import Settings
+from bayes_stpca.models import priors
+from bayes_stpca.results.evidence import Evidence
+from bayes_stpca.results.fit import Fit, require_fit
+from bayes_stpca.results.verdict import table_problems
+from bayes_stpca.targets.base import MAX_COST, TABLE_TOLERANCE, TOO_COSTLY, Draws, Target
+
+MAX_ERROR = 1.0  # Nats.
+
+
+def evidence(fit: Fit, *, method: str = "auto", seed: int = 0, progress: bool = True) -> Evidence:
+    """The log marginal likelihood of a fit's model, with its error and verdict.
+
+    Parameters
+    ----------
+    fit
+        A Laplace or variational fit gives its own, approximate, evidence. A corrected one, or one
+        made with a `log_proposal`, gives the importance estimate. Other outside draws give NaN.
+    method
+        "bridge" sampling, tempered "smc", or "auto": bridge sampling where its proposal overlaps
+        the posterior well, SMC where it does not, and quadrature in up to two dimensions. Beyond
+        5,000 dimensions, as for SpStPCA on a whole scan, annealing takes the place of SMC.
+    seed, progress
+        As for `nuts`.
+
+    Returns
+    -------
+    An `Evidence`. It is NaN, with the reason, where large data have missing cells.
+
+    Raises
+    ------
+    InputError
+        If a prior is improper.
+
+    Examples
+    --------
+    >>> import numpy as np, bayes_stpca as bs
+    >>> data = np.random.default_rng(0).normal(size=(12, 30))
+    >>> fit = bs.nuts(bs.StPCA(0), data, progress=False)
+    >>> bs.evidence(fit, progress=False).method
+    'quadrature'
+    """
+    require_choice("method", method, ("auto", "bridge", "smc"))
+    with numerics(), Progress(progress) as bar:
+        return estimate_evidence(require_fit(fit), method, generator(seed, "evidence"), bar)
+
+
+def estimate_evidence(
+    fit: Fit,
+    method: str,
+    rng: np.random.Generator,
+    progress: Progress,
+) -> Evidence:
+    """`evidence`, within a call that has its own random stream and progress."""
+    if fit.model.marginal_cost(fit.observations) > MAX_COST:
+        return Evidence(math.nan, math.nan, fit.method, (TOO_COSTLY,))
+    if not fit.is_exact:
+        return _own_evidence(fit)
+    require_jax()
+    for name, prior in fit.model.hyperparameters().items():
+        priors.require_proper(name, prior, "The evidence is not defined")
+    if method == "auto" and "evidence_of_modes" in fit.idata.attrs:
+        found = Evidence(**json.loads(fit.idata.attrs["evidence_of_modes"]))
+    elif len(modes := Posterior.behind(fit).modes(progress)) == 1:
+        found = _from_draws(fit, modes[0], method, rng, progress)
+    else:  # A light mode has too few of the fit's draws, so each is sampled afresh.
+        sizes = fit.idata["posterior"].sizes
+        mixture = Mixture(modes, Settings(sizes["chain"]), sizes["draw"], rng, progress)
+        found = total(mixture.integrate(method))
+
+    error = found.error
+    problems = [f"The fit is not reliable. {problem}" for problem in fit.problems]
+    problems += found.problems
+    if not (found.problems or error <= MAX_ERROR):
+        problems.append(
+            f"The Monte Carlo error, {error:.1f} nats, is over {MAX_ERROR:g}: rely only on Bayes "
+            "factors that are many times as large, or use fewer components."
+        )
+    return Evidence(float(found.log_evidence), error, found.method, tuple(problems))
+
+
+def _own_evidence(fit: Fit) -> Evidence:
+    """The one that came with an approximation."""
+    attrs = fit.idata.attrs
+    problems = tuple(fit.problems)
+    if "log_evidence" not in attrs:
+        problem = (
+            "These draws came without their density, so they give no evidence: pass log_proposal "
+            "to to_fit, or fit by nuts."
+        )
+        return Evidence(math.nan, math.nan, fit.method, (problem,))
+    value = float(attrs["log_evidence"])
+    if "log_evidence_error" in attrs:
+        return Evidence(value, float(attrs["log_evidence_error"]), "importance sampling", problems)
+    return Evidence(value, 0.0, fit.method, problems, approximate=True)
+
+
+def _from_draws(
+    fit: Fit, mode: Preconditioned, method: str, rng: np.random.Generator, progress: Progress
+) -> Evidence:
+    """The integral of the only mode."""
+    target = mode.target
+    points = _locate(fit, mode.target, rng)
+    for _ in range(4):
+        table_error, better, _ = target.review(points.reshape(-1, points.shape[-1]), progress)
+        if better is None or table_error < TABLE_TOLERANCE:
+            break
+        target = better
+    progress.stage("Estimating the evidence")
+    step = float(fit.idata["sample_stats"]["step_size"].mean())
+    found = integrate(target, mode.geometry, points, step, method, rng, progress)
+    return replace(found, problems=(*table_problems(table_error), *found.problems))
+
+
+def _locate(fit: Fit, target: Target, rng: np.random.Generator) -> np.ndarray:
+    """The fit's draws as (chain, draw, D) points, so that a loaded fit serves as a fresh one."""
+    flat = fit.flat_draws(MAX_DRAWS, with_loadings=target.needs_loadings)
+    empty = np.zeros((len(flat), fit.model.n_components, 0))
+    rows = fit.observations.design.to_rows(flat.scores)
+    draws = Draws(
+        flat.values, rows, flat.loadings if target.needs_loadings else empty, flat.variables
+    )
+    points = target.locate(fit.model.score_prior.sampled(draws), rng)
+    return points.reshape(*flat.shape, -1)

@@ -1,1 +1,0 @@
-"""Models given data with missing cells."""

@@ -1,0 +1,1 @@
+"""The quick choice of a model's options, by held-out density."""

@@ -1,0 +1,1 @@
+"""Targets for data with missing cells."""

@@ -1,0 +1,1 @@
+"""gsPPCA's collapsed density and its pilot."""

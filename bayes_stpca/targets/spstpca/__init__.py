@@ -1,0 +1,1 @@
+"""SpStPCA's density and its point estimate."""

@@ -1,0 +1,1 @@
+"""StPCA's collapsed density, its tables and its pilot."""
