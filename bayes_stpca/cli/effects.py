@@ -14,10 +14,10 @@ from bayes_stpca.cli import choices, tables
 from bayes_stpca.cli import run as analysis
 from bayes_stpca.cli.console import DONE, UNRELIABLE, complain, say
 from bayes_stpca.cli.output import Folder
+from bayes_stpca.data.labellings import classes, labellings
 from bayes_stpca.inference.posterior import Posterior
 from bayes_stpca.inference.sampling import nuts
 from bayes_stpca.report.findings import distances
-from bayes_stpca.report.overview import classes, labellings
 from bayes_stpca.results.fit import Fit
 from bayes_stpca.selection.choice.choose import Choice
 from bayes_stpca.selection.choice.validation import cross_validate

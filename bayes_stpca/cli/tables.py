@@ -8,8 +8,8 @@ import pandas as pd
 import scipy.stats
 import xarray as xr
 
+from bayes_stpca.data.labellings import level_names
 from bayes_stpca.report.maps import Map, effect_maps
-from bayes_stpca.report.overview import level_names
 from bayes_stpca.results import layout
 from bayes_stpca.results.evidence import Evidence
 from bayes_stpca.results.fit import Fit

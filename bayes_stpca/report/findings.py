@@ -11,10 +11,10 @@ import pandas as pd
 from bayes_stpca._errors import InputError
 from bayes_stpca.analysis.effects.confounding import divides
 from bayes_stpca.analysis.effects.table import SIGNIFICANT
+from bayes_stpca.data.labellings import classes, is_continuous, labellings, numbers
 from bayes_stpca.report.components import transformed_units
 from bayes_stpca.report.maps import AVERAGE, Map, effect_maps, once_per_fit, strength
 from bayes_stpca.report.outliers import excess
-from bayes_stpca.report.overview import classes, is_continuous, labellings, numbers
 from bayes_stpca.report.places import strongest_places
 from bayes_stpca.report.verdicts import Answer, Verdicts, listed
 from bayes_stpca.results.fit import Fit

@@ -12,10 +12,10 @@ from matplotlib.figure import Figure
 from bayes_stpca._errors import InputError
 from bayes_stpca._runtime import Result
 from bayes_stpca.data.design import Term, sample_times
+from bayes_stpca.data.labellings import level_names
 from bayes_stpca.report import sheet
 from bayes_stpca.report.canvas import Canvas, Scale
 from bayes_stpca.report.components import interval, transformed_units
-from bayes_stpca.report.overview import level_names
 from bayes_stpca.report.sheet import COLOURS, GREY, Sheet
 from bayes_stpca.results.fit import Fit, require_fit
 

@@ -6,6 +6,7 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from bayes_stpca.data.features import Features
+from bayes_stpca.data.labellings import classes, labellings
 from bayes_stpca.report import sheet
 from bayes_stpca.report.canvas import Canvas, Scale
 from bayes_stpca.report.sheet import COLOURS, Sheet
@@ -49,49 +50,6 @@ def overview(array: xr.DataArray) -> Figure:
             canvas.lines(axes, row[None], COLOURS[code], alpha=0.6, lw=0.6)
     page.key(page.figure.axes, entries, by or "")
     return page.figure
-
-
-def labellings(array: xr.DataArray) -> list[str]:
-    """The samples' coordinates that are worth a colour: label, batch, group, then any others."""
-    first = {"label": 0, "batch": 1, "group": 2}
-    names = [
-        str(name)
-        for name, coordinate in array.coords.items()
-        if coordinate.dims == ("sample",)
-        and name != "sample"
-        and (count := len(classes(array, str(name))[0])) > 1
-        and (count < len(array) or name == "label" or is_continuous(array[name]))
-    ]
-    return sorted(names, key=lambda name: first.get(name, len(first)))
-
-
-def is_continuous(coordinate: xr.DataArray) -> bool:
-    """Whether it takes a colour bar: numbers or dates, with too many values for a colour each."""
-    kinds = "f" if coordinate.name in ("label", "group", "batch") else "iufM"
-    return coordinate.dtype.kind in kinds and len(np.unique(coordinate)) > len(COLOURS)
-
-
-def numbers(coordinate: xr.DataArray) -> np.ndarray:
-    """A continuous coordinate's values; dates as days since the first."""
-    values = coordinate.values
-    if values.dtype.kind == "M":
-        return (values - np.nanmin(values)) / np.timedelta64(1, "D")
-    return values.astype(float)
-
-
-def classes(array: xr.DataArray, by: str | None) -> tuple[list[str], np.ndarray]:
-    """The names of the classes and each sample's; one without a name if `by` is None."""
-    if by is None:
-        return [""], np.zeros(len(array), dtype=int)
-    levels, codes = np.unique(array[by].values, return_inverse=True)
-    return level_names(levels), codes
-
-
-def level_names(levels: np.ndarray) -> list[str]:
-    """As a reader would write them."""
-    if levels.dtype.kind == "M":
-        levels = np.datetime_as_string(levels, unit="auto")
-    return [str(level) or "blank" for level in levels]
 
 
 def value_label(array: xr.DataArray) -> str:

@@ -18,6 +18,7 @@ from bayes_stpca._files import atomic
 from bayes_stpca._runtime import Result
 from bayes_stpca.analysis.effects.table import compare_effects
 from bayes_stpca.data.describe import describe
+from bayes_stpca.data.labellings import labellings
 from bayes_stpca.diagnostics.approximation import check_approximation
 from bayes_stpca.diagnostics.calibration import Calibration
 from bayes_stpca.diagnostics.model_checks import check_model
@@ -34,7 +35,6 @@ from bayes_stpca.report import (
     tiles,
 )
 from bayes_stpca.report.canvas import Canvas
-from bayes_stpca.report.overview import labellings
 from bayes_stpca.report.reproduction import script
 from bayes_stpca.report.verdicts import is_interpreted, verdicts
 from bayes_stpca.results import layout

@@ -11,19 +11,13 @@ from numpy.typing import ArrayLike
 
 from bayes_stpca._errors import InputError, require_count
 from bayes_stpca._runtime import generator, numerics
+from bayes_stpca.data.labellings import classes, is_continuous, labellings, numbers
 from bayes_stpca.data.transformation import Transformation
 from bayes_stpca.inference.simulation import from_prior
 from bayes_stpca.report import sheet
 from bayes_stpca.report.canvas import Canvas, Scale
 from bayes_stpca.report.components import chosen_components, interval, kept_draws, transformed_units
-from bayes_stpca.report.overview import (
-    classes,
-    is_continuous,
-    labellings,
-    numbers,
-    overview,
-    value_label,
-)
+from bayes_stpca.report.overview import overview, value_label
 from bayes_stpca.report.sheet import COLOURS, GREY, Sheet
 from bayes_stpca.results import layout
 from bayes_stpca.results.fit import Fit, require_fit
