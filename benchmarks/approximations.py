@@ -18,7 +18,7 @@ from matplotlib.figure import Figure
 import bayes_stpca as bs
 from bayes_stpca._runtime import Progress, numerics
 from bayes_stpca.diagnostics.approximation import MAX_SHIFT
-from bayes_stpca.inference.approximations import methods
+from bayes_stpca.inference.methods import approximations
 from bayes_stpca.inference.posterior import Posterior
 from bayes_stpca.inference.sampling import nuts
 from bayes_stpca.published.variants import variants
@@ -52,8 +52,8 @@ def measure(model: bs.Model, data: xr.DataArray) -> Iterator[dict[str, object]]:
         "dimensions": len(modes[0].target.start),
     }
     first_seconds: dict[str, float] = {}
-    for key, method in methods(model).items():
-        fit, seconds = timed(partial(method, posterior, DRAWS, 0, quiet))
+    for key, method in approximations(model).items():
+        fit, seconds = timed(partial(method.fit, posterior, Settings(draws=DRAWS), quiet))
         name = key.partition("-")[0]
         table = bs.check_approximation(exact, fit, evidence=evidence)
         # A correction repeats its method's work, but would here be spared the compilation.
