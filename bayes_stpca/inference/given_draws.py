@@ -20,7 +20,7 @@ from bayes_stpca.models.parts import COMPONENT_PAIRS, FEATURES, Variable
 from bayes_stpca.models.scales import NOISE_SCALE
 from bayes_stpca.results import layout
 from bayes_stpca.results.alignment import alignments, canonical
-from bayes_stpca.results.fit import Fit, add_log_likelihood
+from bayes_stpca.results.fit import Fit
 from bayes_stpca.targets.base import Draws, Job, batches, split
 
 _CENTRE_DRAWS = 200
@@ -91,7 +91,6 @@ def from_draws(
         centre = _centre(flat, posterior.model.loading_prior.rotates)
         groups = posterior.collect(centre, centre, jobs, given.shape, rng, Progress(False))
         fit = posterior.fit(groups, problems=[], table_error=0.0, **attrs)
-        add_log_likelihood(fit)
     outside.add_mixing_problems(fit, {})
     return fit
 

@@ -312,13 +312,6 @@ class Fit(EffectMethods):
         spread = score_spread(self.model, self.idata["posterior"].to_dataset())
         if spread and spread.advice:
             notes.append(spread.advice)
-        terms = np.transpose(self.idata["log_likelihood"].to_dataset()["X"].values)
-        influential = sum(statistics.pareto_k(-term) > statistics.MAX_PARETO_K for term in terms)
-        if influential:
-            notes.append(
-                f"PSIS-LOO is ruled out: its Pareto k-hat is over {statistics.MAX_PARETO_K} for "
-                f"{influential} of {len(terms)} samples. Use compare_models(folds=) instead."
-            )
         return notes
 
 

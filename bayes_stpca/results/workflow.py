@@ -31,7 +31,7 @@ def with_workflow_groups(
     groups = {name: child.to_dataset() for name, child in tree.children.items()}
     # Power scaling weighs the posterior's draws by their log likelihood, which may be thinned.
     for name in groups.keys() & {"posterior", "sample_stats"}:
-        groups[name] = groups[name].sel(draw=groups["log_likelihood"]["draw"].values)
+        groups[name] = groups[name].sel(draw=kept.group["draw"].values)
     groups = {name: group.copy(deep=True) for name, group in groups.items()}
     with numerics():
         prior, predicted = _prior(kept, count, rng)

@@ -18,7 +18,7 @@ from bayes_stpca.inference.sampling.augmentation import gaussian_sweeps
 from bayes_stpca.inference.sampling.mixture import Weights, placed_jobs
 from bayes_stpca.models.base import Model, require_model
 from bayes_stpca.published.variants import variants
-from bayes_stpca.results.fit import Fit, add_log_likelihood
+from bayes_stpca.results.fit import Fit
 from bayes_stpca.targets.base import (
     MAX_COST,
     TABLE_TOLERANCE,
@@ -147,7 +147,6 @@ def approximate(
         table_error=float(found.table_error),
         **{"log_evidence": float(found.log_evidence)} | figures,
     )
-    add_log_likelihood(fit)
     fit.idata.attrs["seconds"] = time.perf_counter() - began
     return fit
 
