@@ -67,7 +67,12 @@ class Profiles:
         return shifts.clip(-largest, largest), peak
 
     def correlations(self, reference: np.ndarray, reach: int) -> np.ndarray:
-        """(sample, 2 reach + 1) Pearson correlations over the cells that overlap at each lag."""
+        """(sample, 2 reach + 1) Pearson correlations over the cells that overlap at each lag.
+
+        With x a sample and y the reference, r = Sxy / √(Sxx Syy), where Sxy = Σxy − Σx Σy / n for
+        each line, and is then summed over the lines. Each of n, Σx, Σy, Σx², Σy² and Σxy is a
+        cross-correlation of the powers 0 to 2 of x and y, so the FFT gives it at every lag.
+        """
         size = fft.next_fast_len(self.lines.shape[-1] + reach, real=True)
         lags = np.arange(-reach, reach + 1)
 
@@ -82,7 +87,9 @@ class Profiles:
             n, x, y, xx, yy, xy = fft.irfft(pairs, size)[..., lags]
             overlap = n.sum(axis=0)
             n = n.clip(1)
-            xx, yy, xy = (np.sum(s, axis=0) for s in (xx - x**2 / n, yy - y**2 / n, xy - x * y / n))
+            xx = np.sum(xx - x**2 / n, axis=0)
+            yy = np.sum(yy - y**2 / n, axis=0)
+            xy = np.sum(xy - x * y / n, axis=0)
             usable = (xx * yy > 1e-12 * (xx * yy).max()) & (xx > 0)
             usable &= overlap >= _LEAST_OVERLAP * overlap.max()
             curve[usable] = xy[usable] / np.sqrt(xx[usable] * yy[usable])
@@ -113,9 +120,9 @@ def shifted(data: xr.DataArray, dim: str, shifts: np.ndarray) -> xr.DataArray:
     values = data.values.copy()
     lines = np.moveaxis(values, (data.get_axis_num("sample"), data.get_axis_num(dim)), (0, -1))
     for part in unbroken(locations):
-        own = locations[part]
+        stretch = locations[part]
         for sample, shift in zip(lines, shifts, strict=True):
-            sample[..., part] = interpolate_stretch(sample[..., part], own, own + shift)
+            sample[..., part] = interpolate_stretch(sample[..., part], stretch, stretch + shift)
     moved = data.copy(data=np.where(np.isnan(data.values), np.nan, values))
     units = {name: value for name, value in data[dim].attrs.items() if name == "units"}
     return moved.assign_coords({f"shift_{dim}": ("sample", shifts, units)})

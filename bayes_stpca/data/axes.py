@@ -21,7 +21,11 @@ GAP_RATIO = 3
 
 def numeric_dims(data: xr.DataArray) -> list[str]:
     """The feature dimensions that are axes, unlike categories and lists of scattered points."""
-    scattered = {c.dims[0] for name, c in data.coords.items() if c.ndim == 1 and name != c.dims[0]}
+    scattered = {
+        coordinate.dims[0]
+        for name, coordinate in data.coords.items()
+        if coordinate.ndim == 1 and name != coordinate.dims[0]
+    }
     return [
         str(dim)
         for dim in data.dims
@@ -89,15 +93,15 @@ def match_axes(
     """
     require_dims(data, axes, source, reference)
     for dim, target in axes.items():
-        own = data[dim].values
-        if is_numeric(own) and is_numeric(target):
-            positions = _nearest(own, target, window.get(dim, OPEN))
+        locations = data[dim].values
+        if is_numeric(locations) and is_numeric(target):
+            positions = _nearest(locations, target, window.get(dim, OPEN))
         else:
-            positions = _same_levels(own, target)
+            positions = _same_levels(locations, target)
         if positions is None:
             raise InputError(
-                f"{source} has {dim} at {extent(own)}, but {reference} has {extent(target)}: "
-                f"{_remedy(own, target)}."
+                f"{source} has {dim} at {extent(locations)}, but {reference} has {extent(target)}: "
+                f"{_remedy(locations, target)}."
             )
         data = data.isel({dim: positions})
         if dim in data.coords:
@@ -126,37 +130,37 @@ def extent(values: np.ndarray) -> str:
     return f"{len(values)} levels ({listing(values, 12)})"
 
 
-def _nearest(own: np.ndarray, target: np.ndarray, bounds: Range) -> np.ndarray | None:
-    """Where each target lies among `own`, or None if one is missing or one is left over."""
-    half_step = usual_step(target if len(target) > 1 else own) / 2
-    order = np.argsort(own)
-    positions = order[np.searchsorted((own[order][1:] + own[order][:-1]) / 2, target)]
+def _nearest(locations: np.ndarray, target: np.ndarray, bounds: Range) -> np.ndarray | None:
+    """Where each target lies among `locations`, or None if one is missing or one is left over."""
+    half_step = usual_step(target if len(target) > 1 else locations) / 2
+    order = np.argsort(locations)
+    positions = order[np.searchsorted((locations[order][1:] + locations[order][:-1]) / 2, target)]
     # A location within half a step of the window's edge may fall on either side of it.
-    left_over = inside(np.delete(own, positions), bounds, margin=-half_step)
-    is_close = np.abs(own[positions] - target) < half_step
+    left_over = inside(np.delete(locations, positions), bounds, margin=-half_step)
+    is_close = np.abs(locations[positions] - target) < half_step
     is_one_to_one = len(np.unique(positions)) == len(target) and not left_over.any()
     return positions if is_close.all() and is_one_to_one else None
 
 
-def _same_levels(own: np.ndarray, target: np.ndarray) -> np.ndarray | None:
+def _same_levels(locations: np.ndarray, target: np.ndarray) -> np.ndarray | None:
     for spelling in (str, key):
-        levels = list(map(spelling, own))
+        levels = list(map(spelling, locations))
         wanted = list(map(spelling, target))
         if sorted(levels) == sorted(wanted) and len(set(levels)) == len(levels):
             return pd.Index(levels).get_indexer(wanted)
     return None
 
 
-def _remedy(own: np.ndarray, target: np.ndarray) -> str:
+def _remedy(locations: np.ndarray, target: np.ndarray) -> str:
     """What would make two axes that differ agree. Cropping is named only where it would."""
-    if not (is_numeric(own) and is_numeric(target)):
+    if not (is_numeric(locations) and is_numeric(target)):
         return f"choose those that all share with {option('columns')}"
-    shared = max(own.min(), target.min()), min(own.max(), target.max())
+    shared = (max(locations.min(), target.min()), min(locations.max(), target.max()))
     kept = target[inside(target, shared)]
     if not kept.size:
         return "they share no range, so count each axis from the same origin or drop the sample"
     resampling = f"read all with {option('resample')}"
-    if _nearest(own, kept, shared) is None:
+    if _nearest(locations, kept, shared) is None:
         return f"their points do not line up, so {resampling}"
     return (
         f"keep a range that all share with {option('crop')}, pad the shorter with "

@@ -12,6 +12,7 @@ from bayes_stpca._errors import InputError, require_choice
 from bayes_stpca.data.alignment import Profiles, shifted
 from bayes_stpca.data.axes import (
     Axes,
+    Range,
     Ranges,
     crop_to,
     extent,
@@ -21,16 +22,33 @@ from bayes_stpca.data.axes import (
     match_axes,
     numeric_dims,
     require_dims,
-    stretches,
 )
+from bayes_stpca.data.binning import binned
+from bayes_stpca.data.censoring import (
+    censor,
+    censored_sides,
+    has_censoring,
+    require_uncensored,
+    with_sides,
+)
+from bayes_stpca.data.derivatives import differentiated
 from bayes_stpca.data.formats.options import option
-from bayes_stpca.data.interpolation import covered, resample
-from bayes_stpca.data.normalisation import METHODS, normalised, quotient_reference, require_whole
+from bayes_stpca.data.interpolation import BLURRED_BY_RESAMPLING, covered, resample
+from bayes_stpca.data.normalisation import (
+    METHODS,
+    normalised,
+    quotient_reference,
+    require_whole,
+    scatter_reference,
+)
 from bayes_stpca.data.record import (
+    Derivatives,
     Exclusions,
     Record,
     checked_bins,
+    checked_derivatives,
     checked_exclusions,
+    checked_limits,
     checked_ranges,
     checked_sd,
     checked_shifts,
@@ -39,19 +57,20 @@ from bayes_stpca.data.record import (
 
 # The share of a training axis that a new, resampled sample may fall short of.
 _MOST_UNCOVERED = 0.03
-_MOST_LOST = 0.2  # Of a bin's cells.
 _TRAINING = "the training data"
 
 
 def prepare(
     data: xr.DataArray,
     *,
+    limits: Range | None = None,
     baseline: Ranges | None = None,
     crop: Ranges | None = None,
     exclude: Exclusions | None = None,
     align: Mapping[str, float] | None = None,
     bin: int | Mapping[str, int] | None = None,
     normalise: str | None = None,
+    derivative: Derivatives | None = None,
     min_sd: float | None = None,
 ) -> xr.DataArray:
     """Prepare samples as `read` does, and record it so that a fit treats new samples alike.
@@ -62,6 +81,10 @@ def prepare(
     ----------
     data
         Raw samples, along the dimension ``"sample"`` or else the first.
+    limits
+        The lowest and highest value that can be measured, with None for no limit:
+        ``(0.45, None)``. A cell at or beyond one is censored. It then holds the limit, and the
+        coordinate ``censored`` is −1 there (below) or 1 (above).
     baseline
         Subtract each trace's mean over a range: ``{"time": (0, 8)}``.
     crop
@@ -76,6 +99,10 @@ def prepare(
     normalise
         ``"area"`` divides each sample by its sum. ``"pqn"`` then also divides it by its median
         quotient to the median sample. ``"snv"`` gives each sample a mean of 0 and an sd of 1.
+        ``"msc"`` removes the offset and slope of each sample's line on the mean sample.
+    derivative
+        Take the Savitzky-Golay derivative of an order, over 7 points or over so many:
+        ``{"nm": 1}`` or ``{"nm": (2, 11)}``.
     min_sd
         Mask the features whose standard deviation over the samples is at most this.
 
@@ -86,7 +113,8 @@ def prepare(
     Raises
     ------
     InputError
-        If a step does not suit the data, or if the data were prepared before.
+        If a step does not suit the data or would blur a censored cell, or if the data were
+        prepared before.
 
     Examples
     --------
@@ -107,37 +135,54 @@ def prepare(
     if "sample" not in data.dims:
         data = data.drop_vars("sample", errors="ignore").rename({data.dims[0]: "sample"})
     record = Record(
+        limits=checked_limits(limits),
         baseline=checked_ranges("baseline", baseline),
         crop=checked_ranges("crop", crop),
         exclude=checked_exclusions(exclude),
         align=checked_shifts(align),
         bin=checked_bins(bin, data, source),
         normalise=normalise,
+        derivative=checked_derivatives(derivative),
         min_sd=checked_sd(min_sd),
     )
     if record == Record():
         return data
     if "preparation" in data.attrs:
         done = Record.parse(data.attrs["preparation"])
-        if done.changes_values or done.crop or done.exclude:
+        is_censored_twice = done.prepared_limits or (done.limits and record.limits)
+        if done.changes_values or done.crop or done.exclude or is_censored_twice:
             raise InputError(f"{source} was prepared before: start again from the raw samples.")
         record.resample = done.resample
+        record.limits = record.limits or done.limits
 
     # A dimension without coordinates would forget its positions once some are dropped.
     data = data.assign_coords({dim: data[dim].variable for dim in numeric_dims(data)})
     data = crop_to(data, raw_window(crop, baseline), source)
     record.raw_axes = _axes(data)
+    if record.limits:
+        data = censor(data, record.limits)
+        if record.resample:
+            require_uncensored(data, source, BLURRED_BY_RESAMPLING)
     data = _transform(data, record, source, is_training=True)
     record.axes = _axes(data)
     if record.min_sd is not None:
         record.masked = _quiet_features(data, record.min_sd, source)
-    return _mask(data, record).assign_attrs(preparation=record.text())
+    return _finish(data, record).assign_attrs(preparation=record.text())
 
 
 def record_resampling(data: xr.DataArray) -> xr.DataArray:
     """Note that the samples were interpolated to their axes, as new ones then are."""
     record = Record(resample=True, raw_axes=_axes(data), axes=_axes(data))
     return data.assign_attrs(preparation=record.text())
+
+
+def record_limits(data: xr.DataArray, limits: Range) -> xr.DataArray:
+    """Censor samples as they stand, prepared or not, as new ones then are after their steps."""
+    if "preparation" not in data.attrs:
+        return prepare(data, limits=limits)
+    record = Record.parse(data.attrs["preparation"])
+    record.prepared_limits = checked_limits(limits)
+    return censor(data, limits).assign_attrs(preparation=record.text())
 
 
 def apply_preparation(record: str, new: xr.DataArray) -> xr.DataArray:
@@ -163,16 +208,19 @@ def apply_preparation(record: str, new: xr.DataArray) -> xr.DataArray:
     else:
         axes = _arrays(wanted.raw_axes)
         window = raw_window(wanted.crop, wanted.baseline)
+        if wanted.limits:  # Before resampling, which would move a cell off its limit.
+            new = censor(new, wanted.limits)
         if wanted.resample:
             new = _resampled(new, axes, source)
         new = match_axes(new, axes, window, source, _TRAINING)
         new = _transform(new, wanted, source, is_training=False)
-    return _mask(new, wanted).assign_attrs(preparation=record)
+    return _finish(new, wanted).assign_attrs(preparation=record)
 
 
 def _effect(record: Record) -> str:
     """What a record does to a sample's values, in a form that compares."""
-    return replace(record, resample=False, min_sd=None, raw_axes={}, axes={}, masked=[]).text()
+    steps = replace(record, resample=False, min_sd=None, prepared_limits=None)
+    return replace(steps, raw_axes={}, axes={}, masked=[]).text()
 
 
 def _looks_prepared(new: xr.DataArray, record: Record) -> bool:
@@ -185,7 +233,7 @@ def _looks_prepared(new: xr.DataArray, record: Record) -> bool:
             return True
         # A raw sample that is to be resampled may have any number of points.
         return all(new[dim].values.tolist() == values for dim, values in record.axes.items())
-    # Otherwise preparing again does no harm, unless the mask has cut into the samples.
+    # Otherwise only the mask can show it. Without that, samples on the raw axes count as raw.
     features = new.transpose(..., *shape).values.reshape(-1, math.prod(shape.values()))
     return bool(record.masked) and bool(np.isnan(features[:, record.masked]).all())
 
@@ -193,14 +241,15 @@ def _looks_prepared(new: xr.DataArray, record: Record) -> bool:
 def _resampled(new: xr.DataArray, axes: Axes, source: str) -> xr.DataArray:
     require_dims(new, axes, source, _TRAINING)
     for dim in numeric_dims(new):
-        own = new[dim].values
+        locations = new[dim].values
         target = axes[dim]
         if not is_numeric(target):
             continue
-        if np.sum(~covered(own, target)) > max(1, _MOST_UNCOVERED * len(target)):
+        if np.sum(~covered(locations, target)) > max(1, _MOST_UNCOVERED * len(target)):
             raise InputError(
-                f"{source} has {dim} at {extent(own)}, which do not cover the training data's "
-                f"{extent(target)}: fit again on a range that all share, with {option('crop')}."
+                f"{source} has {dim} at {extent(locations)}, which do not cover the training "
+                f"data's {extent(target)}: fit again on a range that all share, with "
+                f"{option('crop')}."
             )
     return resample(new, axes)
 
@@ -208,31 +257,73 @@ def _resampled(new: xr.DataArray, axes: Axes, source: str) -> xr.DataArray:
 def _transform(
     data: xr.DataArray, record: Record, source: str, *, is_training: bool
 ) -> xr.DataArray:
-    """Every step but the mask. Training samples put their references in the record."""
+    """The steps from the baseline to the derivative. Training samples record their references."""
     data = data.transpose("sample", ...).astype(float)
     if record.baseline:
-        region = crop_to(data, record.baseline, source, "baseline")
-        data = data.copy(data=(data - region.mean(list(record.baseline))).values)
+        data = _subtract_baseline(data, record.baseline, source)
     data = crop_to(data, record.crop, source)
     for dim in record.exclude:
         data = _exclude(data, dim, record, source)
-    for dim, largest in record.align.items():
-        _require_room(locations_of(data, dim, "align", source), dim, largest, source)
-        profiles = Profiles.of(data, dim)
-        if is_training:
-            record.alignment_references[dim] = profiles.reference(largest).tolist()
-        shifts, _ = profiles.shifts(np.array(record.alignment_references[dim]), largest)
-        data = shifted(data, dim, shifts)
+    for dim in record.align:
+        data = _align(data, dim, record, source, is_training)
     for dim, size in record.bin.items():
-        data = _bin(data, dim, size, source, is_training)
+        data = binned(data, dim, size, source, is_training=is_training)
     if record.normalise is not None:
-        if is_training:
-            require_whole(data, data.notnull().any("sample").values, record.normalise)
-        if is_training and record.normalise == "pqn":
-            record.quotient_reference = quotient_reference(data, source).tolist()
-        data = normalised(data, record.normalise, np.array(record.quotient_reference), source)
-        data.attrs = {name: value for name, value in data.attrs.items() if name != "units"}
+        data = _normalise(data, record.normalise, record, source, is_training)
+    for dim, (order, window) in record.derivative.items():
+        require_uncensored(data, source, _blurred_by("derivative"))
+        data = _without_units(differentiated(data, dim, order, window, source))
     return data
+
+
+def _subtract_baseline(data: xr.DataArray, ranges: Ranges, source: str) -> xr.DataArray:
+    region = crop_to(data, ranges, source, "baseline")
+    require_uncensored(
+        region,
+        source,
+        f"so its baseline is unknown: give {option('baseline')} another range, or leave it out",
+    )
+    return data.copy(data=(data - region.mean(list(ranges))).values)
+
+
+def _align(
+    data: xr.DataArray, dim: str, record: Record, source: str, is_training: bool
+) -> xr.DataArray:
+    largest = record.align[dim]
+    _require_room(locations_of(data, dim, "align", source), dim, largest, source)
+    require_uncensored(data, source, _blurred_by("align"))
+    profiles = Profiles.of(data, dim)
+    if is_training:
+        record.alignment_references[dim] = profiles.reference(largest).tolist()
+    shifts, _ = profiles.shifts(np.array(record.alignment_references[dim]), largest)
+    return shifted(data, dim, shifts)
+
+
+def _normalise(
+    data: xr.DataArray, method: str, record: Record, source: str, is_training: bool
+) -> xr.DataArray:
+    if is_training:
+        require_whole(data, data.notnull().any("sample").values, method)
+        if method == "pqn":
+            record.quotient_reference = quotient_reference(data, source).tolist()
+        elif method == "msc":
+            record.scatter_reference = scatter_reference(data, source).tolist()
+    if method == "msc":  # Which keeps the units of its reference.
+        return normalised(data, method, np.array(record.scatter_reference), source)
+    return _without_units(normalised(data, method, np.array(record.quotient_reference), source))
+
+
+def _without_units(data: xr.DataArray) -> xr.DataArray:
+    data = data.copy(deep=False)
+    data.attrs = {name: value for name, value in data.attrs.items() if name != "units"}
+    return data
+
+
+def _blurred_by(step: str) -> str:
+    return (
+        f"and {option(step)} would mix its limit into its neighbours: leave that out, or drop the "
+        f"range with {option('exclude')}"
+    )
 
 
 def _exclude(data: xr.DataArray, dim: str, record: Record, source: str) -> xr.DataArray:
@@ -256,27 +347,6 @@ def _require_room(locations: np.ndarray, dim: str, largest: float, source: str) 
         )
 
 
-def _bin(data: xr.DataArray, dim: str, size: int, source: str, is_training: bool) -> xr.DataArray:
-    """Average runs of neighbours, dropping what is left before each gap and at the end."""
-    locations = locations_of(data, dim, "bin", source)
-    kept = np.concatenate([run[: len(run) - len(run) % size] for run in stretches(locations)])
-    if not kept.size:
-        raise InputError(
-            f"{source}: {dim} has {extent(locations)}, too few for bins of {size}; give a "
-            f"smaller {option('bin')}."
-        )
-    others = [name for name in data.coords if name != dim and dim in data[name].dims]
-    data = data.drop_vars(others).isel({dim: kept})
-    # A masked feature masks its bin. A few gaps do not: the bin is then the mean of the rest.
-    lost = data.isnull() + size * is_training * data.isnull().all("sample")
-    is_kept = lost.coarsen({dim: size}).reduce(np.sum) <= _MOST_LOST * size
-    return data.coarsen({dim: size}).reduce(_mean_of_rest, keep_attrs=True).where(is_kept.variable)
-
-
-def _mean_of_rest(values: np.ndarray, axis: tuple[int, ...]) -> np.ndarray:
-    return np.nansum(values, axis) / (~np.isnan(values)).sum(axis).clip(1)
-
-
 def _quiet_features(data: xr.DataArray, min_sd: float, source: str) -> list[int]:
     """The flat positions of the features whose standard deviation is at most `min_sd`."""
     if len(data) < 2:
@@ -284,7 +354,11 @@ def _quiet_features(data: xr.DataArray, min_sd: float, source: str) -> list[int]
     values = data.values.reshape(len(data), -1)
     # The shift makes a constant feature's deviation exactly zero.
     table = pd.DataFrame(values)
-    sd = (table - table.max()).std().to_numpy()
+    sd = (table - table.max()).std().to_numpy(copy=True)
+    # Limits hide how much a feature varies, unless they are all that it has.
+    is_censored = censored_sides(data).reshape(values.shape) != 0
+    is_measured = ~is_censored & np.isfinite(values)
+    sd[is_censored.any(axis=0) & is_measured.any(axis=0)] = np.inf
     if not (sd > min_sd).any():
         raise InputError(
             f"{source}: no feature has a standard deviation above {min_sd:g}; give a smaller "
@@ -293,10 +367,14 @@ def _quiet_features(data: xr.DataArray, min_sd: float, source: str) -> list[int]
     return np.flatnonzero(sd <= min_sd).tolist()
 
 
-def _mask(data: xr.DataArray, record: Record) -> xr.DataArray:
-    keep = np.ones([len(values) for values in record.axes.values()], dtype=bool)
-    keep.flat[record.masked] = False
-    return data.where(xr.Variable(list(record.axes), keep))
+def _finish(data: xr.DataArray, record: Record) -> xr.DataArray:
+    """Mask the quiet features, and bring the marks of censored cells up to date."""
+    is_kept = np.ones([len(values) for values in record.axes.values()], dtype=bool)
+    is_kept.flat[record.masked] = False
+    data = data.where(xr.Variable(list(record.axes), is_kept))
+    if record.prepared_limits:
+        return censor(data, record.prepared_limits)
+    return with_sides(data, censored_sides(data)) if has_censoring(data) else data
 
 
 def _axes(data: xr.DataArray) -> dict[str, list]:

@@ -128,7 +128,7 @@ def test_a_raw_training_sample_is_prepared_as_it_was(start, end, size, baseline,
     exclude=st.sampled_from([None, {"x": [(90, 100), (None, 5)]}]),
     align=st.sampled_from([None, {"x": 3 * WIDTH}]),
     size=st.sampled_from([None, 3]),
-    normalise=st.sampled_from(["area", "pqn", "snv"]),
+    normalise=st.sampled_from(["area", "pqn", "snv", "msc"]),
     row=st.integers(0, 5),
 )
 def test_each_sample_is_prepared_alone_given_the_references(exclude, align, size, normalise, row):
@@ -165,6 +165,11 @@ PUBLISHED = {
         [0.084482759, 0.126724138, 0.337931034, 0.084482759, 0.211206897],
     ],
     "snv": zscore(PEAKS.values, axis=1),
+    "msc": [
+        (row - offset) / slope
+        for row in PEAKS.values
+        for slope, offset in [np.polyfit(PEAKS.values.mean(axis=0), row, 1)]
+    ],
 }
 
 
@@ -173,6 +178,16 @@ def test_normalisations_match_published_implementations(method):
     assert_allclose(prepare(PEAKS, normalise=method), PUBLISHED[method], rtol=0, atol=1e-9)
     masked = PEAKS.pad(ppm=(0, 1))
     assert_allclose(prepare(masked, normalise=method)[:, :-1], PUBLISHED[method], rtol=0, atol=1e-9)
+
+
+def test_scatter_correction_minds_no_gap_and_keeps_the_training_mean():
+    shape = np.sin(np.arange(30.0))
+    raw = xr.DataArray([0.5 * shape + 1, shape - 2, 4.5 * shape + 4], dims=("sample", "nm"))
+    raw[2, 5:9] = np.nan
+    data = prepare(raw, normalise="msc")
+    assert_allclose(data, xr.where(raw.isnull(), np.nan, 2 * shape + 1), atol=1e-3)
+    new = apply_preparation(data.attrs["preparation"], 7 * raw[:1] + 3)
+    assert_allclose(new[0], 2 * shape + 1, atol=1e-3)
 
 
 def test_a_new_sample_takes_its_quotients_to_the_training_median():
@@ -186,7 +201,13 @@ def test_a_new_sample_takes_its_quotients_to_the_training_median():
 
 @pytest.mark.parametrize(
     ("method", "row", "fault"),
-    [("area", [1, -1, 2, -2, 0], "sums to"), ("pqn", 0, "sums to"), ("snv", 0.1, "is flat")],
+    [
+        ("area", [1, -1, 2, -2, 0], "sums to"),
+        ("pqn", 0, "sums to"),
+        ("snv", 0.1, "is flat"),
+        ("msc", 0.1, "does not rise"),
+        ("msc", [3, 1, 2, 4, 0], "does not rise"),
+    ],
 )
 def test_a_sample_that_cannot_be_normalised_is_named(method, row, fault):
     raw = PEAKS.copy()
