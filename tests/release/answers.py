@@ -11,22 +11,30 @@ def decaying(t1, t2, rate):
     return jnp.exp(-rate * jnp.abs(t1 - t2).sum())
 
 
+def new_samples(fit, released):
+    """The samples that the release was asked about; labelled like the first few, where need be."""
+    values = np.array(released["new"], dtype=float)
+    if not released.get("is_labelled"):
+        return values
+    return fit.idata["observed_data"].to_dataset()["X"][: len(values)].copy(data=values)
+
+
 def numbers(fit, new):
     """Answers that depend on the saved draws alone, as nested lists."""
-    found = {name: getattr(fit, name)(new).values for name in ("denoise", "log_predictive")}
-    found["transform"] = fit.transform(new).values
-    found["log_predictive by draw"] = fit.log_predictive(new, draws=True).values[0, 0]
+    given = {name: getattr(fit, name)(new).values for name in ("denoise", "log_predictive")}
+    given["transform"] = fit.transform(new).values
+    given["log_predictive by draw"] = fit.log_predictive(new, draws=True).values[0, 0]
     summary = fit.summary()
-    found |= {f"summary {row}": summary.loc[row, ["mean", "sd"]].values for row in summary.index}
-    found |= {f"diagnostics {name}": value for name, value in fit.diagnostics.items()}
-    found |= {f"mode {name}": float((value**2).sum()) for name, value in fit.mode.items()}
+    given |= {f"summary {row}": summary.loc[row, ["mean", "sd"]].values for row in summary.index}
+    given |= {f"diagnostics {name}": value for name, value in fit.diagnostics.items()}
+    given |= {f"mode {name}": float((value**2).sum()) for name, value in fit.mode.items()}
     for name in ("signal_variance", "nugget", "length", "alpha", "rate"):
         value = getattr(fit.kernel, name, None)
         if isinstance(value, float | dict):
-            found[f"kernel {name}"] = list(value.values()) if isinstance(value, dict) else value
+            given[f"kernel {name}"] = list(value.values()) if isinstance(value, dict) else value
     if isinstance(fit.model, bs.GsPPCA):
-        found["selected"] = fit.selected().values
-    return {name: np.asarray(value, dtype=float).tolist() for name, value in found.items()}
+        given["selected"] = fit.selected().values
+    return {name: np.asarray(value, dtype=float).tolist() for name, value in given.items()}
 
 
 def words(fit):
