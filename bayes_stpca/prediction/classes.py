@@ -1,0 +1,113 @@
+"""Classes: shrunk linear discriminants, each with a temperature that makes it a probability."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import log_softmax, logsumexp, softmax
+
+from bayes_stpca.prediction import linear
+from bayes_stpca.prediction.linear import Rule
+from bayes_stpca.prediction.question import Blend, Question
+
+# The temperatures make the likeliest class lead the next by so many nats, in a typical sample.
+LEADS = np.geomspace(0.1, 100, 24)
+_PRIOR_OF_GUESSING = 0.5
+_ABSENT = -1e100  # The output for a class that a fold's training lacks. Any temperature keeps it.
+
+
+class Classes(Question):
+    """Integer codes from 0, each of which occurs."""
+
+    penalties = np.logspace(-6, 1, 8)
+
+    def __init__(self, codes: np.ndarray) -> None:
+        self.values = codes
+        self.outputs = int(codes.max()) + 1
+        self.design = np.eye(self.outputs)[codes]
+
+    def rule(
+        self, columns: np.ndarray, adjusted: np.ndarray, used: np.ndarray, penalties: np.ndarray
+    ) -> Rule:
+        """Discriminants (x − mⱼ/2)ᵀ(S + λI)⁻¹mⱼ / D, where mⱼ is the mean of class j.
+
+        x and the means are taken about the mean of all, and S is the scatter within the classes.
+        D, the mean of mⱼᵀ(S + λI)⁻¹mⱼ over the samples, gives the outputs one scale at any penalty
+        and number of samples, so that a temperature carries over from the folds to the whole.
+        """
+        design = self.design[used]
+        adjustment = linear.adjustment(columns, adjusted, design)
+        rows = columns - adjusted @ adjustment
+        centre = rows.mean(0)
+        rows -= centre
+        counts = design.sum(0)
+        means = design.T @ rows / counts.clip(1)[:, None]
+        rows -= design @ means
+        freedom = len(rows) - np.count_nonzero(counts) - adjusted.shape[1]
+        weights = linear.shrunk_solutions(rows, freedom, means.T, penalties)
+        distances = np.einsum("lrc,cr->lc", weights, means)
+        scale = (distances @ counts / len(rows)).clip(1e-30)[:, None]
+        offsets = -(distances / 2 + centre @ weights) / scale
+        offsets[:, counts == 0] = _ABSENT
+        return Rule(weights / scale[..., None], offsets, adjustment)
+
+    def is_testable(self, training: np.ndarray, test: np.ndarray) -> np.ndarray:
+        known = np.unique(self.values[training])
+        return np.isin(self.values[test], known) & (len(known) > 1)
+
+    def blend(self, outputs: np.ndarray, tested: np.ndarray, groups: int) -> "ClassBlend":
+        return ClassBlend.of(outputs, self.values[tested], self.design.mean(0), groups)
+
+
+@dataclass(frozen=True, eq=False)
+class ClassBlend(Blend):
+    """A mixture of softmax(temperature × outputs + log frequencies), over K × T of them."""
+
+    frequencies: np.ndarray  # (c,)
+    temperatures: np.ndarray  # (K, T)
+    shares: np.ndarray  # (K, T) the weight of each.
+    guessing: float
+
+    @classmethod
+    def of(
+        cls, outputs: np.ndarray, truth: np.ndarray, frequencies: np.ndarray, groups: int
+    ) -> "ClassBlend":
+        """Weights in proportion to the held-out likelihood, to the power groups / samples.
+
+        `outputs` are (K, t, c) and `truth` (t,). Half of the prior goes to the frequencies alone,
+        lest the luckiest of many useless candidates be believed. With nothing held out, the weights
+        are the prior's.
+        """
+        temperatures = LEADS / _typical_leads(outputs)[:, None]
+        samples = np.arange(len(truth))
+        log_frequencies = np.log(frequencies)
+        log_likelihood = np.empty(temperatures.shape)
+        for i, candidate in enumerate(outputs):
+            logits = temperatures[i, :, None, None] * candidate + log_frequencies
+            log_likelihood[i] = log_softmax(logits, axis=-1)[:, samples, truth].sum(1)
+        power = groups / max(len(truth), 1)
+        log_shares = power * log_likelihood + np.log((1 - _PRIOR_OF_GUESSING) / temperatures.size)
+        log_guessing = power * log_frequencies[truth].sum() + np.log(_PRIOR_OF_GUESSING)
+        total = np.logaddexp(logsumexp(log_shares), log_guessing)
+        guessing = float(np.exp(log_guessing - total))
+        return cls(frequencies, temperatures, np.exp(log_shares - total), guessing)
+
+    @property
+    def weights(self) -> np.ndarray:  # type: ignore[override]
+        return self.shares.sum(1)
+
+    def predict(self, outputs: np.ndarray, candidates: np.ndarray) -> np.ndarray:
+        """(m, c) probabilities."""
+        probability = np.tile(self.guessing * self.frequencies, (outputs.shape[1], 1))
+        for i, candidate in zip(candidates, outputs, strict=True):
+            logits = self.temperatures[i, :, None, None] * candidate + np.log(self.frequencies)
+            probability += np.tensordot(self.shares[i], softmax(logits, axis=-1), 1)
+        return probability / probability.sum(1, keepdims=True)
+
+
+def _typical_leads(outputs: np.ndarray) -> np.ndarray:
+    """(K,) the median gap between a sample's two largest outputs; one where there is none."""
+    if not outputs.shape[1]:
+        return np.ones(len(outputs))
+    ranked = np.partition(outputs, -2, axis=-1)
+    leads = np.median(ranked[..., -1] - ranked[..., -2], axis=1)
+    return np.where(leads > 1e-12, leads, 1.0)

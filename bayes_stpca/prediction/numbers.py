@@ -1,0 +1,85 @@
+"""Numbers: ridge regressions, with intervals from their held-out errors."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.stats
+from scipy.special import softmax
+
+from bayes_stpca.prediction import linear
+from bayes_stpca.prediction.linear import Rule
+from bayes_stpca.prediction.question import Blend, Question
+
+INTERVAL = 0.9
+
+
+class Numbers(Question):
+    """Finite values that are not all equal. The rules work on them standardised."""
+
+    penalties = np.logspace(-8, 2, 21)
+    outputs = 1
+
+    def __init__(self, values: np.ndarray) -> None:
+        self.centre = float(values.mean())
+        self.sd = float(values.std())
+        self.values = (values - self.centre) / self.sd
+        self.design = np.column_stack([np.ones(len(values)), self.values])
+
+    def rule(
+        self, columns: np.ndarray, adjusted: np.ndarray, used: np.ndarray, penalties: np.ndarray
+    ) -> Rule:
+        """ȳ + (x − x̄)ᵀ(XᵀX + λI)⁻¹Xᵀy, where X holds the centred columns."""
+        values = self.values[used]
+        adjustment = linear.adjustment(columns, adjusted, self.design[used])
+        rows = columns - adjusted @ adjustment
+        centre = rows.mean(0)
+        rows -= centre
+        freedom = len(rows) - 1 - adjusted.shape[1]
+        weights = linear.shrunk_solutions(rows, freedom, rows.T @ values[:, None], penalties)
+        return Rule(weights, values.mean() - centre @ weights, adjustment)
+
+    def is_testable(self, training: np.ndarray, test: np.ndarray) -> np.ndarray:
+        return np.ones(len(test), dtype=bool)
+
+    def blend(self, outputs: np.ndarray, tested: np.ndarray, groups: int) -> "NumberBlend":
+        """Weights in proportion to (mean squared error)^(−groups/4).
+
+        That is the square root of the normal likelihood of as many independent errors as there are
+        groups. The whole likelihood would leave nearly all the weight to one candidate.
+        """
+        if not len(tested):
+            weights = np.full(len(outputs), 1 / len(outputs))
+            return NumberBlend(weights, self.centre, self.sd, 1.0, 1)
+        errors = outputs[..., 0] - self.values[tested]
+        weights = softmax(-groups / 4 * np.log((errors**2).mean(1).clip(1e-30)))
+        squared_error = float(np.mean((weights @ errors) ** 2))
+        return NumberBlend(weights, self.centre, self.sd, squared_error, groups)
+
+
+@dataclass(frozen=True, eq=False)
+class NumberBlend(Blend):
+    """A weighted mean of the candidates. Its variance is its held-out error, and their spread."""
+
+    weights: np.ndarray
+    centre: float
+    sd: float
+    squared_error: float  # Of the weighted mean in the held-out groups, standardised.
+    groups: int
+    guessing: float = 0.0  # The largest penalties stand in for it.
+
+    def predict(self, outputs: np.ndarray, candidates: np.ndarray) -> np.ndarray:
+        """(m, 2) the first two moments of the standardised number."""
+        weights = self.weights[candidates] / self.weights[candidates].sum()
+        guesses = outputs[..., 0]
+        return np.column_stack([weights @ guesses, weights @ guesses**2 + self.squared_error])
+
+    def summary(self, moments: np.ndarray) -> dict[str, np.ndarray]:
+        """The `mean`, `sd`, `low` and `high` in the number's units, from (m, 2) moments.
+
+        The interval is Student's, as the error is itself estimated from few groups.
+        """
+        first, second = moments.T
+        mean = self.centre + self.sd * first
+        sd = self.sd * np.sqrt((second - first**2).clip(self.squared_error))
+        reach = sd * scipy.stats.t.ppf((1 + INTERVAL) / 2, max(self.groups - 1, 1))
+        return {"mean": mean, "sd": sd, "low": mean - reach, "high": mean + reach}
