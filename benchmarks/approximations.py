@@ -53,7 +53,7 @@ def measure(model: bs.Model, data: xr.DataArray) -> Iterator[dict[str, object]]:
     }
     first_seconds: dict[str, float] = {}
     for key, method in approximations(model).items():
-        fit, seconds = timed(partial(method.fit, posterior, Settings(draws=DRAWS), quiet))
+        fit, seconds = timed(partial(method.fit, posterior, nuts.Settings(draws=DRAWS), quiet))
         name = key.partition("-")[0]
         table = bs.check_approximation(exact, fit, evidence=evidence)
         # A correction repeats its method's work, but would here be spared the compilation.
