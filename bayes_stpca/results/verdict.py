@@ -15,7 +15,11 @@ MAX_R_HAT = 1.01
 MIN_ESS_PER_CHAIN = 100
 MAX_DIVERGENT_SHARE = 0.001
 MIN_BFMI = 0.3
-MAX_CHAIN_GAP, MAX_CHAIN_ERRORS = 0.2, 5.0  # A probability by feature must pass both to be flagged.
+# Nats. It is reached at a step of 0.7 sd, which widens a shape parameter's sd by 2%.
+MAX_LATTICE_ERROR = 0.02
+# A probability by feature must pass both of these to be flagged.
+MAX_CHAIN_GAP = 0.2
+MAX_CHAIN_ERRORS = 5.0
 
 
 class Verdict(NamedTuple):
@@ -31,6 +35,15 @@ class Verdict(NamedTuple):
         """Whether nothing else is wrong."""
         return bool(self.slow_mixing and not self.faults)
 
+    def summary(self) -> str:
+        """The figures of whichever sampler ran, as one phrase."""
+        line = "R-hat {r_hat:.3f}, bulk ESS {ess_bulk:.0f}, tail ESS {ess_tail:.0f}"
+        if "divergences" in self.figures:
+            line += ", {divergences} divergences, BFMI {bfmi:.2f}"
+        if "lattice_error" in self.figures:
+            line += ", lattice error {lattice_error:.1g} nat"
+        return line.format_map(self.figures)
+
 
 def judge(model: Model, tree: xr.DataTree) -> Verdict:
     """Judge the quantities that no rotation of the components changes."""
@@ -38,7 +51,10 @@ def judge(model: Model, tree: xr.DataTree) -> Verdict:
     stats = tree["sample_stats"].to_dataset()
     quantities = invariants(model, posterior) | {"the log density": stats["lp"].values}
     verdict = judge_mixing(quantities)
-    _judge_trajectories(verdict, stats)
+    if "diverging" in stats:
+        _judge_trajectories(verdict, stats)
+    if "lattice_error" in tree.attrs:
+        _judge_lattice(verdict, float(tree.attrs["lattice_error"]))
     for name in by_feature(model):
         _judge_agreement(verdict, name, tree["feature_summary"].to_dataset())
     return verdict
@@ -65,7 +81,8 @@ def judge_mixing(quantities: Mapping[str, np.ndarray]) -> Verdict:
     frozen = (np.ptp(chains, axis=2) == 0).any(0) & (draws > 1)
     for fault, where in (("has values that are not finite", broken), ("never moved", frozen)):
         verdict.faults.extend(
-            f"Chain {chain} {fault}: try another seed, a higher target_accept or narrower priors."
+            f"Chain {chain} {fault}: try another seed, narrower priors or, with nuts, a higher "
+            "target_accept."
             for chain in np.flatnonzero(where)
         )
     r_hat, bulk, tail = statistics.mixing(chains)
@@ -111,6 +128,15 @@ def _judge_trajectories(verdict: Verdict, stats: xr.Dataset) -> None:
         verdict.notes.append(
             f"{saturated} of {total} draws reached the largest tree depth. That costs efficiency, "
             "which the ESS measures, and not correctness."
+        )
+
+
+def _judge_lattice(verdict: Verdict, error: float) -> None:
+    verdict.figures["lattice_error"] = error
+    if not error <= MAX_LATTICE_ERROR:
+        verdict.faults.append(
+            f"The lattice of the kernel's shape is too coarse: its error is {error:.2g} nat, and "
+            f"should be at most {MAX_LATTICE_ERROR}. Take more warm-up, or use nuts."
         )
 
 

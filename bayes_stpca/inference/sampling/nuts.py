@@ -14,7 +14,7 @@ from bayes_stpca.inference.sampling.mixture import Mixture
 from bayes_stpca.inference.sampling.sampler import DRAWS, WARMUP, Settings
 from bayes_stpca.models.base import Model
 from bayes_stpca.results import layout
-from bayes_stpca.results.fit import Fit, add_log_likelihood
+from bayes_stpca.results.fit import Fit
 from bayes_stpca.targets.base import QUICK_COST, TABLE_TOLERANCE
 
 _MAX_EXTENSION = 4
@@ -126,7 +126,6 @@ def sample(
             if not (may_extend and (weights.problems or fit.verdict().needs_more_draws)):
                 break
         mixture.extend()
-    add_log_likelihood(fit)
     fit.idata.attrs["seconds"] = time.perf_counter() - began
     return fit
 
