@@ -6,7 +6,8 @@ import numpy as np
 import scipy.linalg
 
 from bayes_stpca._runtime import parallel_map
-from bayes_stpca.targets.base import Density, Draws, Target
+from bayes_stpca.models.draws import Draws
+from bayes_stpca.targets.base import Density, Target
 from bayes_stpca.targets.search.optimisation import evaluate, optimise
 
 MANY = 600  # Coordinates, beyond which a whole Hessian costs as much as sampling.

@@ -23,12 +23,15 @@ from bayes_stpca.inference.memory import require_memory
 from bayes_stpca.inference.mode import centre_of
 from bayes_stpca.inference.whitening import Whitening, log_density
 from bayes_stpca.models.base import Model, require_model
+from bayes_stpca.models.draws import Draws
 from bayes_stpca.models.priors import is_free
 from bayes_stpca.results import layout
 from bayes_stpca.results.alignment import canonical
 from bayes_stpca.results.collection import Collection
-from bayes_stpca.results.fit import Fit, add_log_likelihood, assemble
-from bayes_stpca.targets.base import Draws, Job, Targets
+from bayes_stpca.results.fit import Fit, assemble
+from bayes_stpca.targets.base import Job, Targets
+from bayes_stpca.targets.build import targets_of
+from bayes_stpca.targets.cells.paths import CellPath, in_turns, path_for
 
 # Kept beside the fits and not in them, so that a fit pickles and saves without its tables.
 _OF_FITS: WeakKeyDictionary[Fit, "Posterior"] = WeakKeyDictionary()
@@ -57,7 +60,7 @@ class Posterior:
 
     model: Model
     observations: Observations
-    _found: Targets | None = field(default=None, init=False, repr=False)
+    _targets: Targets | None = field(default=None, init=False, repr=False)
     _modes: list[Preconditioned] = field(default_factory=list, init=False, repr=False)
     _strict: Whitening | None = field(default=None, init=False, repr=False)
     _augmented: "Posterior | None" = field(default=None, init=False, repr=False)
@@ -212,22 +215,22 @@ class Posterior:
 
     def targets(self, progress: Progress) -> Targets:
         """One for each mode."""
-        if self._found is None:
+        if self._targets is None:
             require_jax()
             self.model.refuse_jeffreys()
-            self._found = self.model.targets(self.observations, progress)
-        return self._found
+            self._targets = targets_of(self.model, self.observations, progress)
+        return self._targets
 
     def within(self, cost: float, progress: Progress) -> "Posterior":
         """This one; or, if missing cells make a density cost more, one that draws them in turn."""
-        if self.model.marginal_cost(self.observations) <= cost:
+        if path_for(self.model, self.observations, cost) is not CellPath.IN_TURNS:
             return self
         if self._augmented is None:
             require_jax()
             self.model.refuse_jeffreys()
-            model, completed, found = self.model.augmented(self.observations, progress)
+            model, completed, targets = in_turns(self.model, self.observations, progress)
             augmented = Posterior(model, completed)
-            augmented._found = found
+            augmented._targets = targets
             augmented._source = self
             self._augmented = augmented
         return self._augmented
@@ -274,9 +277,7 @@ class Posterior:
         )
         groups = self.collect(centre, target.estimate(centre), jobs, shape, rng, progress)
         verdict = {"problems": [*unfound, *attrs["problems"]], "notes": [note] * (len(names) > 1)}
-        fit = self.fit(groups, **{**attrs, **verdict})
-        add_log_likelihood(fit)
-        return fit
+        return self.fit(groups, **{**attrs, **verdict})
 
     def fit(self, groups: Mapping[str, xr.Dataset], **attrs: Any) -> Fit:
         """A fit that keeps this posterior."""

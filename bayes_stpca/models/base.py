@@ -10,7 +10,7 @@ import numpyro
 
 from bayes_stpca._arrays import Array, Data
 from bayes_stpca._errors import InputError, require_choice, require_count
-from bayes_stpca._runtime import Progress, numerics
+from bayes_stpca._runtime import numerics
 from bayes_stpca.data import transformation
 from bayes_stpca.data.anomalies import anomalies
 from bayes_stpca.data.features import labelled
@@ -24,8 +24,6 @@ from bayes_stpca.models.priors import Prior
 from bayes_stpca.models.scales import LogNormalScales, Scales
 from bayes_stpca.models.scores import ScorePrior
 from bayes_stpca.models.specification import Specification, optional
-from bayes_stpca.targets.base import Targets
-from bayes_stpca.targets.cells.conditional import require_affordable
 
 MAX_SAMPLES = 20_000
 MAX_SMALLER_SIDE = 1500
@@ -36,7 +34,7 @@ class Model(Specification, ABC):
     """The base of `StPCA`, `SpStPCA` and `GsPPCA`, for type hints. `StPCA` lists the arguments.
 
     A model's arguments make three parts: `loading_prior`, `noise` and `score_prior`. A subclass
-    gives the first, and the `targets` that put the three together in fast coordinates.
+    gives the first. How it is fitted is said apart, by registering with `targets.build.targets_of`.
 
     Examples
     --------
@@ -112,19 +110,11 @@ class Model(Specification, ABC):
         effects = Effects(self.effects, self.effect_variance, self.drift, self.drift_length)
         return ScorePrior(self.n_components, effects, self.unequal_components)
 
-    @abstractmethod
-    def targets(self, observations: Observations, progress: Progress) -> Targets:
-        """The posterior in fast coordinates."""
-
     def marginal_cost(self, observations: Observations) -> float:
-        """The dense operations that missing cells add to each density of `targets`."""
-        return 0.0
+        """Going: use `targets.cells.paths`."""
+        from importlib import import_module
 
-    def augmented(
-        self, observations: Observations, progress: Progress
-    ) -> tuple[Self, Observations, Targets]:
-        """Where that cost is too high: this model with what must be held, and a completion."""
-        raise NotImplementedError
+        return import_module("bayes_stpca.targets.cells.paths").marginal_cost(self, observations)
 
     def numpyro_model(
         self, data: Data, *, locations: Data = None
@@ -239,11 +229,14 @@ class Model(Specification, ABC):
                 f"{MAX_SMALLER_SIDE:,} samples, and there are {len(array):,}: fit a subset, or "
                 "leave those out."
             )
-        names = ("center", "scale", "adjust", "transformation", "knee")
-        observations = Observations.of(array, **{name: getattr(self, name) for name in names})
-        if has_gaps and not self.noise.is_white:
-            require_affordable(observations.is_missing, observations.sites.category)
-        return observations
+        return Observations.of(
+            array,
+            center=self.center,
+            scale=self.scale,
+            adjust=self.adjust,
+            transformation=self.transformation,
+            knee=self.knee,
+        )
 
     def check_size(self, observations: Observations) -> None:
         """Refuse data that are too few for the components, or too many for the machine."""

@@ -18,10 +18,10 @@ import xarray as xr
 
 from bayes_stpca._arrays import Array
 from bayes_stpca.data.observations import Observations
+from bayes_stpca.models.draws import Draws
 from bayes_stpca.models.effects import Effects, RowCovariance
 from bayes_stpca.models.parts import COMPONENT_PAIRS, Part, Values, Variable
 from bayes_stpca.models.priors import Prior
-from bayes_stpca.targets.base import Draws
 
 COMPONENT_COVARIANCE = Variable("component_covariance", COMPONENT_PAIRS)  # Σ
 _EXTRA_FREEDOM = 2  # Σ has k + 2 degrees of freedom, the fewest for which its mean exists.

@@ -9,10 +9,11 @@ from bayes_stpca._arrays import Array
 from bayes_stpca._runtime import Progress, checkpoint, parallel_map
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.models.base import Model
+from bayes_stpca.models.draws import Draws
 from bayes_stpca.models.parts import COMPONENT_PAIRS, FEATURES
 from bayes_stpca.models.scales import NOISE_SCALE
 from bayes_stpca.results.alignment import alignments
-from bayes_stpca.targets.base import Draws, Job
+from bayes_stpca.targets.base import Job
 
 FEATURE_BUDGET = 2**27  # Bytes for the draws of variables with feature dimensions.
 _LEAST_KEPT = 8  # Draws in all, even if they pass the budget.

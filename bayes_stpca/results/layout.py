@@ -21,7 +21,7 @@ MISSING = "missing_value"
 def groups(
     model: Model, observations: Observations, draws: Collection, mode: Collection
 ) -> dict[str, xr.Dataset]:
-    """Every group but `sample_stats` and `log_likelihood`."""
+    """Every group but `sample_stats`."""
     features = observations.features
     small, large = _variables(model, observations, draws)
     point = xr.merge(_variables(model, observations, mode), compat="override", join="exact")

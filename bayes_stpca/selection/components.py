@@ -14,7 +14,7 @@ from bayes_stpca.models.base import Model
 from bayes_stpca.results.evidence import Evidence
 from bayes_stpca.selection.comparison import Comparison, _table, no_evidence
 from bayes_stpca.selection.sensitivity import prior_sensitivity
-from bayes_stpca.targets.base import MAX_COST
+from bayes_stpca.targets.cells.paths import CellPath, path_for
 
 CAP = 6
 _DRAWS = 20  # The Laplace evidence needs none.
@@ -48,7 +48,7 @@ def scan_components(
             break
         candidate = candidate.resolve(observations)
         progress.prefix = f"Trying k = {k}: "
-        if candidate.marginal_cost(observations) > MAX_COST:
+        if path_for(candidate, observations) is CellPath.IN_TURNS:
             raise InputError(
                 "Data this large have no evidence when cells are missing, so a scan cannot choose "
                 "the components: give --components, or use analyse."

@@ -1,17 +1,16 @@
 """The seam between models and inference."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, Protocol
 
 import jax
 import numpy as np
 
-from bayes_stpca._arrays import Array
 from bayes_stpca._runtime import Progress
 from bayes_stpca.data.observations import Observations
+from bayes_stpca.models.draws import Draws
 from bayes_stpca.models.priors import Parameters
-from bayes_stpca.solvers.base import Solver
 
 TABLE_TOLERANCE = 0.01  # Nats. A fit whose density is further from the direct formula is flagged.
 # Dense operations in a density with missing cells: what NUTS can afford, and what anything can.
@@ -30,17 +29,6 @@ class Density(Protocol):
 
     def __call__(self, x: jax.Array) -> jax.Array:
         """The log joint density at a flat point. Its integral is the evidence."""
-
-
-class Draws(NamedTuple):
-    """B complete draws, before alignment."""
-
-    values: Mapping[str, Array]  # Every hyper-parameter: (B,), or a scalar where it is fixed.
-    scores: np.ndarray  # (B, n, k), of the rows.
-    loadings: np.ndarray  # (B, k, d)
-    variables: Mapping[str, np.ndarray] = {}  # (B, ...) the others that the model declares.
-    solvers: Sequence[Sequence[Solver]] = ()  # R by level and draw, where that is at hand.
-    cells: np.ndarray | None = None  # (B, M) the missing ones, in the model's units.
 
 
 class Job(NamedTuple):

@@ -7,7 +7,7 @@ import xarray as xr
 
 import bayes_stpca as bs
 from bayes_stpca import kernels
-from bayes_stpca.models.spstpca import normaliser, shape
+from bayes_stpca.models.spstpca import normaliser
 from tests.cases import exact_case
 
 
@@ -39,7 +39,7 @@ def test_on_a_large_image_spstpca_without_its_l1_term_is_stpca():
 
 def test_a_normaliser_measured_in_batches_gives_the_exact_evidence(monkeypatch):
     monkeypatch.setattr(normaliser, "_LARGE_BASIS", 0)
-    shape._normaliser.cache_clear()
+    normaliser._normaliser.cache_clear()
     model, data, case = exact_case("spstpca_k2_b2")
     found = bs.evidence(bs.nuts(model, data, progress=False), progress=False)
     assert found.log_evidence == pytest.approx(case["log_evidence"], abs=0.15)
@@ -55,8 +55,8 @@ def test_the_evidence_corrects_a_rough_normaliser(monkeypatch, request):
         return found if is_long else [(1.1 * slope, 0.1 * abs(slope)) for slope, _ in found]
 
     monkeypatch.setattr(normaliser, "_measure", rough_unless_long)
-    shape._normaliser.cache_clear()
-    request.addfinalizer(shape._normaliser.cache_clear)
+    normaliser._normaliser.cache_clear()
+    request.addfinalizer(normaliser._normaliser.cache_clear)
     model, data, case = exact_case("spstpca_k2_b2")
     fit = bs.nuts(model, data, progress=False)
 

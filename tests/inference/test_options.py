@@ -13,6 +13,7 @@ import bayes_stpca as bs
 from bayes_stpca import kernels
 from bayes_stpca._runtime import Progress, numerics
 from bayes_stpca.inference.posterior import Posterior
+from bayes_stpca.targets.build import targets_of
 from bayes_stpca.targets.search.optimisation import evaluate
 from bayes_stpca.targets.stpca import target
 from tests.cases import traces
@@ -229,7 +230,7 @@ def test_what_a_model_or_method_lacks_is_refused():
 def test_levels_read_one_by_one_have_the_density_of_a_stack(monkeypatch):
     with numerics():
         model, observations = bs.StPCA(1, **EVERYTHING).prepare(study())
-        stack = model.targets(observations, Progress(False)).targets[0]
+        stack = targets_of(model, observations, Progress(False)).targets[0]
         right = evaluate(stack.density, stack.start + 0.01)
         monkeypatch.setattr(target, "_STACKED_ROWS", 0)
         density = replace(stack).density

@@ -11,12 +11,12 @@ from bayes_stpca import kernels
 from bayes_stpca._runtime import Progress, numerics
 from bayes_stpca.data.features import labelled
 from bayes_stpca.data.observations import Observations
+from bayes_stpca.models.draws import Draws
 from bayes_stpca.models.priors import Parameters
 from bayes_stpca.models.spstpca.normaliser import Normaliser
 from bayes_stpca.models.spstpca.prior import Column, smoothed_l1
 from bayes_stpca.solvers.choice import spectral_for
 from bayes_stpca.solvers.spectral import Spectral
-from bayes_stpca.targets.base import Draws
 from bayes_stpca.targets.charts.chart import (
     Chart,
     Frame,

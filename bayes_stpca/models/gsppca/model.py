@@ -11,19 +11,13 @@ import numpyro.distributions as dist
 
 from bayes_stpca._arrays import Array
 from bayes_stpca._fork import require_jax
-from bayes_stpca._runtime import Progress
 from bayes_stpca.data.features import Features
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.models import priors
 from bayes_stpca.models.base import Model
-from bayes_stpca.models.kernels import Independent
-from bayes_stpca.models.parts import LoadingPrior, Values, Variable
-from bayes_stpca.models.stpca.loadings import GaussianLoadings
-from bayes_stpca.targets.base import Targets
-from bayes_stpca.targets.cells.structured import marginal_targets
-from bayes_stpca.targets.gsppca.target import INCLUSION, mixture_targets
-from bayes_stpca.targets.stpca.likelihood import Problem
-from bayes_stpca.targets.stpca.target import collapsed_targets
+from bayes_stpca.models.parts import FEATURES, LoadingPrior, Values, Variable
+
+INCLUSION = Variable("inclusion_probability", (FEATURES,))
 
 
 @dataclass(frozen=True)
@@ -130,11 +124,3 @@ class GsPPCA(Model):
             "scale='feature' gives every feature the same variance, which defeats gsPPCA's "
             "selection: use scale='pareto' or none."
         ]
-
-    def targets(self, observations: Observations, progress: Progress) -> Targets:
-        if not self.n_components:
-            none = GaussianLoadings(0, Independent(), self.noise.levels)
-            targets = marginal_targets if observations.has_gaps else collapsed_targets
-            return targets(Problem.of(self, none, observations), progress)
-        progress.stage("Searching for modes")
-        return mixture_targets(self, observations)

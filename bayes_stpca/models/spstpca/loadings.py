@@ -14,14 +14,14 @@ from bayes_stpca.data.features import Features
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.models import priors
 from bayes_stpca.models.parts import LoadingPrior, Values, Variable
-from bayes_stpca.models.spstpca import shape
+from bayes_stpca.models.spstpca.normaliser import normaliser_for
 from bayes_stpca.models.spstpca.prior import SparseNormal, draw_columns
 from bayes_stpca.models.stpca.model import StPCA
 
 
 @dataclass(frozen=True)
 class SparseLoadings(LoadingPrior):
-    """The prior of `dense`, times the L1 term. That model's mode gives the kernel its shape."""
+    """The prior of `dense`, times the L1 term. The kernel's shape must be fixed."""
 
     dense: StPCA
     l1_scale: priors.Prior
@@ -36,7 +36,7 @@ class SparseLoadings(LoadingPrior):
         if not self.dense.n_components:
             return {}
         scale = priors.or_log_normal(self.l1_scale, math.sqrt(observations.variance / 3), 1.5)
-        return {"l1_scale": scale, "kernel": shape.fixed(self.dense, observations)}
+        return {"l1_scale": scale}
 
     def arguments(self, values: Mapping[str, priors.Prior]) -> dict[str, object]:
         scale = {"l1_scale": values.get("l1_scale", self.l1_scale)}
@@ -45,7 +45,7 @@ class SparseLoadings(LoadingPrior):
     def statements(self, features: Features) -> Callable[[Values], Array]:
         if not (k := self.dense.n_components):
             return self.dense.loading_prior.statements(features)
-        normaliser = shape.normaliser(self.dense.kernel, features.sites).reaching(self.log_t(4.5))
+        normaliser = normaliser_for(self.dense.kernel, features.sites).reaching(self.log_t(4.5))
 
         def generate(values: Values) -> Array:
             variances = values["signal_variance"], values["l1_scale"]
@@ -57,7 +57,7 @@ class SparseLoadings(LoadingPrior):
     def draw(self, values: Values, features: Features, rng: np.random.Generator) -> np.ndarray:
         if not (k := self.dense.n_components):
             return np.zeros((0, len(features.sites)))
-        column = shape.normaliser(self.dense.kernel, features.sites).column
+        column = normaliser_for(self.dense.kernel, features.sites).column
         sd = np.sqrt(values["signal_variance"])
         return sd * np.asarray(draw_columns(column, sd / values["l1_scale"], random_key(rng), k))
 

@@ -7,19 +7,22 @@ says how well the result is known.
 
 import math
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
-from typing import Any, NamedTuple
+from functools import cached_property, lru_cache, partial
+from typing import Any
 
 import jax
 import numpy as np
 import scipy.integrate
 import scipy.interpolate
 
-from bayes_stpca._arrays import Array, Namespace
+from bayes_stpca._arrays import Array
 from bayes_stpca._runtime import Progress, compiled, generator, parallel_map, random_key
+from bayes_stpca.data.features import Sites
+from bayes_stpca.models.kernels import Kernel
+from bayes_stpca.models.spstpca.curve import GRID, Curve
 from bayes_stpca.models.spstpca.prior import MEAN_ABSOLUTE, Column, Schedule, hmc
+from bayes_stpca.solvers.choice import spectral_for
 
-_GRID = np.linspace(-32.0, 16.0, 1537)  # Of log t. Below it Z is 1.
 _SPACING = 0.8  # Of the nodes.
 _NEGLIGIBLE = 0.03  # Below this t·d, the variational slope is as good as exact.
 _PROCESS_SD, _PROCESS_LENGTH = 0.05, 2.0  # Of the relative correction to the slope.
@@ -31,28 +34,6 @@ _TOGETHER = 8
 _LONG = Schedule(512, 64, most_leaps=12)
 _MAX_ROUNDS = 12  # Of `_TOGETHER` long runs.
 _GOLDEN = (math.sqrt(5) - 1) / 2  # Its multiples cover the unit interval evenly, however many.
-
-
-class Curve(NamedTuple):
-    """log Z and the log of the variational γ, with their slopes, on a fine grid of log t."""
-
-    values: Array  # (grid, 2)
-    slopes: Array
-
-    def at(self, log_t: Array, xp: Namespace = np) -> tuple[Array, Array]:
-        """Cubic Hermite interpolation, continued straight beyond the grid."""
-        step = _GRID[1] - _GRID[0]
-        inside = xp.clip(log_t, _GRID[0], _GRID[-1])
-        i = xp.minimum((inside - _GRID[0]) // step, len(_GRID) - 2).astype(int)
-        u = ((inside - _GRID[0]) / step - i)[..., None]
-        values = xp.asarray(self.values)
-        slopes = xp.asarray(self.slopes)
-        rise = values[i + 1] - values[i]
-        left = step * slopes[i]
-        right = step * slopes[i + 1]
-        cubic = values[i] + u * (rise + (1 - u) * ((1 - u) * (left - rise) - u * (right - rise)))
-        cubic += (log_t - inside)[..., None] * slopes[i]
-        return cubic[..., 0], cubic[..., 1]
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +57,7 @@ class Normaliser:
     def reaching(self, log_t: float) -> "Normaliser":
         """With evenly spaced nodes up to this log t."""
         steps = range(
-            math.floor(self._lowest / _SPACING), math.ceil(min(log_t, _GRID[-1]) / _SPACING) + 1
+            math.floor(self._lowest / _SPACING), math.ceil(min(log_t, GRID[-1]) / _SPACING) + 1
         )
         return self.including([_SPACING * step for step in steps])
 
@@ -121,8 +102,8 @@ class Normaliser:
         log_gamma, base = self._variational
         weights, _, ratios = self._regression
         slope = base * (1 + weights @ ratios)
-        log_z = scipy.integrate.cumulative_simpson(slope, x=_GRID, initial=0)
-        slopes = slope, np.gradient(log_gamma, _GRID)
+        log_z = scipy.integrate.cumulative_simpson(slope, x=GRID, initial=0)
+        slopes = slope, np.gradient(log_gamma, GRID)
         return Curve(np.column_stack([log_z, log_gamma]), np.column_stack(slopes))
 
     def error(self, high: float, low: float = -math.inf) -> float:
@@ -131,7 +112,7 @@ class Normaliser:
         if high <= low:
             return 0.0
         at = low + (high - low) * (np.arange(200) + 0.5) / 200
-        weights = np.interp(at, _GRID, self._variational[1]) * (high - low) / len(at)
+        weights = np.interp(at, GRID, self._variational[1]) * (high - low) / len(at)
         known = weights @ _covariance(at, np.array(self.nodes))
         variance = weights @ _covariance(at, at) @ weights - known @ np.linalg.solve(
             self._regression[1], known
@@ -145,11 +126,11 @@ class Normaliser:
     @cached_property
     def _variational(self) -> tuple[np.ndarray, np.ndarray]:
         """log γ and the slope on the grid. Given γ, both t and the slope have closed forms."""
-        log_gamma = np.linspace(_GRID[0] - 2, 2 * _GRID[-1] + 2, 400)
+        log_gamma = np.linspace(GRID[0] - 2, 2 * GRID[-1] + 2, 400)
         log_variance = np.log([self.column.variance(gamma) for gamma in np.exp(log_gamma)])
         log_t = log_gamma + log_variance / 2 - math.log(MEAN_ABSOLUTE)
         spline = scipy.interpolate.CubicSpline(log_t, np.column_stack([log_gamma, log_variance]))
-        logs = spline(_GRID)
+        logs = spline(GRID)
         return logs[:, 0], -len(self.column.eigenvalues) * np.exp(logs.sum(1))
 
     @cached_property
@@ -157,10 +138,21 @@ class Normaliser:
         """The nodes' weights on the grid, their covariance, and their relative corrections."""
         nodes = np.array(self.nodes)
         slopes, errors = np.reshape([self._measured[node] for node in self.nodes], (-1, 2)).T
-        base = scipy.interpolate.CubicSpline(_GRID, self._variational[1])(nodes)
+        base = scipy.interpolate.CubicSpline(GRID, self._variational[1])(nodes)
         covariance = _covariance(nodes, nodes) + np.diag((errors / base) ** 2 + 1e-12)
-        weights = np.linalg.solve(covariance, _covariance(nodes, _GRID)).T
+        weights = np.linalg.solve(covariance, _covariance(nodes, GRID)).T
         return weights, covariance, slopes / base - 1
+
+
+def normaliser_for(kernel: Kernel, sites: Sites) -> Normaliser:
+    """For a kernel with a fixed shape. The last few are kept, as replicates share them."""
+    return _normaliser(kernel.scaled_to(1.0), sites)
+
+
+@lru_cache(maxsize=2)
+def _normaliser(kernel: Kernel, sites: Sites) -> Normaliser:
+    correlation = spectral_for(kernel.correlation(kernel.shape_parameters(), sites.names), sites)
+    return Normaliser(Column.of(correlation, kernel.nugget_ratio))
 
 
 def _measure(
@@ -174,7 +166,7 @@ def _measure(
     size = _TOGETHER if is_large else 1
 
     def key(i: int) -> jax.Array:
-        place = round(1000 * (nodes[i] - _GRID[0]))
+        place = round(1000 * (nodes[i] - GRID[0]))
         return random_key(generator(0, "normaliser", place, *(numbers or [])[i : i + 1]))
 
     def run(batch: range) -> list[tuple[float, float]]:

@@ -6,7 +6,7 @@ HMC in that Gaussian's white coordinates therefore forgets its start within a fe
 
 import math
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,10 +15,8 @@ import numpyro.distributions as dist
 
 from bayes_stpca._arrays import Array
 from bayes_stpca._errors import InputError
+from bayes_stpca.models.spstpca.curve import Curve
 from bayes_stpca.solvers.spectral import Basis, Spectral
-
-if TYPE_CHECKING:
-    from bayes_stpca.models.spstpca.normaliser import Curve
 
 MEAN_ABSOLUTE = math.sqrt(2 / math.pi)  # Of a standard normal.
 _MANY = 2000  # Features.
@@ -144,7 +142,7 @@ class SparseNormal(dist.Distribution):
     pytree_data_fields = ("column", "curve", "signal_variance", "l1_scale")
 
     def __init__(
-        self, column: Column, curve: "Curve", signal_variance: Array, l1_scale: Array
+        self, column: Column, curve: Curve, signal_variance: Array, l1_scale: Array
     ) -> None:
         self.column = column
         self.curve = curve

@@ -5,18 +5,12 @@ from dataclasses import KW_ONLY, dataclass, replace
 from typing import Self
 
 from bayes_stpca._errors import InputError, require_choice
-from bayes_stpca._runtime import Progress
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.models.base import Model
 from bayes_stpca.models.kernels import Kernel, Matern
 from bayes_stpca.models.noise import Noise
 from bayes_stpca.models.priors import Prior
 from bayes_stpca.models.stpca.loadings import GaussianLoadings
-from bayes_stpca.targets.base import Targets
-from bayes_stpca.targets.cells.augmented import augmented_targets, stochastic_em
-from bayes_stpca.targets.cells.structured import marginal_cost, marginal_targets
-from bayes_stpca.targets.stpca.likelihood import Problem
-from bayes_stpca.targets.stpca.target import collapsed_targets
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -118,22 +112,3 @@ class StPCA(KernelModel):
         model = super().resolve(observations)
         model.noise.require_correlation()
         return model
-
-    def targets(self, observations: Observations, progress: Progress) -> Targets:
-        targets = marginal_targets if observations.has_gaps else collapsed_targets
-        return targets(self.problem(observations), progress)
-
-    def marginal_cost(self, observations: Observations) -> float:
-        return marginal_cost(self.problem(observations)) if observations.has_gaps else 0.0
-
-    def augmented(
-        self, observations: Observations, progress: Progress
-    ) -> tuple[Self, Observations, Targets]:
-        shapes, completed, problems = stochastic_em(self.problem(observations), progress)
-        held = self.with_values(shapes)
-        found = augmented_targets(held.problem(completed), progress)
-        return held, completed, found._replace(problems=problems or found.problems)
-
-    def problem(self, observations: Observations) -> Problem:
-        """This resolved model and its data, as the collapsed likelihood takes them."""
-        return Problem.of(self, self.loading_prior, observations)

@@ -11,11 +11,13 @@ from bayes_stpca._runtime import Progress
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.models import ppca
 from bayes_stpca.models.base import Model
+from bayes_stpca.models.draws import Draws
 from bayes_stpca.models.stpca.model import StPCA
 from bayes_stpca.published.block.em import Maximiser
 from bayes_stpca.published.block.noise_prior import NoisePrior
 from bayes_stpca.published.block.tuning import Tuned, tune
-from bayes_stpca.targets.base import Approximation, Approximator, Draws, Job, batches, split
+from bayes_stpca.targets.base import Approximation, Approximator, Job, batches, split
+from bayes_stpca.targets.stpca.likelihood import Problem
 
 _VANISHED = 1e-8  # A column's squared norm over σ².
 
@@ -31,7 +33,7 @@ def block_laplace(
     model: StPCA, observations: Observations, draws: int, progress: Progress
 ) -> Approximation:
     """Tune the kernel's free hyper-parameters, and approximate the posterior given them."""
-    problem = model.problem(observations)
+    problem = Problem.of(model, observations)
     rows = observations.rows
     progress.stage("Finding the MAP")
     prior = NoisePrior(problem.parameters)

@@ -14,12 +14,14 @@ from bayes_stpca._runtime import Progress, generator
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.models import priors
 from bayes_stpca.models.base import Model
+from bayes_stpca.models.draws import Draws
 from bayes_stpca.models.priors import Parameters
-from bayes_stpca.models.spstpca import shape
-from bayes_stpca.models.spstpca.model import SpStPCA
+from bayes_stpca.models.spstpca.model import SparseModel
+from bayes_stpca.models.spstpca.normaliser import normaliser_for
 from bayes_stpca.published.sparse.nonsmooth import laplace_at
 from bayes_stpca.published.sparse.path import first_noise, map_path
-from bayes_stpca.targets.base import Approximation, Approximator, Draws, Job, batches, split
+from bayes_stpca.targets.base import Approximation, Approximator, Job, batches, split
+from bayes_stpca.targets.build import targets_of
 from bayes_stpca.targets.spstpca import estimate
 from bayes_stpca.targets.spstpca.target import SparseTarget
 
@@ -30,22 +32,22 @@ _TRIES = 4000
 
 def variants(model: Model) -> dict[str, Approximator]:
     """This approximation by its name, if the model has an L1 term, whose kinks need it."""
-    if isinstance(model, SpStPCA) and model.n_components:
+    if isinstance(model, SparseModel) and model.n_components:
         return {"nonsmooth": partial(nonsmooth_laplace, model)}
     return {}
 
 
 def nonsmooth_laplace(
-    model: SpStPCA, observations: Observations, draws: int, progress: Progress
+    model: SparseModel, observations: Observations, draws: int, progress: Progress
 ) -> Approximation:
     """The approximation at a mode with zeros. A free a or b takes its variational value."""
     require_jax()
     rows = observations.rows
     k = model.n_components
-    normaliser = shape.normaliser(model.kernel, observations.sites)
+    normaliser = normaliser_for(model.kernel, observations.sites)
     parameters = Parameters.of(model.hyperparameters())
     if {"signal_variance", "l1_scale"} & set(parameters.names):
-        target = model.targets(observations, progress).targets[0]
+        target = targets_of(model, observations, progress).targets[0]
         assert isinstance(target, SparseTarget)
         progress.stage("Finding the MAP")
         centre = target.centre(target.start)
@@ -83,7 +85,7 @@ def nonsmooth_laplace(
 
 
 def _effects_given(
-    model: SpStPCA, observations: Observations, scores: np.ndarray
+    model: SparseModel, observations: Observations, scores: np.ndarray
 ) -> tuple[Callable[[int, np.random.Generator], dict[str, np.ndarray]], float]:
     """What draws the effects' hyper-parameters given the scores; and their gain in evidence.
 

@@ -10,10 +10,10 @@ from bayes_stpca._errors import InputError
 from bayes_stpca._runtime import numerics
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.models import ppca, priors
-from bayes_stpca.models.spstpca import shape
-from bayes_stpca.models.spstpca.model import SpStPCA
-from bayes_stpca.targets.spstpca import estimate
+from bayes_stpca.models.spstpca.normaliser import normaliser_for
+from bayes_stpca.targets.spstpca import estimate, shape
 from bayes_stpca.targets.spstpca.descent import SparseMode, SparseProblem, find_map
+from bayes_stpca.targets.spstpca.piloted import SpStPCA
 
 
 def sparsity_path(
@@ -76,7 +76,7 @@ def sparsity_path(
         scales = np.unique(
             given or np.geomspace(3 * size, min(noise / len(rows) / size, size / 10), 12)
         )[::-1]
-        column = shape.normaliser(resolved.kernel, observations.sites).column
+        column = normaliser_for(resolved.kernel, observations.sites).column
         values = {"signal_variance": signal, "l1_scale": scales[0]}
         modes = map_path(estimate.problem_at(rows, column, parameters, values), scales, k, noise)
     loadings = np.array([mode.loadings for mode in modes])

@@ -16,11 +16,11 @@ import scipy.optimize
 from bayes_stpca._arrays import Array, Namespace
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.models.base import Model
+from bayes_stpca.models.draws import Draws
 from bayes_stpca.models.parts import Values
 from bayes_stpca.models.priors import Parameters
 from bayes_stpca.models.scales import NOISE_SCALE, ScaleChart, Weighted
 from bayes_stpca.models.scores import ScoreDensity
-from bayes_stpca.targets.base import Draws
 from bayes_stpca.targets.charts.chart import Chart, Frame, orthonormal, rotations
 from bayes_stpca.targets.charts.stretch import Stretch
 from bayes_stpca.targets.search.modes import Pilot, Share

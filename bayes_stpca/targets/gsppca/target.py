@@ -17,14 +17,14 @@ import scipy.special
 from bayes_stpca._arrays import Array, Namespace
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.models.base import Model
-from bayes_stpca.models.parts import FEATURES, Values, Variable
+from bayes_stpca.models.draws import Draws
+from bayes_stpca.models.gsppca.model import INCLUSION
+from bayes_stpca.models.parts import Values
 from bayes_stpca.models.priors import Parameters
-from bayes_stpca.targets.base import Draws, Job, Target, Targets, batches, split
+from bayes_stpca.targets.base import Job, Target, Targets, batches, split
 from bayes_stpca.targets.cells.by_feature import ByFeatureTarget
 from bayes_stpca.targets.charts.coordinates import ChartedScores, Coordinates, Point, chart_around
 from bayes_stpca.targets.gsppca.pilot import find_modes, mixture
-
-INCLUSION = Variable("inclusion_probability", (FEATURES,))
 
 
 @jax.tree_util.register_dataclass

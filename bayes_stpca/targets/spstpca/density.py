@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from bayes_stpca._arrays import Array, Namespace
-from bayes_stpca.models.spstpca.normaliser import Curve
+from bayes_stpca.models.spstpca.curve import Curve
 from bayes_stpca.models.spstpca.prior import MEAN_ABSOLUTE, Column, smoothed_l1
 from bayes_stpca.targets.charts.coordinates import Coordinates
 from bayes_stpca.targets.spstpca import rotation

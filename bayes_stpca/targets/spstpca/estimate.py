@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from bayes_stpca.models import ppca
+from bayes_stpca.models.draws import Draws
 from bayes_stpca.models.priors import Parameters
 from bayes_stpca.models.spstpca.prior import Column
 from bayes_stpca.solvers.spectral import Spectral
-from bayes_stpca.targets.base import Draws
 from bayes_stpca.targets.spstpca.descent import SparseMode, SparseProblem, find_map
 
 

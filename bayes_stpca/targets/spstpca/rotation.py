@@ -15,7 +15,6 @@ import numpy as np
 from bayes_stpca._arrays import Array, Namespace
 from bayes_stpca.targets.charts.chart import log_frames
 
-MAX_COMPONENTS = 12  # The sum over P has 2^k terms.
 ANGLE_SD = 0.5  # About that of each θ where the data leave the rotation free.
 _KAPPA = 4.0
 

@@ -11,9 +11,10 @@ import numpy as np
 import scipy.special
 
 from bayes_stpca._runtime import Progress
+from bayes_stpca.models.draws import Draws
 from bayes_stpca.models.spstpca.normaliser import Normaliser
 from bayes_stpca.models.spstpca.prior import MEAN_ABSOLUTE
-from bayes_stpca.targets.base import Draws, Job, Review, Target, batches, split
+from bayes_stpca.targets.base import Job, Review, Target, batches, split
 from bayes_stpca.targets.charts.coordinates import ChartedScores
 from bayes_stpca.targets.search.optimisation import optimise
 from bayes_stpca.targets.spstpca import rotation

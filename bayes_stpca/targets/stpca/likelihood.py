@@ -83,24 +83,21 @@ class Problem:
     blocks: tuple[Block, ...]
 
     @classmethod
-    def of(cls, model: Model, prior: GaussianLoadings, observations: Observations) -> "Problem":
-        """With one block for each level."""
+    def of(cls, model: Model, observations: Observations) -> "Problem":
+        """With one block for each level. Any model serves if it is white noise alone."""
         parameters = Parameters.of(model.hyperparameters())
         features = observations.features
         k = model.n_components
         smooth = not model.noise.is_white
-        blocks = (
-            Block(
-                level,
-                level.positions(features),
-                level.sites(features),
-                prior.kernel_of(level) if k or smooth else Independent(),
-                parameters,
-                k,
-                smooth,
-            )
-            for level in prior.levels.each
-        )
+        blocks = []
+        for level in model.noise.levels.each:
+            kernel: Kernel = Independent()
+            if k or smooth:
+                assert isinstance(model.loading_prior, GaussianLoadings)
+                kernel = model.loading_prior.kernel_of(level)
+            positions = level.positions(features)
+            sites = level.sites(features)
+            blocks.append(Block(level, positions, sites, kernel, parameters, k, smooth))
         return cls(model, observations, parameters, tuple(blocks))
 
     @property

@@ -12,12 +12,13 @@ import numpy as np
 from bayes_stpca._arrays import Array
 from bayes_stpca._errors import InputError
 from bayes_stpca._runtime import Progress
+from bayes_stpca.models.draws import Draws
 from bayes_stpca.models.levels import Level
 from bayes_stpca.models.scales import NOISE_SCALE
 from bayes_stpca.solvers.base import Smoother, Solver, Variances
 from bayes_stpca.solvers.sharing import group_shapes
 from bayes_stpca.solvers.table import Table, stacked
-from bayes_stpca.targets.base import Density, Draws, Job, Review, Target, Targets, batches, split
+from bayes_stpca.targets.base import Density, Job, Review, Target, Targets, batches, split
 from bayes_stpca.targets.charts.chart import orthonormal
 from bayes_stpca.targets.charts.coordinates import ChartedScores, Coordinates, chart_around
 from bayes_stpca.targets.search.modes import Pilot, Share

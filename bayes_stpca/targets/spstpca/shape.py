@@ -2,21 +2,18 @@
 
 import math
 from collections.abc import Hashable, Mapping
-from functools import lru_cache
 
 import numpy as np
 
 from bayes_stpca._errors import InputError
 from bayes_stpca._runtime import Progress
-from bayes_stpca.data.features import Sites
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.models import priors
 from bayes_stpca.models.base import Model
 from bayes_stpca.models.kernels import Kernel
-from bayes_stpca.models.spstpca.normaliser import Normaliser
-from bayes_stpca.models.spstpca.prior import Column
 from bayes_stpca.models.stpca.model import KernelModel, StPCA
-from bayes_stpca.solvers.choice import require_spectral, spectral_for
+from bayes_stpca.solvers.choice import require_spectral
+from bayes_stpca.targets.stpca.likelihood import Problem
 from bayes_stpca.targets.stpca.pilot import find_modes
 
 
@@ -24,7 +21,7 @@ def dense_mode(dense: StPCA, observations: Observations) -> dict[str, float]:
     """StPCA's hyper-parameters at their mode."""
     model = dense.resolve(observations)
     model.check_fits(observations)
-    problem = model.problem(observations)
+    problem = Problem.of(model, observations)
     heaviest = find_modes(problem, Progress(False)).pilots[0]
     return {k: float(v) for k, v in problem.parameters.values(heaviest.x).items()}
 
@@ -70,17 +67,6 @@ def shared(
         )
         for key, model in family.items()
     }
-
-
-def normaliser(kernel: Kernel, sites: Sites) -> Normaliser:
-    """For a kernel with a fixed shape. The last few are kept, as replicates share them."""
-    return _normaliser(kernel.scaled_to(1.0), sites)
-
-
-@lru_cache(maxsize=2)
-def _normaliser(kernel: Kernel, sites: Sites) -> Normaliser:
-    correlation = spectral_for(kernel.correlation(kernel.shape_parameters(), sites.names), sites)
-    return Normaliser(Column.of(correlation, kernel.nugget_ratio))
 
 
 def _resolved(model: KernelModel, observations: Observations) -> Kernel:
