@@ -1,4 +1,4 @@
-"""Precision, threads, random streams and progress, none of which outlast a call."""
+"""Precision, threads and random streams, none of which outlast a call."""
 
 import os
 import threading
@@ -12,13 +12,12 @@ from typing import Any, TypeVar
 
 import jax
 import numpy as np
-import rich.console
-import rich.progress
 import scipy.linalg  # noqa: F401  (its BLAS must be loaded before the controller looks for it)
 from threadpoolctl import ThreadpoolController
 
 from bayes_stpca._errors import require_count
 from bayes_stpca._fork import require_jax
+from bayes_stpca._progress import Progress  # noqa: F401  (going: import it from _progress)
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -144,44 +143,3 @@ def random_key(rng: np.random.Generator) -> jax.Array:
     require_jax()
     words: Any = rng.integers(2**32, size=2, dtype=np.uint32)
     return jax.random.wrap_key_data(words, impl="threefry2x32")
-
-
-class Progress:
-    """One line on standard error: a bar in a terminal or notebook, else a line per stage."""
-
-    def __init__(self, enabled: bool = True) -> None:
-        console = rich.console.Console(stderr=True)
-        live = console.is_terminal or console.is_jupyter
-        self._plain = console if enabled and not live else None
-        self._bar = rich.progress.Progress(
-            rich.progress.TextColumn("{task.description}", markup=False),
-            rich.progress.BarColumn(),
-            rich.progress.TaskProgressColumn(),
-            rich.progress.TimeElapsedColumn(),
-            console=console,
-            transient=True,
-            disable=not (enabled and live),
-        )
-        self._task = self._bar.add_task("", total=None)
-        self.prefix = ""  # Says which of several fits the stages belong to.
-
-    def __enter__(self) -> "Progress":
-        if not self._bar.disable:
-            self._bar.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if not self._bar.disable:
-            self._bar.stop()
-
-    def stage(self, description: str, total: int | None = None) -> None:
-        """Begin a stage of `total` steps, or of unknown length."""
-        description = self.prefix + description
-        self._bar.remove_task(self._task)
-        self._task = self._bar.add_task(description, total=total)
-        if self._plain:
-            self._plain.print(f"{description}...", markup=False, highlight=False)
-
-    def advance(self, steps: int = 1) -> None:
-        """Count finished steps of the current stage."""
-        self._bar.advance(self._task, steps)

@@ -11,7 +11,8 @@ import scipy.special
 import xarray as xr
 
 from bayes_stpca._errors import Failure, InputError, require_count
-from bayes_stpca._runtime import Progress, generator, numerics
+from bayes_stpca._progress import Progress
+from bayes_stpca._runtime import generator, numerics
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.diagnostics import ranks
 from bayes_stpca.inference.batch import run_fits

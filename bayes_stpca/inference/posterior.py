@@ -14,7 +14,8 @@ import xarray as xr
 from bayes_stpca._arrays import Array
 from bayes_stpca._errors import InputError
 from bayes_stpca._fork import require_jax
-from bayes_stpca._runtime import Progress, generator, numerics
+from bayes_stpca._progress import Progress
+from bayes_stpca._runtime import generator, numerics
 from bayes_stpca.data.anomalies import anomalies
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.inference import outside

@@ -6,7 +6,8 @@ from collections import defaultdict
 import numpy as np
 
 from bayes_stpca._arrays import Array
-from bayes_stpca._runtime import Progress, checkpoint, parallel_map
+from bayes_stpca._progress import Progress
+from bayes_stpca._runtime import checkpoint, parallel_map
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.models.base import Model
 from bayes_stpca.models.draws import Draws

@@ -4,7 +4,7 @@ import math
 from collections.abc import Hashable
 
 from bayes_stpca._errors import InputError
-from bayes_stpca._runtime import Progress
+from bayes_stpca._progress import Progress
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.inference.approximate.laplace import approximate
 from bayes_stpca.inference.batch import FIT_ERRORS

@@ -22,7 +22,8 @@ from numpy.polynomial.chebyshev import chebpts1, chebvander
 
 from bayes_stpca._arrays import Array, Namespace
 from bayes_stpca._errors import InputError
-from bayes_stpca._runtime import Progress, parallel_map
+from bayes_stpca._progress import Progress
+from bayes_stpca._runtime import parallel_map
 from bayes_stpca.solvers.base import Forms, Solver
 
 # Up to this many rows, tables are padded, so that one compilation serves all data of a shape.

@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 import jax
 import numpy as np
 
-from bayes_stpca._runtime import Progress
+from bayes_stpca._progress import Progress
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.models.draws import Draws
 from bayes_stpca.models.priors import Parameters

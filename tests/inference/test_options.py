@@ -11,7 +11,8 @@ import xarray as xr
 
 import bayes_stpca as bs
 from bayes_stpca import kernels
-from bayes_stpca._runtime import Progress, numerics
+from bayes_stpca._progress import Progress
+from bayes_stpca._runtime import numerics
 from bayes_stpca.inference.posterior import Posterior
 from bayes_stpca.targets.build import targets_of
 from bayes_stpca.targets.search.optimisation import evaluate

@@ -9,7 +9,8 @@ import scipy.stats
 
 import bayes_stpca as bs
 from bayes_stpca import kernels
-from bayes_stpca._runtime import Progress, numerics
+from bayes_stpca._progress import Progress
+from bayes_stpca._runtime import numerics
 from bayes_stpca.inference.posterior import Posterior
 from bayes_stpca.targets.search.optimisation import evaluate
 from bayes_stpca.targets.stpca import direct

@@ -13,7 +13,8 @@ from scipy.linalg import block_diag
 from scipy.stats import multivariate_normal
 
 from bayes_stpca._errors import InputError
-from bayes_stpca._runtime import Progress, numerics
+from bayes_stpca._progress import Progress
+from bayes_stpca._runtime import numerics
 from bayes_stpca.models.kernels import (
     Custom,
     Independent,

@@ -4,7 +4,8 @@ import jax
 import numpy as np
 import pytest
 
-from bayes_stpca._runtime import Progress, numerics
+from bayes_stpca._progress import Progress
+from bayes_stpca._runtime import numerics
 from bayes_stpca.solvers import base, spectral
 from bayes_stpca.solvers.base import Variances
 from bayes_stpca.solvers.direct import Rows, direct_forms

@@ -8,7 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bayes_stpca import kernels
-from bayes_stpca._runtime import Progress, numerics
+from bayes_stpca._progress import Progress
+from bayes_stpca._runtime import numerics
 from bayes_stpca.data.features import labelled
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.models.draws import Draws

@@ -16,7 +16,8 @@ from numpyro.infer.util import log_density
 
 import bayes_stpca as bs
 from bayes_stpca import kernels
-from bayes_stpca._runtime import Progress, numerics
+from bayes_stpca._progress import Progress
+from bayes_stpca._runtime import numerics
 from bayes_stpca.inference.posterior import Posterior
 from bayes_stpca.solvers.masked import MaskedStateSpace
 from bayes_stpca.solvers.sparse import Banded, LowRank, narrowest_band

@@ -16,7 +16,8 @@ import scipy.integrate
 import scipy.interpolate
 
 from bayes_stpca._arrays import Array
-from bayes_stpca._runtime import Progress, compiled, generator, parallel_map, random_key
+from bayes_stpca._progress import Progress
+from bayes_stpca._runtime import compiled, generator, parallel_map, random_key
 from bayes_stpca.data.features import Sites
 from bayes_stpca.models.kernels import Kernel
 from bayes_stpca.models.spstpca.curve import GRID, Curve

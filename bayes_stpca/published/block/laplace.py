@@ -7,7 +7,7 @@ from functools import cache, partial
 import numpy as np
 import scipy.special
 
-from bayes_stpca._runtime import Progress
+from bayes_stpca._progress import Progress
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.models import ppca
 from bayes_stpca.models.base import Model

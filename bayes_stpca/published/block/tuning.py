@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from bayes_stpca._errors import InputError
-from bayes_stpca._runtime import Progress, parallel_map
+from bayes_stpca._progress import Progress
+from bayes_stpca._runtime import parallel_map
 from bayes_stpca.published.block.em import Covariance, Estimate, Maximiser
 from bayes_stpca.published.block.hessian import BlockHessian
 from bayes_stpca.solvers.base import Solver

@@ -10,7 +10,8 @@ import scipy.special
 import scipy.stats
 
 from bayes_stpca._fork import require_jax
-from bayes_stpca._runtime import Progress, generator
+from bayes_stpca._progress import Progress
+from bayes_stpca._runtime import generator
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.models import priors
 from bayes_stpca.models.base import Model

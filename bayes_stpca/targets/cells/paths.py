@@ -3,7 +3,7 @@
 from enum import Enum, auto
 
 from bayes_stpca._errors import InputError
-from bayes_stpca._runtime import Progress
+from bayes_stpca._progress import Progress
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.models.base import Model
 from bayes_stpca.models.stpca.model import StPCA

@@ -3,7 +3,7 @@
 import math
 from functools import partial
 
-from bayes_stpca._runtime import Progress
+from bayes_stpca._progress import Progress
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.models import priors
 from bayes_stpca.models.spstpca.model import SparseModel

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 import scipy.special
 
-from bayes_stpca._runtime import Progress
+from bayes_stpca._progress import Progress
 from bayes_stpca.models.draws import Draws
 from bayes_stpca.models.spstpca.normaliser import Normaliser
 from bayes_stpca.models.spstpca.prior import MEAN_ABSOLUTE

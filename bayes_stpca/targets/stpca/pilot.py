@@ -3,7 +3,8 @@
 import numpy as np
 
 from bayes_stpca._errors import InputError
-from bayes_stpca._runtime import Progress, parallel_map
+from bayes_stpca._progress import Progress
+from bayes_stpca._runtime import parallel_map
 from bayes_stpca.models.scales import Whitening, are_alike
 from bayes_stpca.targets.search.modes import (
     MAX_MODES,

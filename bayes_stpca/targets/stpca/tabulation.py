@@ -6,7 +6,8 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from bayes_stpca._runtime import Progress, compiled, parallel_map
+from bayes_stpca._progress import Progress
+from bayes_stpca._runtime import compiled, parallel_map
 from bayes_stpca.solvers.base import Forms
 from bayes_stpca.solvers.table import Table, Window, padded_like, tabulate, tau_coordinate
 from bayes_stpca.targets.base import TABLE_TOLERANCE

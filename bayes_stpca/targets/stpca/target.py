@@ -11,7 +11,7 @@ import numpy as np
 
 from bayes_stpca._arrays import Array
 from bayes_stpca._errors import InputError
-from bayes_stpca._runtime import Progress
+from bayes_stpca._progress import Progress
 from bayes_stpca.models.draws import Draws
 from bayes_stpca.models.levels import Level
 from bayes_stpca.models.scales import NOISE_SCALE
