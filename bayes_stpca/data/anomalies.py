@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from bayes_stpca.data.features import Features
 from bayes_stpca.data.observations import Observations
 
 _EXTREME_CELL = 30  # Robust sds from the feature's median.
@@ -15,16 +16,21 @@ def anomalies(observations: Observations) -> list[str]:
 
 
 def constant_features(observations: Observations) -> list[str]:
-    """A sentence on the unmasked features that never vary, if there are any."""
-    seen = observations.observed
-    counts = (~observations.is_missing).sum(0)
-    constant = np.flatnonzero((np.nanmin(seen, 0) == np.nanmax(seen, 0)) & (counts > 1))
-    if not constant.size:
+    """A sentence on the features that never vary, if there are any."""
+    values = observations.data.values
+    is_masked = ~np.isnan(observations.constants)
+    is_flat = np.fmin.reduce(values) == np.fmax.reduce(values)
+    is_constant = is_masked | (is_flat & (np.isfinite(values).sum(0) > 1))
+    if not is_constant.any():
         return []
-    counted = "1 feature is" if constant.size == 1 else f"{constant.size:,} features are"
-    return [
-        f"{counted} constant, first at {observations.features.name(constant[0])}, which makes the "
-        "noise variance too low: mask them with min_sd=0 (--min-sd 0), or by making them NaN."
+    count = int(is_constant.sum())
+    counted = "1 feature is" if count == 1 else f"{count:,} features are"
+    first = Features(observations.features.active.copy(data=is_constant)).name(0)
+    if is_masked.any():
+        return [f"{counted} constant, first at {first}, and so masked."]
+    return [  # As in a fit that was saved in format 1.
+        f"{counted} constant, first at {first}, and this fit's noise variance is therefore too "
+        "low: fit again, which masks them."
     ]
 
 
@@ -48,8 +54,8 @@ def _extreme_cells(observations: Observations) -> list[str]:
     return [
         f"The value {given[sample, feature]:g} of sample "
         f"{observations.data['sample'].values[sample]} at {observations.features.name(feature)} "
-        f"is so far from the others that {which} most of the data's variation: correct it or "
-        "drop the sample if it marks a missing or overflowed reading."
+        f"is so far from the others that {which} most of the data's variation: if that is a "
+        "fault, correct it or make it NaN; if not, robust=True or a transformation weighs it less."
     ]
 
 
@@ -62,9 +68,9 @@ def _dominant_features(observations: Observations) -> list[str]:
     if not ratios.size or ratios.max() < _DOMINANT_FEATURE:
         return []
     others = int(ratios.argmax())
+    more = f", like {others:,} more," if others else ""
     return [
-        f"The feature at {observations.features.name(order[0])}"
-        + f", like {others:,} more," * (others > 0)
-        + f" has at least {ratios.max():.3g} times the sd of all the rest, and so drowns them: "
+        f"The feature at {observations.features.name(order[0])}{more} has at least "
+        f"{ratios.max():.3g} times the sd of all the rest, and so drowns them: "
         "mask it, convert its units, or use scale='feature' (--scale feature)."
     ]

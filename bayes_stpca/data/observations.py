@@ -8,17 +8,20 @@ import xarray as xr
 
 from bayes_stpca._errors import InputError
 from bayes_stpca.data import missing
+from bayes_stpca.data.censoring import has_censoring
 from bayes_stpca.data.design import Design
 from bayes_stpca.data.features import Features, Sites, check_cells
 from bayes_stpca.data.scaling import noise_sds
+from bayes_stpca.data.sentinels import refuse_sentinels
 from bayes_stpca.data.transformation import Transformation
 
 MIN_SAMPLES = 3
+_ROUNDING = 8 * np.finfo(float).eps  # Of a value's size.
 
 
 @dataclass(frozen=True, eq=False)
 class Observations:
-    """N samples of d unmasked features."""
+    """N samples of d unmasked features. A feature is masked if it is all NaN, or constant."""
 
     data: xr.DataArray  # As given.
     features: Features
@@ -45,11 +48,16 @@ class Observations:
         features = Features.of(data)
         if not features.active.any():
             raise InputError("The data hold no numbers: every feature is NaN in every sample.")
+        if has_censoring(data):
+            raise InputError(
+                "Censored cells cannot be fitted yet: make them NaN to fit them as missing."
+            )
         check_cells(data, features.active)
+        features = _without_constants(features, data)
+        check_cells(data, features.active)  # A sample may have had only constant features.
         given = features.flatten(data.values)
         missing.require_few(int(np.isnan(given).sum()))
-        if np.array_equal(np.nanmin(given, 0), np.nanmax(given, 0)):
-            raise InputError("The data are constant: every sample is the same, so nothing varies.")
+        refuse_sentinels(data, features, is_transformed=transformation is not None)
         function = Transformation.of(transformation, knee, data, features)
         unscaled = cls(
             data, features, np.ones(int(features.active.sum())), center, adjust, function
@@ -65,9 +73,13 @@ class Observations:
 
     def equals(self, other: "Observations") -> bool:
         """Whether the two have the same numbers, mask and scaling, so that evidences compare."""
-        pairs = (self.data.values, other.data.values), (self.scale, other.scale)
-        own, others = ((o.center, set(o.adjust), o.transformation) for o in (self, other))
-        return own == others and all(np.array_equal(*p, equal_nan=True) for p in pairs)
+        return (
+            self.center == other.center
+            and set(self.adjust) == set(other.adjust)
+            and self.transformation == other.transformation
+            and np.array_equal(self.data.values, other.data.values, equal_nan=True)
+            and np.array_equal(self.scale, other.scale)
+        )
 
     @property
     def sites(self) -> Sites:
@@ -105,9 +117,9 @@ class Observations:
 
     def completed(self, cells: np.ndarray) -> "Observations":
         """With these (M,) values in the gaps, in the model's units."""
-        found = replace(self, cells=cells)
-        vars(found).update(design=self.design, observed=self.observed, is_missing=self.is_missing)
-        return found
+        filled = replace(self, cells=cells)
+        vars(filled).update(design=self.design, observed=self.observed, is_missing=self.is_missing)
+        return filled
 
     def require_complete(self, user: str, remedy: str) -> None:
         """Refuse missing cells on behalf of a model or method."""
@@ -151,6 +163,30 @@ class Observations:
     def to_data_units(self, values: np.ndarray) -> np.ndarray:
         """The inverse of `to_model_units`."""
         return self.transformation.inverse(values * self.scale)
+
+    @cached_property
+    def constants(self) -> np.ndarray:
+        """On the features' own dimensions: the value of each masked constant, and else NaN."""
+        return np.where(self.features.active.values, np.nan, np.fmax.reduce(self.data.values))
+
+    def as_data(self, values: np.ndarray, *leading: str) -> xr.DataArray:
+        """(..., d) values in the model's units as data: labelled, and with the constants again."""
+        array = self.features.expand(self.to_data_units(values), *leading)
+        is_constant = ~np.isnan(self.constants)
+        if is_constant.any():  # Then `expand` has made a new array.
+            array.values[..., is_constant] = self.constants[is_constant]
+        return array
+
+
+def _without_constants(features: Features, data: xr.DataArray) -> Features:
+    """With those masked that never vary. They have no noise, and would hide that of the rest."""
+    low = np.fmin.reduce(data.values)
+    high = np.fmax.reduce(data.values)
+    is_flat = high - low <= _ROUNDING * np.abs(high)
+    if (is_flat | ~features.active.values).all():
+        raise InputError("The data are constant: every sample is the same, so nothing varies.")
+    is_constant = is_flat & (np.isfinite(data.values).sum(0) > 1)
+    return Features(features.active.copy(data=features.active.values & ~is_constant))
 
 
 def spectrum(rows: np.ndarray) -> np.ndarray:

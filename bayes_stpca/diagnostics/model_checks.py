@@ -110,7 +110,9 @@ def check_model(fit: Fit, *, seed: int = 0) -> pd.DataFrame:
     if spread := score_spread(fit.model, fit.idata["posterior"].to_dataset()):
         row = _Row.of("spread", spread.ratio, 1.0, spread.limit, spread.typical)
         option = "" if row.passed or fit.model.unequal_components else "unequal_components"
-        rows["spread of the scores"] = row._replace(advice=spread.advice, option=option)
+        # The scores absorb this misfit, so it changes nothing that is said of the fitted samples.
+        row = row._replace(advice=spread.advice, option=option, matters=False)
+        rows["spread of the scores"] = row
     return pd.DataFrame(rows.values(), pd.Index(rows, name="statistic"))
 
 

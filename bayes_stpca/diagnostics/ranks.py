@@ -49,26 +49,28 @@ def _quantities(fit: Fit, model: Model, group: xr.Dataset) -> dict[str, np.ndarr
     means = draws.means
     scores = draws.scores
     n, d = observations.values.shape
-    found = (layout.invariants(model, group) if model is fit.model else values) | {
-        f"component_variance[{i}]": group["component_variance"].values[:, i] for i in range(k)
-    }
+    quantities = layout.invariants(model, group)
+    if model is not fit.model:  # What another model holds fixed may be free in the fit.
+        quantities |= values
     if k:
         for a, b in ((d // 2, d // 2), (d // 3, 2 * d // 3)):
-            found[f"covariance[{a}, {b}]"] = (loadings[:, :, a] * loadings[:, :, b]).sum(1)
+            quantities[f"covariance[{a}, {b}]"] = (loadings[:, :, a] * loadings[:, :, b]).sum(1)
     if k or observations.center:
         for a, b in ((0, d // 2), (n - 1, d // 4)):
-            found[f"signal[{a}, {b}]"] = means[:, b] + (scores[:, a] * loadings[:, :, b]).sum(1)
+            quantities[f"signal[{a}, {b}]"] = means[:, b] + (scores[:, a] * loadings[:, :, b]).sum(
+                1
+            )
     if observations.has_gaps:
-        found[f"{layout.MISSING}[0]"] = draws.cells[:, 0]
+        quantities[f"{layout.MISSING}[0]"] = draws.cells[:, 0]
     if NOISE_SCALE.name in draws.variables:
-        found[f"{NOISE_SCALE.name}[0]"] = draws.noise_scales[:, 0]
-    found["log_likelihood"] = np.empty(len(draws))
+        quantities[f"{NOISE_SCALE.name}[0]"] = draws.noise_scales[:, 0]
+    quantities["log_likelihood"] = np.empty(len(draws))
     for i, scales in enumerate(draws.noise_scales):
         residuals = (draws.data_at(i) - draws.signal(i)) / np.sqrt(scales)[:, None]
         solved, logdet = draws.noise_at(i).precision(residuals)
         terms = n * logdet + d * np.log(scales).sum() + np.vdot(solved, residuals)
-        found["log_likelihood"][i] = -0.5 * terms
-    return found
+        quantities["log_likelihood"][i] = -0.5 * terms
+    return quantities
 
 
 def assess(ranks: pd.DataFrame) -> pd.DataFrame:

@@ -12,11 +12,12 @@ from bayes_stpca.data.features import Features, labelled
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.data.transformation import Transformation
 from bayes_stpca.inference.memory import MAX_BYTES
-from bayes_stpca.models import priors
 from bayes_stpca.models.base import Model, require_model
 from bayes_stpca.models.scales import NOISE_SCALE
+from bayes_stpca.models.simulation import Simulated, draw_prior, draw_samples
 from bayes_stpca.results import layout
 from bayes_stpca.results.fit import Fit
+from bayes_stpca.results.variances import Variation
 
 _COPIES = 2  # The data and their signal are both returned.
 
@@ -46,8 +47,9 @@ def simulate(
 
     Returns
     -------
-    `X`, its `signal` without noise, `scores`, `loadings`, `mean`, `component_variance`, every
-    hyper-parameter, and for gsPPCA `included`. `X` and `signal` are in the units of `like`.
+    `X`, its `signal` without noise, `scores`, `loadings`, `mean`, `component_variance`,
+    `loading_eigenvalue`, every hyper-parameter, and for gsPPCA `included`. `X` and `signal` are in
+    the units of `like`.
 
     Raises
     ------
@@ -82,8 +84,8 @@ def template(model: Model, like: Data, locations: Data) -> tuple[Model, Observat
         observations = model.observe(data)
     else:
         ones = np.ones(values.shape[1])
-        knee = model.knee or (model.transformation == "asinh" or None)
-        function = Transformation(model.transformation, knee and float(knee))
+        knee = (model.knee or 1.0) if model.transformation == "asinh" else None
+        function = Transformation(model.transformation, knee)
         observations = Observations(data, features, ones, model.center, model.adjust, function)
         vars(observations).update(variance=1.0, observed=0 * values)
     return model.resolve(observations), observations
@@ -93,13 +95,9 @@ def from_prior(
     model: Model, observations: Observations, count: int, rng: np.random.Generator
 ) -> xr.Dataset:
     """`simulate` for a resolved model."""
-    values = priors.draw(model.hyperparameters(), rng)
-    loadings = model.loading_prior.draw(values, observations.features, rng)
     # Around zero, a transformation's inverse would give data unlike any that it is meant for.
-    mean = observations.offset * bool(model.transformation)
-    return _dataset(
-        model, observations, values, model.score_prior.mix(loadings, rng), mean, count, rng
-    )
+    mean = observations.offset if model.transformation else np.zeros(len(observations.scale))
+    return _dataset(model, observations, draw_prior(model, observations, count, rng), mean)
 
 
 def _sample_count(like: xr.DataArray, n_samples: int | None) -> int:
@@ -117,45 +115,32 @@ def _from_fit(fit: Fit, count: int, rng: np.random.Generator) -> xr.Dataset:
     i = int(rng.integers(len(draws)))
     loadings = draws.loadings[i].copy()
     mean = draws.means[i].copy()
-    return _dataset(fit.model, fit.observations, draws.values_at(i), loadings, mean, count, rng)
+    simulated = draw_samples(fit.model, fit.observations, draws.values_at(i), loadings, count, rng)
+    return _dataset(fit.model, fit.observations, simulated, mean)
 
 
 def _dataset(
-    model: Model,
-    observations: Observations,
-    values: dict[str, float],
-    loadings: np.ndarray,
-    mean: np.ndarray,
-    count: int,
-    rng: np.random.Generator,
+    model: Model, observations: Observations, simulated: Simulated, mean: np.ndarray
 ) -> xr.Dataset:
     features = observations.features
-    k = len(loadings)
-    # The samples take their design from the given ones in turn, and every effect is drawn afresh.
-    like = observations.data.coords.to_dataset().isel(
-        sample=np.arange(count) % len(observations.data)
-    )["sample"]
-    names = [name for name in (*model.effects, model.drift, *model.adjust) if name]
-    scores = model.score_prior.draw(values, like, rng)
-    signal = mean + scores @ loadings
-    scales = model.noise.scales.draw(values, count, rng)
-    noise = np.sqrt(scales)[:, None] * model.noise.covariance(values, features).draw(
-        rng, signal.shape
-    )
+    loadings = simulated.loadings
+    count, k = simulated.scores.shape
+    signal = mean + simulated.signal
+    by_rank = Variation.of(simulated.contrasts[None], loadings[None]).by_rank()
     by_feature = model.loading_prior.truths(loadings) | {"mean": mean}
-    flat = {name: np.array(value) for name, value in values.items()}
+    flat = {name: np.array(value) for name, value in simulated.values.items()}
     variables = {
-        "X": features.expand(observations.to_data_units(signal + noise), "sample"),
-        "signal": features.expand(observations.to_data_units(signal), "sample"),
-        "scores": (("sample", "component"), scores),
+        "X": observations.as_data(signal + simulated.noise, "sample"),
+        "signal": observations.as_data(signal, "sample"),
+        "scores": (("sample", "component"), simulated.scores),
         "loadings": layout.by_component(features, loadings),
-        "component_variance": ("rank", np.linalg.eigvalsh(loadings @ loadings.T)[::-1].clip(0)),
+        **{name: ("rank", eigenvalues[0]) for name, eigenvalues in by_rank.items()},
         **{name: features.expand(truth) for name, truth in by_feature.items()},
         **layout.hyperparameters(model.variables(), flat, (), features),
     }
     if NOISE_SCALE in model.variables():
-        variables[NOISE_SCALE.name] = ("sample", scales)
-    coords = {name: like[name].variable for name in names}
+        variables[NOISE_SCALE.name] = ("sample", simulated.noise_scales)
+    coords = {name: simulated.samples[name].variable for name in model.design_coordinates}
     return xr.Dataset(variables, coords | {"sample": np.arange(count), "rank": np.arange(k)})
 
 

@@ -7,13 +7,14 @@ from typing import ClassVar, Self
 
 import numpy as np
 import numpyro
+import xarray as xr
 
 from bayes_stpca._arrays import Array, Data
 from bayes_stpca._errors import InputError, require_choice, require_count
 from bayes_stpca._runtime import numerics
 from bayes_stpca.data import transformation
 from bayes_stpca.data.anomalies import anomalies
-from bayes_stpca.data.features import labelled
+from bayes_stpca.data.features import Features, labelled
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.models import priors
 from bayes_stpca.models.effects import Effects
@@ -238,6 +239,19 @@ class Model(Specification, ABC):
             knee=self.knee,
         )
 
+    def observe_again(self, data: xr.DataArray, scale: xr.DataArray) -> Observations:
+        """The data as a fit of this resolved model saw them, given the divisors that it kept.
+
+        Those are NaN where a feature was masked. Nothing is checked or estimated anew.
+        """
+        array = labelled(data)
+        array.attrs.update(data.attrs)  # With the order of a DataFrame's columns.
+        features = Features.of(array)
+        features = Features(features.active & scale.notnull().variable)
+        function = transformation.Transformation(self.transformation, self.knee)
+        divisors = features.flatten(scale.transpose(*features.dims).values)
+        return Observations(array, features, divisors, self.center, self.adjust, function)
+
     def check_size(self, observations: Observations) -> None:
         """Refuse data that are too few for the components, or too many for the machine."""
         (n, d) = observations.rows.shape
@@ -275,6 +289,12 @@ class Model(Specification, ABC):
                 "serves only the thesis's own approximations (variant='block'): give it a number "
                 "or a proper prior, or leave it to the default."
             )
+
+    @property
+    def design_coordinates(self) -> tuple[str, ...]:
+        """The coordinates of the samples that the effects, the drift and the adjustment read."""
+        terms = (*self.effects, self.drift, *self.adjust)
+        return tuple(term for term in terms if term)
 
     @property
     def is_exchangeable(self) -> bool:

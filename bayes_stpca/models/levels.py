@@ -58,8 +58,8 @@ class Level(NamedTuple):
         variance = observations.variance_of(at)
         if not (variance and np.ptp(observations.values[:, at], axis=0).any()):
             raise InputError(
-                f"{self.dim} {self.label} is the same in every sample, so it has no noise variance "
-                "of its own: mask it with min_sd=0 (--min-sd 0), or leave out by."
+                f"{self.dim} {self.label} has too few readings to vary, so it has no noise "
+                "variance of its own: make it NaN to mask it, or leave out by."
             )
         return variance
 

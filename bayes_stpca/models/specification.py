@@ -117,6 +117,11 @@ def decode(description: Any, custom: Mapping[str, Any] | None = None) -> Any:
     if "mapping" in description:
         return arguments
     if "class" in description:
+        if description["class"] not in _CLASSES:
+            raise InputError(
+                f"The model uses the class {description['class']}, which is not imported: import "
+                "the module that defines it, then load again."
+            )
         return _CLASSES[description["class"]](**arguments)
     arguments = {name: np.array(v) if _is_array(v) else v for name, v in arguments.items()}
     if description["numpyro"] != "LogNormal":  # Others may compute as they are built.

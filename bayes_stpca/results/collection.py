@@ -14,6 +14,7 @@ from bayes_stpca.models.draws import Draws
 from bayes_stpca.models.parts import COMPONENT_PAIRS, FEATURES
 from bayes_stpca.models.scales import NOISE_SCALE
 from bayes_stpca.results.alignment import alignments
+from bayes_stpca.results.variances import BY_RANK, Variation
 from bayes_stpca.targets.base import Job
 
 FEATURE_BUDGET = 2**27  # Bytes for the draws of variables with feature dimensions.
@@ -34,7 +35,8 @@ class Collection:
         self._model = model
         self._data = observations
         self._reference = reference
-        self.shape = chains, draws = shape
+        self.shape = shape
+        chains, draws = shape
         k = model.n_components
         count = len(observations.data)
         declared = {v.name: v.dims for v in model.variables() if not v.priors}
@@ -42,7 +44,8 @@ class Collection:
         self._dims = {name: dims for name, dims in declared.items() if name not in by_feature}
         self._completion = model.score_prior.completion(observations)
         bytes_each = 8 * observations.features.active.size * (k + len(by_feature))
-        bytes_each += 8 * (gaps := int(observations.is_missing.sum()))
+        gaps = int(observations.is_missing.sum())
+        bytes_each += 8 * gaps
         room = max(FEATURE_BUDGET // bytes_each, _LEAST_KEPT, chains) // chains
         self.stride = -(-draws // room)
         kept = (chains, -(-draws // self.stride))
@@ -50,7 +53,7 @@ class Collection:
 
         self.values = {name: np.empty(shape) for name in model.hyperparameters()}
         self.scores = np.empty((*shape, count, k))
-        self.component_variance = np.empty((*shape, k))
+        self.by_rank = {name: np.empty((*shape, k)) for name in BY_RANK}
         self.explained_variance = np.empty((*shape, k))
         self.loadings = np.empty((*kept, k, d))
         self.by_feature = {name: np.empty((*kept, d)) for name in by_feature}
@@ -131,11 +134,12 @@ class Collection:
             self.variables[name][where] = (
                 turns @ value @ turns.mT if dims == COMPONENT_PAIRS else value
             )
-        gram = loadings @ loadings.mT
-        self.component_variance[where] = np.linalg.eigvalsh(gram)[:, ::-1].clip(0)
+        variation = Variation.of(rows, loadings)
+        for name, eigenvalues in variation.by_rank().items():
+            self.by_rank[name][where] = eigenvalues
         scales = draws.variables.get(NOISE_SCALE.name, np.ones((len(rows), len(observations.data))))
         noise = model.noise.total_variance(draws.values, observations.features) * scales.mean(1)
-        self.explained_variance[where] = _shares(rows, gram, noise[:, None] * rows.shape[1])
+        self.explained_variance[where] = variation.shares(noise)
 
         self.scores[where] = scores = self._completion.by_sample(rows, draws.values, rng)
         if (at := np.flatnonzero(where[1] % self.stride == 0)).size:
@@ -180,16 +184,6 @@ class Collection:
         if rng is None:
             return means
         values = {k: np.broadcast_to(v, len(draws.scores))[at] for k, v in draws.values.items()}
-        solvers = [[own[i] for i in at] for own in draws.solvers]
+        solvers = [[by_draw[i] for i in at] for by_draw in draws.solvers]
         noise = self._model.noise.covariance(values, observations.features, solvers)
         return means + np.sqrt(covariance[:, 0, :1]) * noise.draw(rng, means.shape)
-
-
-def _shares(scores: np.ndarray, gram: np.ndarray, noise_total: Array) -> np.ndarray:
-    """The share of the variance that each component's scores explain beyond the earlier ones'.
-
-    Scores may be correlated, so the components' own variances would count some of it twice.
-    """
-    triangle = np.linalg.qr(scores, mode="r")
-    parts = ((triangle @ gram) * triangle).sum(-1)
-    return parts / (parts.sum(-1, keepdims=True) + noise_total)

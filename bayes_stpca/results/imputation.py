@@ -19,10 +19,15 @@ def imputed(observations: Observations, data: xr.DataArray, cells: np.ndarray) -
     draws = observations.transformation.inverse(cells * scale)
     # With Weibull's positions, a further draw falls inside as often as is stated.
     ends = np.quantile(draws, [(1 - INTERVAL) / 2, (1 + INTERVAL) / 2], 0, method="weibull")
-    found = {"mean": draws.mean(0), "sd": draws.std(0), "low": ends[0], "high": ends[1]}
+    summaries = {"mean": draws.mean(0), "sd": draws.std(0), "low": ends[0], "high": ends[1]}
+    is_constant = ~np.isnan(observations.constants)
+    constants = data.values[:, is_constant]  # A new sample keeps what it has there.
+    constants = np.where(np.isnan(constants), observations.constants[is_constant], constants)
     arrays = {}
-    for name, values in found.items():
+    for name, values in summaries.items():
         whole = np.zeros(given.shape) if name == "sd" else given.astype(float)
         whole[is_missing] = values
         arrays[name] = features.expand(whole, "sample")
+        if is_constant.any():
+            arrays[name].values[:, is_constant] = 0.0 if name == "sd" else constants
     return xr.Dataset(arrays, layout.sample_coordinates(data))

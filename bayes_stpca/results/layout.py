@@ -13,6 +13,7 @@ from bayes_stpca.models.base import Model
 from bayes_stpca.models.parts import FEATURES, Variable
 from bayes_stpca.models.priors import is_free
 from bayes_stpca.results.collection import Collection
+from bayes_stpca.results.variances import BY_RANK
 
 SAMPLE_DIMS = ("chain", "draw")
 MISSING = "missing_value"
@@ -25,14 +26,14 @@ def groups(
     features = observations.features
     small, large = _variables(model, observations, draws)
     point = xr.merge(_variables(model, observations, mode), compat="override", join="exact")
-    found = {
+    by_name = {
         "posterior": small.assign(large) if draws.stride == 1 else small,
         "feature_summary": _feature_summary(model, features, draws),
         "mode": point.isel(chain=0, draw=0, drop=True),
         "observed_data": observations.data.to_dataset(),
         "constant_data": features.expand(observations.scale).to_dataset(name="scale"),
     }
-    return found if draws.stride == 1 else found | {"feature_draws": large}
+    return by_name if draws.stride == 1 else by_name | {"feature_draws": large}
 
 
 def by_draw(variables: Mapping[str, np.ndarray]) -> xr.Dataset:
@@ -62,8 +63,9 @@ def hyperparameters(
         shaped = flat.reshape(flat.shape[:-1] + tuple(map(len, labels.values())))
         array = xr.DataArray(shaped, labels, (*dims, *variable.dims))
         for dim in set(variable.dims) & set(features.dims):  # As the data have it, masks and all.
-            own = features.active[dim]
-            array = array.reindex({dim: own.values.astype(str)}).assign_coords({dim: own.variable})
+            axis = features.active[dim]
+            array = array.reindex({dim: axis.values.astype(str)})
+            array = array.assign_coords({dim: axis.variable})
         arrays[variable.name] = array
     return arrays
 
@@ -105,12 +107,20 @@ def by_feature(model: Model) -> list[str]:
 
 
 def invariants(model: Model, group: xr.Dataset) -> dict[str, np.ndarray]:
-    """The free hyper-parameters and the components' variances, which no rotation changes."""
+    """The free hyper-parameters and the components' sizes, which no rotation changes."""
     values = hyperparameter_values(model, group)
-    found = {name: values[name] for name, p in model.hyperparameters().items() if is_free(p)}
-    for rank in range(model.n_components):
-        found[f"component_variance[{rank}]"] = group["component_variance"].values[..., rank]
-    return found
+    free = {name: values[name] for name, p in model.hyperparameters().items() if is_free(p)}
+    return free | by_rank(model, group)
+
+
+def by_rank(model: Model, group: xr.Dataset) -> dict[str, np.ndarray]:
+    """The components' sizes under flat names, such as `component_variance[0]`."""
+    return {
+        f"{name}[{rank}]": group[name].values[..., rank]
+        for name in BY_RANK
+        if name in group
+        for rank in range(model.n_components)
+    }
 
 
 def flat_loadings(group: xr.Dataset, features: Features) -> np.ndarray:
@@ -140,7 +150,8 @@ def _variables(
     if observations.has_gaps:
         large[MISSING] = xr.DataArray(draws.cells, dims=(*SAMPLE_DIMS, "missing_cell"))
     if k:
-        small["component_variance"] = ((*SAMPLE_DIMS, "rank"), draws.component_variance)
+        for name, eigenvalues in draws.by_rank.items():
+            small[name] = ((*SAMPLE_DIMS, "rank"), eigenvalues)
         small["explained_variance"] = ((*SAMPLE_DIMS, "component"), draws.explained_variance)
         small["scores"] = ((*SAMPLE_DIMS, "sample", "component"), draws.scores)
         coords |= {"rank": np.arange(k), "component": np.arange(k)}
@@ -151,15 +162,15 @@ def _variables(
 
 
 def _feature_summary(model: Model, features: Features, draws: Collection) -> xr.Dataset:
-    found = {}
+    summaries = {}
     if model.n_components:
-        found = {k: by_component(features, v) for k, v in draws.loading_summaries().items()}
+        summaries = {k: by_component(features, v) for k, v in draws.loading_summaries().items()}
     for name in by_feature(model):
         means, errors = draws.chain_means(name)
-        found[name] = features.expand(means.mean(0))
-        found[f"{name}_by_chain"] = features.expand(means, "chain")
-        found[f"{name}_error_by_chain"] = features.expand(errors, "chain")
-    return xr.Dataset(found)
+        summaries[name] = features.expand(means.mean(0))
+        summaries[f"{name}_by_chain"] = features.expand(means, "chain")
+        summaries[f"{name}_error_by_chain"] = features.expand(errors, "chain")
+    return xr.Dataset(summaries)
 
 
 def _has_prior(variable: Variable) -> bool:

@@ -1,7 +1,8 @@
 """Whether a fit's scores spread alike in all directions, as the model's standard normal ones do.
 
 Components that share one prior variance cannot differ much in size. Where the data's do, the
-scores take up the difference, and `component_variance` stops describing the data.
+scores take up the difference. The fitted samples' signal and `component_variance` stay right, but
+new samples that are simulated from the fit have components of too even a size.
 """
 
 from functools import lru_cache
@@ -34,8 +35,8 @@ class Spread(NamedTuple):
         return (
             f"The scores' variances differ {self.ratio:,.1f}-fold between directions, where "
             f"chance explains {self.limit:,.1f}-fold, so the components are more unequal than the "
-            "prior allows and component_variance misstates them: use StPCA or GsPPCA with "
-            "unequal_components=True (--unequal-components), or fewer components."
+            "prior expects. That leaves component_variance right. To simulate new samples as "
+            "unequal, use StPCA or GsPPCA with unequal_components=True (--unequal-components)."
         )
 
 

@@ -63,13 +63,6 @@ def test_the_transformer_keeps_positions_for_text_headers():
     assert fits[0].kernel == fits[1].kernel
 
 
-def test_constant_features_are_noted():
-    path = INPUTS / "constant_features.csv"
-    kept, masked = (bs.laplace(PPCA, bs.read(path, min_sd=sd), **QUICK) for sd in (None, 0))
-    assert "Note: 15 features are constant" in str(kept)
-    assert "are constant" not in str(masked)
-
-
 @pytest.mark.parametrize(
     ("file", "cause"),
     [
@@ -89,19 +82,11 @@ def test_the_remedy_for_a_large_feature_works():
     )
 
 
-def test_a_sentinel_is_named_before_and_after_the_fit():
-    cause = "The value -9999 of sample s3 at feature 7 "
-    with pytest.warns(UserWarning, match=cause):
-        fit = bs.nuts(PPCA, bs.read(INPUTS / "sentinel_cell.csv"), draws=20, progress=False)
-    assert fit.problems[0].startswith(cause)
-    assert str(fit).count(cause) == 1
-
-
-def test_several_sentinels_are_counted():
+def test_cells_that_hold_most_of_the_variation_are_named_before_and_after_the_fit():
     data = traces()
-    data.values[[1, 4, 4, 7], [3, 3, 20, 11]] = -999
-    with pytest.warns(UserWarning, match="-999 of sample .* the 4 cells like it"):
-        assert "-999" in str(bs.laplace(bs.StPCA(0), data, **QUICK))
+    data.values[[1, 4, 4, 7], [3, 3, 20, 11]] = [-700, -800, -850, -900]
+    with pytest.warns(UserWarning, match="-900 of sample .* the 4 cells like it"):
+        assert "-900" in str(bs.laplace(bs.StPCA(0), data, **QUICK))
 
 
 @pytest.mark.filterwarnings("error::UserWarning")

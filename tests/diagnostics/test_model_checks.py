@@ -110,18 +110,14 @@ def test_heavy_tails():
     assert "heavy tails" in advice(checks(data), "kurtosis")
 
 
-def test_unequal_components_fail_and_are_noted():
+def test_unequal_components_fail_a_check_that_changes_no_conclusion():
     with np.load(INPUTS / "unequal_components.npz") as file:
         fit = bs.laplace(bs.StPCA(3, kernels.Independent()), file["X"], draws=100, progress=False)
     table = bs.check_model(fit)
     assert list(table.index[~table["passed"]]) == ["spread of the scores"]
     assert "unequal_components=True" in advice(table, "spread of the scores")
-    assert f"Note: {advice(table, 'spread of the scores')}" in str(fit)
+    assert not table["matters"].any()
     assert table["observed"]["spread of the scores"] == pytest.approx((1.62 / 0.24) ** 2, rel=0.2)
-
-
-def test_equal_components_get_no_note(exact):
-    assert "unequal_components" not in str(exact)
 
 
 @pytest.mark.parametrize(("count", "k"), [(4, 2), (12, 2), (12, 10), (60, 3), (200, 6)])

@@ -25,7 +25,12 @@ def test_on_a_large_image_spstpca_without_its_l1_term_is_stpca():
     dense = bs.nuts(bs.StPCA(1, sparse.model.kernel), data, **options)
 
     found, expected = sparse.summary(), dense.summary()
-    for name in ("noise_variance", "signal_variance", "component_variance[0]"):
+    for name in (
+        "noise_variance",
+        "signal_variance",
+        "component_variance[0]",
+        "loading_eigenvalue[0]",
+    ):
         own, other = found.loc[name], expected.loc[name]
         assert abs(own["mean"] - other["mean"]) < 4 * np.hypot(own["mcse_mean"], other["mcse_mean"])
         assert abs(own["sd"] - other["sd"]) < 4 * np.hypot(own["mcse_sd"], other["mcse_sd"])

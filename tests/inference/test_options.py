@@ -168,7 +168,7 @@ def test_a_transformation_gives_densities_in_the_data_units():
 def test_unequal_components_keep_their_sizes():
     data = bs.read(Path(__file__).with_name("hard") / "unequal_components.npz")
     fit = bs.nuts(bs.StPCA(3, kernels.Independent(), unequal_components=True), data, progress=False)
-    medians = fit.idata["posterior"]["component_variance"].median(["chain", "draw"])
+    medians = fit.idata["posterior"]["loading_eigenvalue"].median(["chain", "draw"])
     assert fit.reliable
     np.testing.assert_allclose(medians, [29_700, 2_000, 700], rtol=0.15)
     assert bs.check_model(fit)["passed"].all()

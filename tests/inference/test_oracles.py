@@ -33,7 +33,10 @@ def test_the_posterior(solved):
     w = posterior["loadings"]
     posterior["covariance"] = w.dot(w.rename(t="u"), dim="component")
     posterior["signal"] = posterior["scores"].dot(w, dim="component") + posterior["mean"]
-    for name, reference in case["posterior"].items():
+    # The files call the eigenvalues of WᵀW component_variance.
+    references = dict(case["posterior"])
+    references["loading_eigenvalue"] = references.pop("component_variance")
+    for name, reference in references.items():
         mean, sd = (
             f(("chain", "draw")).values for f in (posterior[name].mean, posterior[name].std)
         )

@@ -34,3 +34,10 @@ def test_a_blank_template_serves_spstpca(center):
 def test_counts_that_cannot_be_met_are_refused(call, cause):
     with pytest.raises(bs.InputError, match=cause):
         call()
+
+
+def test_a_few_samples_are_drawn_from_a_design_that_is_sorted_by_class():
+    data = traces().assign_coords(label=("sample", ["a"] * 8 + ["b"] * 4))
+    truth = bs.simulate(bs.StPCA(2, effects=["label"]), like=data, n_samples=5)
+    assert truth["label"].values.tolist() == ["a"] * 5
+    assert np.isfinite(truth["X"]).all()
