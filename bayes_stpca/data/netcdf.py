@@ -21,16 +21,16 @@ def legal_name(name: Hashable, taken: Collection[Hashable]) -> str:
     return legal
 
 
-def to_bytes(tree: xr.DataTree) -> memoryview:
+def to_memory(tree: xr.DataTree) -> io.BytesIO:
     """The file's content. HDF5 is kept from the disk, as it crashes after a failed write."""
     buffer = io.BytesIO()
     groups = {node.path: _encode(node.to_dataset(inherit=False)) for node in tree.subtree}
     xr.DataTree.from_dict(groups).to_netcdf(buffer, engine="h5netcdf")
-    return buffer.getbuffer()
+    return buffer
 
 
 def from_file(path: Path) -> xr.DataTree:
-    """Undo `to_bytes`."""
+    """Read a file that `to_memory` made."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", xr.SerializationWarning)
         tree = xr.load_datatree(path, engine="h5netcdf", decode_times=False, decode_timedelta=False)
@@ -42,11 +42,15 @@ def from_file(path: Path) -> xr.DataTree:
 def _encode(group: xr.Dataset) -> xr.Dataset:
     group = group.drop_encoding().copy()
     for variable in group.variables.values():
-        variable.attrs = {
-            _ESCAPE * (key in _ACTIVE or key.startswith(("_", _ESCAPE))) + key: value
-            for key, value in variable.attrs.items()
-        }
+        variable.attrs = {_escaped(key): value for key, value in variable.attrs.items()}
     return group.reset_coords([n for n in group.coords if _has_space(n) and n not in group.dims])
+
+
+def _escaped(key: str) -> str:
+    """An attribute's name in the file, where no reader acts on it."""
+    if key in _ACTIVE or key.startswith(("_", _ESCAPE)):
+        return _ESCAPE + key
+    return key
 
 
 def _decode(group: xr.Dataset) -> xr.Dataset:

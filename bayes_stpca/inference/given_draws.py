@@ -99,7 +99,6 @@ def _by_name(draws: object) -> Mapping[Any, Any]:
     if isinstance(draws, xr.DataTree):
         has_group = "posterior" in draws.children
         draws = layout.with_loadings(draws) if has_group else draws.to_dataset()
-    draws = getattr(draws, "posterior", draws)  # ArviZ's older InferenceData.
     if not isinstance(draws, Mapping):
         raise InputError(
             "draws must be a mapping of arrays by name, such as mcmc.get_samples(), or a DataTree "

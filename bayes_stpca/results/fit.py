@@ -1,5 +1,6 @@
 """A fitted model."""
 
+import copy
 import json
 import os
 from collections.abc import Mapping
@@ -22,9 +23,10 @@ from bayes_stpca.models.specification import decode, encode
 from bayes_stpca.results import layout, statistics
 from bayes_stpca.results.effect_methods import EffectMethods
 from bayes_stpca.results.generative import site_values
+from bayes_stpca.results.migration import migrated
 from bayes_stpca.results.sample_methods import labelled_by_sample
 from bayes_stpca.results.spread import score_spread
-from bayes_stpca.results.storage import read_tree, stamp, write_tree
+from bayes_stpca.results.storage import RECORDS, read_tree, stamp, write_tree
 from bayes_stpca.results.verdict import Verdict, judge, table_problems
 from bayes_stpca.results.workflow import with_workflow_groups
 
@@ -293,6 +295,19 @@ class Fit(EffectMethods):
     def _anomalies(self) -> list[str]:
         return anomalies(self.observations)
 
+    @property
+    def records(self) -> dict[str, Any]:
+        """For the package's own use: what `with_records` added, by name."""
+        return dict(json.loads(self.idata.attrs.get(RECORDS, "{}")))
+
+    def with_records(self, **records: Any) -> "Fit":
+        """For the package's own use: a copy that also holds these JSON values, and saves them."""
+        tree = self.idata.copy()
+        tree.attrs = self.idata.attrs | {RECORDS: json.dumps(self.records | records)}
+        fit = copy.copy(self)  # With what it has already worked out from the same draws.
+        object.__setattr__(fit, "idata", tree)
+        return fit
+
     def verdict(self) -> Verdict:
         """For the package's own use: the sampler's diagnostics."""
         return judge(self.model, self.idata) if self.is_exact else Verdict({}, [], [], [])
@@ -383,4 +398,4 @@ def load(path: str | os.PathLike[str], *, custom: Mapping[str, Any] | None = Non
         model = decode(json.loads(tree.attrs["model"]), custom)
     except (AttributeError, KeyError, TypeError, RecursionError) as error:
         raise InputError(f"{path} has a damaged description of its model: refit.") from error
-    return Fit(tree, model)
+    return Fit(migrated(tree, model), model)

@@ -1,7 +1,7 @@
 import json
 from pathlib import Path
 
-import arviz_base
+import h5py
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 import bayes_stpca as bs
 from bayes_stpca import kernels
 from bayes_stpca.models.specification import decode, encode
+from bayes_stpca.results.storage import saved_bytes
 from tests.cases import traces
 
 SAVED = Path(__file__).parent / "saved"
@@ -206,6 +207,92 @@ def test_a_mixture_prior_fits_and_is_saved(tmp_path):
     assert mixed == pytest.approx(np.logaddexp(*(np.log(weights) + parts)), abs=1e-4)
 
 
-def test_the_documented_way_to_extract_draws(exact):
-    posterior = exact.idata["posterior"].to_dataset().rename(sample="observation")
-    assert arviz_base.extract(posterior, num_samples=5)["scores"].shape == (12, 2, 5)
+def zero_first_values(file):
+    file["observed_data/X"][:4] = 0.0
+
+
+def nudge_a_draw(file):
+    draws = file["posterior/noise_variance"]
+    draws[0, 0] = np.nextafter(draws[0, 0], 1)
+
+
+def move_a_location(file):
+    file["observed_data/time"][3] = 1.0
+
+
+def relabel_a_sample(file):
+    file["observed_data/label"][0] = "b"
+
+
+def change_the_model(file):
+    file.attrs["model"] = file.attrs["model"].replace('"center": true', '"center": false')
+
+
+def change_the_units(file):
+    file["observed_data/time"].attrs["units"] = "h"
+
+
+def lose_the_statistics(file):
+    del file["sample_stats"]
+
+
+def empty_the_checksums(file):
+    file.attrs["checksums"] = "{}"
+
+
+@pytest.fixture(scope="module")
+def content(exact, tmp_path_factory):
+    path = tmp_path_factory.mktemp("saved") / "fit.nc"
+    exact.save(path)
+    return path.read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("damage", "part"),
+    [
+        (zero_first_values, "observed_data"),
+        (nudge_a_draw, "posterior"),
+        (move_a_location, "observed_data"),
+        (relabel_a_sample, "observed_data"),
+        (change_the_model, "its description"),
+        (change_the_units, "observed_data"),
+        (lose_the_statistics, "sample_stats"),
+        (empty_the_checksums, "its description"),
+    ],
+)
+def test_a_damaged_fit_is_refused(content, damage, part, tmp_path):
+    path = tmp_path / "fit.nc"
+    path.write_bytes(content)
+    with h5py.File(path, "r+") as file:
+        damage(file)
+    with pytest.raises(bs.InputError, match=f"is damaged.*checksum fails for {part}"):
+        bs.load(path)
+
+
+def test_records_and_censored_cells_are_saved(exact, tmp_path):
+    fit = exact.with_records(choice={"k": 2}).with_records(findings=["None."])
+    sides = np.zeros((12, 30), dtype=np.int8)
+    sides[3, 4:6] = -1, 1
+    data = fit.idata["observed_data"].to_dataset()
+    fit.idata["observed_data"] = data.assign_coords(censored=(data["X"].dims, sides))
+    loaded = reloaded(fit, tmp_path)
+    assert loaded.records == {"choice": {"k": 2}, "findings": ["None."]}
+    censored = loaded.idata["observed_data"]["X"].coords["censored"]
+    np.testing.assert_array_equal(censored, sides, strict=True)
+    assert not exact.records
+    assert "censored" not in exact.idata["observed_data"].coords
+
+
+def test_the_size_of_the_file_is_known_beforehand(exact, content):
+    estimate = saved_bytes(exact.model, exact.observations, 4000)
+    assert len(content) <= estimate <= 2 * len(content)
+
+
+@pytest.mark.parametrize("name", ["stpca", "spstpca", "gsppca"])
+def test_the_size_is_bounded_for_each_model(name, tmp_path):
+    fit = bs.load(SAVED / f"{name}-format-1.nc")
+    del fit.idata["conditional_log_likelihood"]
+    fit.save(tmp_path / "fit.nc")
+    size = (tmp_path / "fit.nc").stat().st_size
+    estimate = saved_bytes(fit.model, fit.observations, len(fit.flat_draws()))
+    assert size <= estimate <= 2 * size

@@ -1,7 +1,6 @@
 """MAP and the Laplace approximation."""
 
 import time
-import warnings
 from typing import Any
 
 import numpy as np
@@ -54,7 +53,7 @@ def laplace(
         "collapsed", the default, approximates what is left once the loadings are integrated out
         and the rotation is removed. "block" is the thesis's method for StPCA: one Gaussian for
         each column of the loadings, with the kernel tuned and then held. SpStPCA has only its own
-        variant, "nonsmooth", which it also uses, with a warning, in place of "collapsed".
+        variant, "nonsmooth", which is its default.
     corrected
         Resample the collapsed variant's draws by Pareto-smoothed importance sampling, and estimate
         the evidence so. The fit is flagged if its `pareto_k` is over 0.7.
@@ -77,14 +76,7 @@ def laplace(
     >>> bs.laplace(bs.StPCA(0), data, corrected=True, progress=False).method
     'laplace (collapsed), corrected'
     """
-    asked = variant
     variant = resolve_variant(require_model(model), variant)
-    if asked not in (None, variant):
-        warnings.warn(
-            f"{type(model).__name__} has no {asked!r} variant, so its own, {variant!r}, is used: "
-            "leave variant out.",
-            stacklevel=2,
-        )
     draws = require_count("draws", draws)
     seed = require_count("seed", seed, minimum=0)
     require_choice("corrected", corrected, (True, False))
@@ -101,15 +93,20 @@ def laplace(
 def resolve_variant(model: Model, variant: str | None) -> str:
     """The variant that a user's choice means for this model."""
     names = list(variants(model))
-    if variant in (None, "collapsed"):
+    if variant is None:
         return names[0]
-    if variant not in names:
-        raise InputError(
-            f"variant must be {' or '.join(map(repr, names))} for this model, not "
-            f"{variant!r}; 'block' is the published method, for StPCA with a component and none "
-            "of the options that the thesis lacks, such as smooth_noise or robust."
+    if variant in names:
+        return variant
+    message = (
+        f"variant must be {' or '.join(map(repr, names))} for this {type(model).__name__}, not "
+        f"{variant!r}: leave variant out."
+    )
+    if variant == "block":
+        message += (
+            " 'block' is the published method, for StPCA with a component and none of the options "
+            "that the thesis lacks, such as smooth_noise or robust."
         )
-    return variant
+    raise InputError(message)
 
 
 def approximate(
@@ -127,25 +124,36 @@ def approximate(
     require_memory(posterior.model, posterior.observations, draws)
     if published := variants(posterior.model)[variant]:
         posterior.observations.require_complete(f"The {variant} variant", "leave variant out")
-        found = published(posterior.observations, draws, progress)
+        approximation = published(posterior.observations, draws, progress)
         importance = None
     else:
         if corrected and posterior.model.marginal_cost(posterior.observations) > MAX_COST:
             raise InputError(TOO_COSTLY)
         posterior = posterior.within(MAX_COST, progress)
-        found, importance = _at_modes(posterior, draws, rng, progress, corrected)
+        approximation, importance = _at_modes(posterior, draws, rng, progress, corrected)
     # A Laplace fit is judged by its mode, so a high k-hat counts only against its correction.
     doubts = importance.problems(corrected=corrected) if importance else []
     figures = importance.attributes(with_evidence=corrected) if importance else {}
+    method = f"laplace ({variant})"
+    settings: dict[str, object] = {"variant": variant, "draws": draws, "seed": seed}
+    problems = list(approximation.problems)
+    notes = list(approximation.notes)
+    if corrected:
+        method += ", corrected"
+        settings["corrected"] = True
+        problems += doubts
+    else:
+        notes += doubts
     fit = posterior.fit(
-        posterior.collect(found.mode, found.mode, found.jobs, (1, draws), rng, progress),
-        method=f"laplace ({variant})" + ", corrected" * corrected,
-        settings={"variant": variant, "draws": draws, "seed": seed}
-        | ({"corrected": True} if corrected else {}),
-        problems=[*found.problems, *(doubts if corrected else ())],
-        notes=[*found.notes, *(() if corrected else doubts)],
-        table_error=float(found.table_error),
-        **{"log_evidence": float(found.log_evidence)} | figures,
+        posterior.collect(
+            approximation.mode, approximation.mode, approximation.jobs, (1, draws), rng, progress
+        ),
+        method=method,
+        settings=settings,
+        problems=problems,
+        notes=notes,
+        table_error=float(approximation.table_error),
+        **{"log_evidence": float(approximation.log_evidence)} | figures,
     )
     fit.idata.attrs["seconds"] = time.perf_counter() - began
     return fit
@@ -185,16 +193,18 @@ def _at_modes(
     table_error = max(one.table_error for one in important)
     for i in np.unique(chosen):
         (target, mode, _, _) = at_modes[i]
-        is_own = chosen == i
-        white = rng.standard_normal((is_own.sum(), len(mode.free)))
-        points[is_own] = mode.displaced(white)
+        is_of_mode = chosen == i
+        white = rng.standard_normal((is_of_mode.sum(), len(mode.free)))
+        points[is_of_mode] = mode.displaced(white)
         if corrected:
-            target, error = _serving(target, points[is_own], progress)
+            target, error = _serving(target, points[is_of_mode], progress)
             table_error = max(table_error, error)
         if is_judged:
             log_proposal = mode.log_density - mode.log_evidence - (white**2).sum(1) / 2
-            log_ratios[is_own] = log_densities(target.density, points[is_own]) - log_proposal
-            log_ratios[is_own] -= np.log(is_own.mean())
+            log_ratios[is_of_mode] = (
+                log_densities(target.density, points[is_of_mode]) - log_proposal
+            )
+            log_ratios[is_of_mode] -= np.log(is_of_mode.mean())
     importance = Importance.of(log_ratios) if is_judged else None
     if importance and corrected:
         taken = importance.resample(rng)
@@ -205,7 +215,7 @@ def _at_modes(
         for i in np.unique(chosen)
         for job in placed_jobs(at_modes[i].target, points[chosen == i], np.flatnonzero(chosen == i))
     ]
-    found = Approximation(
+    approximation = Approximation(
         centre,
         jobs,
         scipy.special.logsumexp(log_evidences),
@@ -213,7 +223,7 @@ def _at_modes(
         table_error,
         tuple(weights.notes),
     )
-    return found, importance
+    return approximation, importance
 
 
 def _gaussian(target: Target, progress: Progress) -> Preconditioned:

@@ -122,9 +122,17 @@ def _from_draws(
             break
         target = better
     progress.stage("Estimating the evidence")
-    step = float(fit.idata["sample_stats"]["step_size"].mean())
+    step = _step_size(fit, points.shape[-1])
     found = integrate(target, mode.geometry, points, step, method, rng, progress)
     return replace(found, problems=(*table_problems(table_error), *found.problems))
+
+
+def _step_size(fit: Fit, dimensions: int) -> float:
+    """The fit's own; or, from a sampler that has none, one that suits a standard normal."""
+    statistics = fit.idata["sample_stats"]
+    if "step_size" in statistics:
+        return float(statistics["step_size"].mean())
+    return float(0.8 * dimensions**-0.25)
 
 
 def _locate(fit: Fit, target: Target, rng: np.random.Generator) -> np.ndarray:

@@ -1,0 +1,24 @@
+"""Bringing a fit that was saved in an earlier format up to the present one. Nothing is dropped."""
+
+import xarray as xr
+
+from bayes_stpca.models.base import Model
+
+# Format 1's `log_likelihood` conditions on loadings that were fitted to the very sample, so ArviZ
+# must not take it for a likelihood that it can leave out.
+CONDITIONAL_LIKELIHOOD = "conditional_log_likelihood"
+
+
+def migrated(tree: xr.DataTree, model: Model) -> xr.DataTree:
+    """The tree in the present format."""
+    if tree.attrs["format_version"] == 1:
+        tree = _from_format_1(tree, model)
+    return tree
+
+
+def _from_format_1(tree: xr.DataTree, model: Model) -> xr.DataTree:
+    groups = {name: child.to_dataset() for name, child in tree.children.items()}
+    if "log_likelihood" in groups:
+        groups[CONDITIONAL_LIKELIHOOD] = groups.pop("log_likelihood")
+    root = xr.Dataset(attrs=tree.attrs | {"format_version": 2})
+    return xr.DataTree.from_dict({"/": root, **groups})
