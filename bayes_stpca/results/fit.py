@@ -264,12 +264,10 @@ class Fit(EffectMethods):
             f"{self.method}: {'NOT RELIABLE' if problems else 'reliable'}"
         ]
         if self.is_exact:
-            figures: dict[Any, Any] = {**sizes, **self.idata.attrs}
-            lines.append(
-                "{chain} chains of {draw} draws; R-hat {r_hat:.3f}, bulk ESS {ess_bulk:.0f}, tail "
-                "ESS {ess_tail:.0f}, {divergences} divergences, BFMI {bfmi:.2f}, table error "
-                "{table_error:.1g} nat".format_map(figures | verdict.figures)
-            )
+            line = f"{sizes['chain']} chains of {sizes['draw']} draws; {verdict.summary()}"
+            if "lattice_error" not in verdict.figures:  # A sampler has one or the other.
+                line += f", table error {self.idata.attrs['table_error']:.1g} nat"
+            lines.append(line)
         else:
             lines.append("An approximation: check_approximation measures it against NUTS.")
         if self.pareto_k is not None:
