@@ -1,8 +1,7 @@
-"""JCAMP-DX files of one spectrum. nmrglue parses them and decodes their compressed forms."""
+"""JCAMP-DX files of one spectrum: their labels, the axis that those state, and its units."""
 
 import re
-import tempfile
-import warnings
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +9,7 @@ import xarray as xr
 
 from bayes_stpca._errors import InputError
 from bayes_stpca.data.formats.files import damaged, read_bytes
+from bayes_stpca.data.formats.jcamp_tables import ordinates
 
 JCAMP = (".jdx", ".dx", ".jcamp", ".jcm")
 # The dimension and its units, by the standard's units of X.
@@ -23,81 +23,181 @@ _AXES = {
     "HZ": ("frequency", "Hz"),
     "SECONDS": ("time", "s"),
 }
-# A line of data in which a few bytes repeat one value ten million times or more.
-_ENDLESS_REPEAT = re.compile(rb"(?m)^ *+[\d.+-]++ *+[@%A-Za-s\d.]*[S-Zs]\d{7}")
+_TABLES = ("XYDATA", "XYPOINTS", "DATATABLE", "PEAKTABLE", "PEAKASSIGNMENTS")
+# NTUPLES give these in lists with an entry for each variable: the list, and the variable.
+_LISTED = {
+    "FIRSTX": ("FIRST", "X"),
+    "LASTX": ("LAST", "X"),
+    "NPOINTS": ("VARDIM", "X"),
+    "XUNITS": ("UNITS", "X"),
+    "XFACTOR": ("FACTOR", "X"),
+    "YUNITS": ("UNITS", "Y"),
+    "YFACTOR": ("FACTOR", "Y"),
+}
+_EVEN_FORM = re.compile(r"\((\w+)\+\+\((\w+)\.\.\2\)\)")
+_PAIRED_FORM = re.compile(r"\((\w)(\w)\.\.\1\2\)")
+# A reference that moves the axis by less than this share of a step only restates it, rounded.
+_RESTATED = 0.01
 
-Block = dict[str, list[str]]
+
+@dataclass(frozen=True)
+class _DataTable:
+    """A table of numbers, with the labels of its block."""
+
+    kind: str  # One of _TABLES.
+    form: str  # Such as (X++(Y..Y)), without spaces.
+    lines: list[str]
+    labels: dict[str, str]
+
+    @property
+    def symbols(self) -> dict[str, str]:
+        """The table's own names for X and Y."""
+        match = _EVEN_FORM.match(self.form) or _PAIRED_FORM.match(self.form)
+        return {"X": match[1], "Y": match[2]} if match else {}
+
+    @property
+    def lists_peaks(self) -> bool:
+        return self.kind.startswith("PEAK") or self.form.endswith("PEAKS")
+
+    def text(self, label: str) -> str:
+        """A label's value, or "" if it has none."""
+        if self.kind == "DATATABLE" and label in _LISTED:
+            name, variable = _LISTED[label]
+            symbols = _entries(self.labels.get("SYMBOL", "").upper())
+            entries = dict(zip(symbols, _entries(self.labels.get(name, "")), strict=False))
+            if entry := entries.get(self.symbols[variable]):
+                return entry
+        return self.labels.get(label, "")
+
+    def number(self, label: str, path: Path, default: float | None = None) -> float:
+        text = self.text(label)
+        if text:
+            return _number(text, label, path)
+        if default is None:
+            raise damaged(path, f"its JCAMP-DX header has no {label}")
+        return default
 
 
 def read_jcamp(path: Path) -> xr.DataArray:
     """The spectrum, on the axis that the file states. Of a complex one, the real part."""
-    try:
-        spectra = _spectra(path)
-        if len(spectra) != 1:
-            raise InputError(
-                f"{path.name} holds {len(spectra)} spectra as JCAMP-DX XYDATA, XYPOINTS or "
-                "NTUPLES: export one whole spectrum to each file."
-            )
-        block, values = spectra[0]
-        if values.ndim == 2:
-            locations, values = values * [[_factor(block, "X")], [_factor(block, "Y")]]
-        else:
-            _factor(block, "Y")  # nmrglue has applied it, but passes over one that is no number.
-            first, last = (_number(block, name) for name in ("FIRSTX", "LASTX"))
-            locations = np.linspace(first, last, len(values))
-        declared = _number(block, "NPOINTS")
-    except InputError:
-        raise
-    except KeyError as error:
-        raise damaged(path, f"its JCAMP-DX header has no {error.args[0]}") from error
-    # nmrglue lets these through from lines that it cannot parse.
-    except (AttributeError, IndexError, TypeError, ValueError) as error:
-        raise damaged(path, "its JCAMP-DX data cannot be decoded") from error
-    if len(values) != declared:
-        raise damaged(path, f"it has {len(values)} points, not {declared:g}")
-    units = _field(block, "XUNITS", "")
-    name, units = _AXES.get(units.upper(), ("x", units))
-    attrs = {"units": measured.lower()} if (measured := _field(block, "YUNITS", "")) else {}
+    table = _only_spectrum(_tables(path), path)
+    count = int(table.number("NPOINTS", path))
+    x_factor = table.number("XFACTOR", path, default=1)
+    if _EVEN_FORM.match(table.form):
+        first = table.number("FIRSTX", path)
+        last = table.number("LASTX", path)
+        step = (last - first) / max(count - 1, 1)
+        # Some programs state a factor for X, but do not divide by it.
+        values = ordinates(table.lines, count, (step / (x_factor or 1), step), path)
+        locations = np.linspace(first, last, count)
+    else:
+        locations, values = _pairs(table, count, path)
+        locations = locations * x_factor
+    values = values * table.number("YFACTOR", path, default=1)
+
+    name, units = _AXES.get(table.text("XUNITS").upper(), ("x", table.text("XUNITS")))
+    if units in ("Hz", "ppm"):
+        locations = locations + _reference_shift(table, locations, units, path)
+    attrs = {"units": quantity.lower()} if (quantity := table.text("YUNITS")) else {}
     return xr.DataArray(values, [(name, locations, {"units": units} if units else {})], attrs=attrs)
 
 
-def _spectra(path: Path) -> list[tuple[Block, np.ndarray]]:
-    """Each block that holds a spectrum, with its values or its (2, points) pairs."""
-    from nmrglue.fileio import jcampdx
-
-    # nmrglue would join a line of data that ends in a comment to the next.
-    content = re.sub(rb"\$\$[^\r\n]*", b"", read_bytes(path)).replace(b"\r", b"\n")
-    if not re.search(rb"(?m)^\s*+##END\s*=", content[-4096:]) or _ENDLESS_REPEAT.search(content):
+def _tables(path: Path) -> list[_DataTable]:
+    """Every table of the file. A block runs from a TITLE to its END, and may hold others."""
+    text = read_bytes(path).decode("utf-8-sig", errors="replace").replace("\r", "\n")
+    text = re.sub(r"\$\$.*", "", text)
+    tables = []
+    open_blocks: list[dict[str, str]] = []
+    for record in re.split(r"(?m)^[ \t]*##", text)[1:]:
+        spelling, value = re.split(r"[=\n]|$", record, maxsplit=1)
+        # The standard ignores a label's case, and these characters in it.
+        label = re.sub(r"[\s\-/_\x1a]", "", spelling).upper()
+        if label == "TITLE":
+            open_blocks.append({})
+        elif not open_blocks:
+            continue
+        elif label == "END":
+            open_blocks.pop()
+        elif label in _TABLES:
+            form, *lines = [line.strip() for line in value.strip().split("\n")]
+            form = re.sub(r"\s", "", form).upper()
+            tables.append(_DataTable(label, form, list(filter(None, lines)), open_blocks[-1]))
+        elif value.strip():
+            open_blocks[-1].setdefault(label, value.strip())
+    # Some programs leave open the block that links the others.
+    if any(table.labels is block for table in tables for block in open_blocks):
         raise damaged(path, "its JCAMP-DX data do not come to an ##END=")
-    # nmrglue takes only a file's name, and warns of every label that it does not expect.
-    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        (copy := Path(folder, "spectrum.jdx")).write_bytes(content)
-        labels, nmr = jcampdx.read(str(copy))
-        # It decodes the first NMR spectrum itself, and lists the other blocks by their type.
-        spectra = [] if nmr is None else [(labels, nmr[0] if isinstance(nmr, list) else nmr)]
-        for block in (b for name in labels if name.startswith("_datatype_") for b in labels[name]):
-            form, _, lines = block.get("XYDATA", block.get("XYPOINTS", [""]))[0].partition("\n")
-            if "XY..XY" in form:
-                pairs = np.array(re.split(r"[\s,;]+", lines.strip(" \n,;")), dtype=float)
-                spectra.append((block, pairs.reshape(-1, 2).T))
-            elif form:
-                spectra.append((block, jcampdx.getdataarray(block).ravel()))
-    return spectra
+    return tables
 
 
-def _field(block: Block, name: str, default: str | None = None) -> str:
-    """A label's value. NTUPLES list theirs by variable under other names."""
-    tuples = {"FIRSTX": "FIRST", "LASTX": "LAST", "NPOINTS": "VARDIM", "XUNITS": "UNITS"}
-    if "NTUPLES" in block and tuples.get(name) in block:
-        symbols = [symbol.strip() for symbol in block["SYMBOL"][0].split(",")]
-        return block[tuples[name]][0].split(",")[symbols.index("X")].strip()
-    return block[name][0] if name in block or default is None else default
+def _only_spectrum(tables: list[_DataTable], path: Path) -> _DataTable:
+    spectra = [table for table in tables if not table.lists_peaks and table.symbols.get("Y") != "I"]
+    if not spectra and any(table.lists_peaks for table in tables):
+        raise InputError(
+            f"{path.name} holds a JCAMP-DX peak table, which is not read, as its peaks lie on no "
+            "common axis: export the whole spectrum, or put the samples' peaks in one table."
+        )
+    if not tables:
+        raise damaged(path, "it has no JCAMP-DX table between a ##TITLE= and an ##END=")
+    if len(spectra) != 1:
+        raise InputError(
+            f"{path.name} holds {len(spectra)} spectra as JCAMP-DX XYDATA, XYPOINTS or real "
+            "NTUPLES: export one whole spectrum to each file."
+        )
+    if not spectra[0].symbols:
+        raise InputError(
+            f"{path.name} has JCAMP-DX data in the form {spectra[0].form[:30]}, which is not read: "
+            "export them as (X++(Y..Y)) or (XY..XY)."
+        )
+    return spectra[0]
 
 
-def _number(block: Block, name: str) -> float:
-    return float(_field(block, name))
+def _pairs(table: _DataTable, count: int, path: Path) -> tuple[np.ndarray, np.ndarray]:
+    """The unscaled X and Y of a table in the form (XY..XY)."""
+    cells = re.findall(r"[^\s,;]+", " ".join(table.lines))
+    try:
+        pairs = np.array(["nan" if cell == "?" else cell for cell in cells], float).reshape(-1, 2)
+    except ValueError as error:
+        raise damaged(path, "its JCAMP-DX data cannot be decoded as pairs of numbers") from error
+    if len(pairs) != count or not count:
+        raise damaged(path, f"it has {len(pairs)} points, not {count}")
+    return pairs[:, 0], pairs[:, 1]
 
 
-def _factor(block: Block, variable: str) -> float:
-    return float(_field(block, f"{variable}FACTOR", "1"))
+def _reference_shift(table: _DataTable, locations: np.ndarray, units: str, path: Path) -> float:
+    """What to add to an NMR axis, so that its zero is that of the chemical shift.
+
+    Bruker's $OFFSET is the shift of the highest point. The standard's .SHIFT REFERENCE ends in a
+    point, counted from 1, and its shift; the point 0 is written where there is no reference.
+    """
+    if table.text("$OFFSET"):
+        location = locations.max()
+        ppm = table.number("$OFFSET", path)
+    else:
+        entries = _entries(table.text(".SHIFTREFERENCE").strip("()"))
+        if len(entries) < 4 or not all(entries[-2:]):
+            return 0
+        point, ppm = (_number(entry, ".SHIFT REFERENCE", path) for entry in entries[-2:])
+        if not 1 <= point <= len(locations):
+            return 0
+        location = np.interp(point - 1, np.arange(len(locations)), locations)
+    if units == "ppm":
+        shift = ppm - location
+    else:
+        megahertz = table.number("$SF" if table.text("$SF") else ".OBSERVEFREQUENCY", path)
+        shift = ppm * megahertz - location
+    return 0 if abs(shift) < _RESTATED * np.ptp(locations) / len(locations) else float(shift)
+
+
+def _entries(text: str) -> list[str]:
+    return [entry.strip() for entry in text.split(",")]
+
+
+def _number(text: str, label: str, path: Path) -> float:
+    try:
+        number = float(text)
+    except ValueError:
+        number = np.nan
+    if not np.isfinite(number):
+        raise damaged(path, f"its JCAMP-DX {label}, {text[:20]!r}, cannot be decoded as a number")
+    return number
