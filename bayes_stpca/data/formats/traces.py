@@ -1,5 +1,6 @@
 """A table of one sample, with a row per time or other location and a column per sensor."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,7 @@ import xarray as xr
 
 from bayes_stpca._errors import InputError
 from bayes_stpca.data.formats.cells import Table, read_table
+from bayes_stpca.data.formats.dates import date_readings
 from bayes_stpca.data.formats.headers import (
     ANNOTATION_NAME,
     ID_NAME,
@@ -31,6 +33,13 @@ from bayes_stpca.data.formats.patterns import (
 
 # Times that span less than this share of their size are read from a clock or a calendar.
 _CLOCK_SPAN = 1e-3
+_DAY = 86_400  # Seconds.
+# A time of day or a duration, as spreadsheets, Python and pandas write them.
+_CLOCK = re.compile(
+    r"(?:(?P<days>\d+) days?,? )?(?P<hours>\d+):(?P<minutes>[0-5]\d)"
+    r"(?::(?P<seconds>[0-5]\d(?:[.,]\d+)?))? ?(?P<half>[ap]m)?(?:Z|[+-]\d\d:?\d\d)?",
+    re.IGNORECASE,
+)
 
 
 def read_trace(path: Path, options: Options) -> xr.DataArray:
@@ -47,18 +56,20 @@ def read_trace(path: Path, options: Options) -> xr.DataArray:
     if not sensors:
         # Numbers that were typed with their units are refused below, not left out as text.
         is_text = np.asarray(table.is_text.all(axis=0))
-        numeric = [
-            c for c, cell in enumerate(table.cells[0]) if not is_text[c] or is_quantity(str(cell))
-        ]
+        is_read = [is_quantity(str(cell)) for cell in table.cells[0]] | ~is_text
+        numeric = np.flatnonzero(is_read).tolist()
         sensors = [column for column in numeric if not _repeats_axis(table, column, axis)]
         if axis is None:
             _require_one_sample(table, sensors)
     sensors = [column for column in sensors if column != axis]
+    if axis is None:
+        axis = _column_of_times(table)
+    _require_measurements(table, sensors, axis, options)
     name, attrs = name_and_units("time" if axis is None else table.names[axis] or "time")
     if axis is None:
         locations = np.arange(float(len(table.cells)))
     elif table.is_text[:, axis].all():
-        locations = _seconds(table, axis)
+        locations = seconds(table, axis)
         attrs = {"units": "s"}
     else:
         locations = _locations(table, axis)
@@ -107,6 +118,51 @@ def _find_axis(table: Table, options: Options, sensors: list[int]) -> int | None
     if len(numeric) > 1 and numeric[0] not in sensors and _is_axis(table, numeric):
         return numeric[0]
     return None
+
+
+def _column_of_times(table: Table) -> int | None:
+    """A column named as the time, whose cells are times that row numbers cannot stand for.
+
+    Times written as text are mostly a logger's stamps, too coarse to line up between files. They
+    are therefore passed over unless they fall, where row numbers would reverse the trace.
+    """
+    for column, header in enumerate(table.names):
+        name = name_and_units(header)[0]
+        is_named = (
+            TIME_NAME.fullmatch(name) or OTHER_TIME_NAME.fullmatch(name) or name == "datetime"
+        )
+        if not (is_named and len(table.cells) > 1 and table.is_text[:, column].all()):
+            continue
+        try:
+            times = seconds(table, column)
+        except InputError:
+            continue
+        is_typed = not isinstance(table.cells[0, column], str)
+        is_falling = times[-1] < times[0] and (np.diff(times) <= 0).all()
+        if is_falling or (is_typed and is_ordered(times)):
+            return column
+    return None
+
+
+def _require_measurements(
+    table: Table, sensors: list[int], axis: int | None, options: Options
+) -> None:
+    """Refuse a file that holds nothing but its axis, which would pass for the measurements."""
+    filled = [column for column in sensors if np.isfinite(table.numbers[:, column]).any()]
+    if axis is not None:
+        if filled or not sensors or table.is_text[:, sensors].any():
+            return
+    elif len(filled) == 1 and not options.columns:
+        axis = filled[0]
+        if not (is_axis_name(table.names[axis]) or is_evenly_spaced(table.numbers[:, axis])):
+            return
+    else:
+        return
+    raise InputError(
+        f"{table.source} has no column of numbers but what looks like its axis, "
+        f"{table.column_place(axis)}: export the measurements with it, or name that column with "
+        f"{option('columns')} if it holds them."
+    )
 
 
 def _is_axis(table: Table, columns: list[int]) -> bool:
@@ -169,22 +225,53 @@ def _locations(table: Table, axis: int) -> np.ndarray:
     name = name_and_units(table.names[axis])[0]
     is_time = TIME_NAME.fullmatch(name) or OTHER_TIME_NAME.fullmatch(name)
     # Without a name, only seconds since 1970 are so large.
-    is_late = locations.min() > (1e4 if is_time else 1e9 if not name else np.inf)
+    is_late = (is_time and locations.min() > 1e4) or (not name and locations.min() > 1e9)
     is_clock = is_late and np.ptp(locations) < _CLOCK_SPAN * locations.min()
     return locations - locations.min() if is_clock else locations
 
 
-def _seconds(table: Table, axis: int) -> np.ndarray:
-    """The time since the first of a column of ISO dates and times, or of times of day."""
-    texts = pd.Series(table.texts(axis))
-    dated = texts.where(texts.str.contains(r"^\d{4}-"), "2000-01-01 " + texts)
-    times = pd.to_datetime(dated, format="ISO8601", errors="coerce", utc=True)
-    if times.isna().any():
-        row = int(times.isna().argmax())
-        raise InputError(
-            f"{table.place(row, axis)}: {texts[row][:40]!r} is neither a number nor a time such as "
-            f"2024-03-01 09:30:00; correct it, or give {option('axes')} another column."
-        )
-    seconds = (times - times[0]).dt.total_seconds().to_numpy()
-    # Times of day begin again at midnight.
-    return seconds if dated.equals(texts) else seconds % 86_400
+def seconds(table: Table, column: int) -> np.ndarray:
+    """The seconds since the earliest of one trace's dates and times, times of day or durations."""
+    texts = table.texts(column).tolist()
+    clocks = [_CLOCK.fullmatch(text) for text in texts]
+    if all(clocks):
+        times = _past_midnights(np.array([_clock_seconds(clock) for clock in clocks if clock]))
+        return times - times.min()
+
+    dates = pd.to_datetime(texts, format="ISO8601", errors="coerce", utc=True)
+    if not dates.isna().any():
+        return (dates - dates.min()).total_seconds().to_numpy()
+    readings = [
+        (reading - reading.min()) / np.timedelta64(1, "s")
+        for reading in date_readings(texts).values()
+    ]
+    if readings:
+        # Of day and month, the one that changes within a trace is the day.
+        return min(readings, key=np.max)
+    is_unlike_first = [not clock for clock in clocks] if clocks[0] else dates.isna()
+    row = int(np.argmax(is_unlike_first))
+    raise InputError(
+        f"{table.place(row, column)}: {texts[row][:40]!r} is neither a number nor a time such as "
+        f"2024-03-01 09:30:00; correct it, or give {option('axes')} another column."
+    )
+
+
+def _clock_seconds(clock: re.Match[str]) -> float:
+    hours = int(clock["hours"])
+    if clock["half"]:
+        hours = hours % 12 + (12 if clock["half"].lower() == "pm" else 0)
+    whole = _DAY * int(clock["days"] or 0) + 3600 * hours + 60 * int(clock["minutes"])
+    return whole + float((clock["seconds"] or "0").replace(",", "."))
+
+
+def _past_midnights(times: np.ndarray) -> np.ndarray:
+    """Times of day, with a day added or taken off at each midnight. Durations stay as they are."""
+    steps = np.diff(times)
+    if times.max() >= _DAY or (steps >= 0).all():
+        return times
+    nearest = np.unwrap(times, period=_DAY)
+    nearest_steps = np.diff(nearest)
+    if (nearest_steps <= 0).all() or np.abs(nearest_steps).max() < _DAY / 4:
+        return nearest
+    # Readings that lie many hours apart are taken to be in order.
+    return times + _DAY * np.r_[0, np.cumsum(steps < 0)]
