@@ -16,13 +16,13 @@ MOST_UNPACKED = 2 * 2**30  # Bytes.
 _CHUNK = 2**20
 _AS_TEXT = "export it as text or JCAMP-DX from the instrument's software"
 _UNPACK = "unpack it, and give the file or folder that it holds"
-_OPUS = "a Bruker OPUS file", "save it from OPUS as a data point table (.dpt) or as JCAMP-DX"
+_OPUS = ("a Bruker OPUS file", "save it from OPUS as a data point table (.dpt) or as JCAMP-DX")
 # What a file is, and the way to convert it: by its ending, and by its first bytes.
 _UNREAD = {
     ".spc": ("an SPC file", f"{_AS_TEXT}, or convert it with the Python package spc-io"),
     ".spa": ("a Thermo OMNIC file", _AS_TEXT),
     ".wdf": ("a Renishaw WiRE file", _AS_TEXT),
-    **{s: (f"a {s} file", "save it as .xlsx or .csv") for s in (".xls", ".ods", ".parquet")},
+    **{suffix: (f"a {suffix} file", "save it as .xlsx or .csv") for suffix in (".xls", ".ods")},
     **dict.fromkeys((".pkl", ".pickle"), ("a pickle", "save it as .csv or .npz")),
     **{
         suffix: (f"compressed or packed as {suffix}", _UNPACK)
@@ -92,12 +92,13 @@ def read_text(path: Path, encoding: str | None) -> str:
 
 def require_known_format(path: Path) -> None:
     """Refuse by its name a format that is not read."""
-    found = _UNREAD.get(ending(path))
-    if found is None:
+    unread = _UNREAD.get(ending(path))
+    if unread is None:
         start = first_bytes(path)
-        found = next((kind for sign, kind in _SIGNATURES.items() if start.startswith(sign)), None)
-    if found is not None:
-        raise InputError(f"{path.name} is {found[0]}, which is not read: {found[1]}.")
+        unread = next((kind for sign, kind in _SIGNATURES.items() if start.startswith(sign)), None)
+    if unread is not None:
+        kind, remedy = unread
+        raise InputError(f"{path.name} is {kind}, which is not read: {remedy}.")
 
 
 def require_unpackable(path: Path, size: int) -> None:
