@@ -184,6 +184,7 @@ def calibrate(
         sources = models if truth is None else [template(require_model(truth), like, locations)[0]]
         for one in models:
             one.check_size(observations)
+            one.check_priors()
         for name, prior in (item for one in sources for item in one.hyperparameters().items()):
             priors.require_proper(name, prior, "Nothing can be simulated")
         if is_comparison:

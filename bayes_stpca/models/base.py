@@ -17,6 +17,8 @@ from bayes_stpca.data.anomalies import anomalies
 from bayes_stpca.data.features import Features, labelled
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.models import priors
+from bayes_stpca.models.audit import require_honourable
+from bayes_stpca.models.distributions import as_written
 from bayes_stpca.models.effects import Effects
 from bayes_stpca.models.levels import Levels
 from bayes_stpca.models.noise import Noise
@@ -24,7 +26,7 @@ from bayes_stpca.models.parts import LoadingPrior, Part, Variable
 from bayes_stpca.models.priors import Prior
 from bayes_stpca.models.scales import LogNormalScales, Scales
 from bayes_stpca.models.scores import ScorePrior
-from bayes_stpca.models.specification import Specification, optional
+from bayes_stpca.models.specification import Specification, distributions_in, switch
 
 MAX_SAMPLES = 20_000
 MAX_SMALLER_SIDE = 1500
@@ -51,15 +53,15 @@ class Model(Specification, ABC):
     scale: str | None = None
     transformation: str | None = None
     knee: float | None = None
-    unequal_components: bool = optional(False)
+    unequal_components: bool = switch(False)
     by: str | None = None
-    robust: bool = optional(False)
+    robust: bool = switch(False)
     noise_spread: Prior = None
-    effects: tuple[str, ...] = optional(())
+    effects: tuple[str, ...] = switch(())
     effect_variance: Prior | Mapping[str, Prior] = None
     drift: str | None = None
     drift_length: Prior = None
-    adjust: tuple[str, ...] = optional(())
+    adjust: tuple[str, ...] = switch(())
 
     _lacks: ClassVar[tuple[str, ...]] = ()  # The options that this model refuses.
 
@@ -88,8 +90,8 @@ class Model(Specification, ABC):
     @classmethod
     def has_option(cls, name: str) -> bool:
         """Whether this kind of model takes the argument."""
-        lacks = (*cls._lacks, *["noise_spread"] * ("robust" in cls._lacks))
-        return name in cls.__dataclass_fields__ and name not in lacks
+        needed = "robust" if name == "noise_spread" else name
+        return name in cls.__dataclass_fields__ and needed not in cls._lacks
 
     @property
     @abstractmethod
@@ -165,6 +167,8 @@ class Model(Specification, ABC):
             hyperparameters = model.hyperparameters()
             for name, prior in hyperparameters.items():
                 priors.require_proper(name, prior, "The model is not generative")
+                if priors.is_free(prior):
+                    hyperparameters[name] = as_written(prior)
             sample_loadings = model.loading_prior.statements(observations.features)
             sample_scores = model.score_prior.statements(observations)
             likelihood = model.noise.statements(observations)
@@ -269,8 +273,9 @@ class Model(Specification, ABC):
             )
 
     def check_fits(self, observations: Observations) -> None:
-        """Refuse also data that leave no noise."""
+        """Refuse also data that leave no noise, and a prior that cannot be honoured."""
         self.check_size(observations)
+        self.check_priors()
         spectrum = observations.spectrum
         k = self.n_components
         if priors.is_free(self.noise_variance) and spectrum[k:].sum() < 1e-13 * spectrum.sum():
@@ -280,6 +285,11 @@ class Model(Specification, ABC):
                 f"{k} components explain the data exactly, so the noise variance would be zero: "
                 "use fewer, or drop duplicated samples."
             )
+
+    def check_priors(self) -> None:
+        """Refuse a prior that no fit could honour."""
+        for name, prior in distributions_in(self):
+            require_honourable(name, prior)
 
     def refuse_jeffreys(self) -> None:
         """Where an exact evidence is needed."""
@@ -354,7 +364,7 @@ class Model(Specification, ABC):
         else:
             self._set(name, priors.checked(name, value))
         if needs and value is not None and not getattr(self, needs):
-            option = needs + "=True" * isinstance(getattr(self, needs), bool)
+            option = f"{needs}=True" if isinstance(getattr(self, needs), bool) else needs
             raise InputError(f"{name} has no effect without {option}.")
 
     def _check_design(self) -> None:

@@ -15,6 +15,7 @@ from bayes_stpca._arrays import Array, Namespace
 from bayes_stpca._errors import InputError
 from bayes_stpca._fork import require_jax
 from bayes_stpca._runtime import random_key
+from bayes_stpca.models.distributions import as_written, bounds
 from bayes_stpca.models.specification import Unsaved, decode, encode, source
 
 JEFFREYS = "jeffreys"
@@ -33,7 +34,7 @@ def checked(
         if value.shape() != () or value.support.is_discrete:
             raise InputError(f"The prior on {name} must be one continuous scalar distribution.")
         lower, upper = support(value)
-        if lower < low or upper > high:
+        if not (lower >= low and upper <= high):
             raise InputError(
                 f"The prior on {name} must keep it {allowed}, and {type(value).__name__} does not."
             )
@@ -130,15 +131,15 @@ class Parameters:
         for prior in free.values():
             if isinstance(prior, Unsaved):
                 prior()
-        bounds = np.array([support(prior) for prior in free.values()]).reshape(-1, 2)
+        limits = np.array([support(prior) for prior in free.values()]).reshape(-1, 2)
         parameters = cls(
             names=tuple(free),
-            bounded=tuple((bool(low), bool(high)) for low, high in np.isfinite(bounds)),
-            bounds=np.where(np.isfinite(bounds), bounds, 0.0),
+            bounded=tuple((bool(low), bool(high)) for low, high in np.isfinite(limits)),
+            bounds=np.where(np.isfinite(limits), limits, 0.0),
             centre=None,
             spread=None,
             others={
-                name: None if isinstance(prior, str) else prior
+                name: None if isinstance(prior, str) else as_written(prior)
                 for name, prior in free.items()
                 if type(prior) is not dist.LogNormal
             },
@@ -214,6 +215,12 @@ class Parameters:
             x[i] = self.coordinate(self.names[i], guesses[self.names[i]])
         return np.clip(x, self.centre - 4 * self.spread, self.centre + 4 * self.spread)
 
+    def drawn(self, name: str, prior: Prior, count: int) -> np.ndarray:
+        """The coordinates of draws from a prior, the same each time. None overflows."""
+        require_jax()
+        values = np.asarray(prior.sample(jax.random.key(0), (count,)), dtype=float)
+        return self.coordinate(name, values.clip(-1e300, 1e300))
+
     def _constrain(self, i: int, x: Array, xp: Namespace) -> Array:
         (below, above) = self.bounded[i]
         (low, high) = self.bounds[i]
@@ -228,17 +235,10 @@ class Parameters:
             return float(prior.loc), float(prior.scale)
         if is_improper(prior):
             return 0.0, 1e3
-        require_jax()
-        sample = self.coordinate(name, np.asarray(prior.sample(jax.random.key(0), (1000,))))
-        low, centre, high = np.quantile(sample, [0.05, 0.5, 0.95])
+        low, centre, high = np.quantile(self.drawn(name, prior, 1000), [0.05, 0.5, 0.95])
         return centre, (high - low) / 3.29
 
 
 def support(prior: Prior) -> tuple[float, float]:
     """The least and the greatest value that a prior allows."""
-    if isinstance(prior, str):
-        return 0.0, math.inf
-    allowed = getattr(prior.support, "base_constraint", prior.support)
-    lower = getattr(allowed, "lower_bound", -math.inf)
-    upper = getattr(allowed, "upper_bound", math.inf)
-    return float(lower), float(upper)
+    return (0.0, math.inf) if isinstance(prior, str) else bounds(prior)

@@ -3,7 +3,7 @@
 import dataclasses
 import inspect
 import operator
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from importlib import import_module
 from numbers import Real
 from typing import Any, Self
@@ -15,16 +15,16 @@ from numpyro.distributions import constraints, transforms
 
 from bayes_stpca._errors import InputError
 from bayes_stpca._fork import require_jax
+from bayes_stpca.models.distributions import constraint, ends
 
 # Constructor arguments that NumPyro stores under another name.
-_STORED_AS = {"base_distribution": "base_dist"}
-_OPTIONAL = "optional"
+_STORED_AS = {"base_distribution": "base_dist", "support": "_support"}
 _CLASSES: dict[str, type] = {}
 
 
-def optional(default: object) -> Any:
-    """A field that descriptions leave out while it has its default."""
-    return dataclasses.field(default=default, metadata={_OPTIONAL: True})
+def switch(off: object) -> Any:
+    """An option that is off by default, and which `repr` shows only if it is on."""
+    return dataclasses.field(default=off, repr=False)
 
 
 class Specification:
@@ -34,20 +34,26 @@ class Specification:
         _CLASSES.setdefault(cls.__name__, cls)
 
     def settings(self) -> dict[str, Any]:
-        """The arguments that make it."""
-        fields: Any = dataclasses.fields(self)  # type: ignore[arg-type]
-        given = ((field, getattr(self, field.name)) for field in fields)
-        return {
-            field.name: value
-            for field, value in given
-            if value is not None and not (field.metadata.get(_OPTIONAL) and value == field.default)
-        }
+        """The arguments that make it, but for those that are None."""
+        given = {field.name: getattr(self, field.name) for field in self._fields()}
+        return {name: value for name, value in given.items() if value is not None}
+
+    def brief(self) -> dict[str, Any]:
+        """Its description, less the switches that are off."""
+        description = encode(self)
+        for field in self._fields():
+            if not field.repr and getattr(self, field.name) == field.default:
+                description["arguments"].pop(field.name, None)
+        return description
+
+    def _fields(self) -> tuple[dataclasses.Field, ...]:
+        return dataclasses.fields(self)  # type: ignore[arg-type]
 
     def _replace(self, **changes: object) -> Self:
         return type(self)(**(self.settings() | changes))
 
     def __repr__(self) -> str:
-        return source(encode(self))
+        return source(self.brief())
 
     def __eq__(self, other: object) -> bool:
         return (
@@ -57,7 +63,7 @@ class Specification:
         )
 
     def __hash__(self) -> int:
-        return hash(repr(self))
+        return hash(_frozen(encode(self)))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,6 +87,8 @@ def encode(value: object) -> Any:
         return {"unsaved": value.name}
     if isinstance(value, dist.Distribution | transforms.Transform):
         return _encode_numpyro(value)
+    if isinstance(value, constraints.Constraint):
+        return {"between": [float(end) if np.isfinite(end) else None for end in ends(value)]}
     if isinstance(value, Mapping):
         return {"mapping": _encode_all(value)}
     if isinstance(value, list | tuple):
@@ -102,6 +110,18 @@ def user_code(value: object) -> list[object]:
     return [value] if isinstance(description, dict) and "unsaved" in description else []
 
 
+def distributions_in(value: object, name: str = "") -> Iterator[tuple[str, dist.Distribution]]:
+    """The priors among the arguments of a model and of its kernels, each with its name."""
+    if isinstance(value, dist.Distribution):
+        yield name, value
+    elif isinstance(value, Specification):
+        for argument, item in value.settings().items():
+            yield from distributions_in(item, argument)
+    elif isinstance(value, Mapping):
+        for label, item in value.items():
+            yield from distributions_in(item, f"{name}[{label}]")
+
+
 def decode(description: Any, custom: Mapping[str, Any] | None = None) -> Any:
     """Undo `encode`. It builds only our own classes and NumPyro's, and takes code from `custom`."""
     if isinstance(description, list):
@@ -110,6 +130,8 @@ def decode(description: Any, custom: Mapping[str, Any] | None = None) -> Any:
         return description
     if "unsaved" in description:
         return (custom or {}).get(description["unsaved"], Unsaved(description["unsaved"]))
+    if "between" in description:
+        return constraint(*_limits(description))
     # A model's class and the kernels are registered on import, which the package does on first use.
     getattr(import_module("bayes_stpca"), description.get("class", ""), None)
     items = description["mapping" if "mapping" in description else "arguments"]
@@ -140,6 +162,8 @@ def source(description: Any) -> str:
         return repr(description)
     if "unsaved" in description:
         return description["unsaved"]
+    if "between" in description:
+        return _constraint_source(*description["between"])
     if "mapping" in description:
         pairs = (f"{key!r}: {source(item)}" for key, item in description["mapping"].items())
         return f"{{{', '.join(pairs)}}}"
@@ -152,9 +176,30 @@ def _same_code(a: object, b: object) -> bool:
         return True
     if not isinstance(a, dist.Distribution):
         return a == b
-    (own, structure) = jax.tree.flatten(a)
-    (others, other_structure) = jax.tree.flatten(b)
-    return operator.eq(structure, other_structure) and all(map(np.array_equal, own, others))
+    leaves, structure = jax.tree.flatten(a)
+    other_leaves, other_structure = jax.tree.flatten(b)
+    is_alike = operator.eq(structure, other_structure)
+    return is_alike and all(map(np.array_equal, leaves, other_leaves))
+
+
+def _frozen(description: Any) -> object:
+    """A hashable form, which is equal wherever descriptions are: a mapping has no order."""
+    if isinstance(description, dict):
+        return frozenset((key, _frozen(item)) for key, item in description.items())
+    return tuple(map(_frozen, description)) if isinstance(description, list) else description
+
+
+def _limits(description: dict[str, Any]) -> tuple[float, float]:
+    low, high = description["between"]
+    return -np.inf if low is None else low, np.inf if high is None else high
+
+
+def _constraint_source(low: float | None, high: float | None) -> str:
+    if low is None:
+        return "constraints.real" if high is None else f"constraints.less_than({high})"
+    if high is None:
+        return f"constraints.greater_than({low})" if low else "constraints.positive"
+    return f"constraints.interval({low}, {high})"
 
 
 def _is_array(value: object) -> bool:
@@ -168,28 +213,35 @@ def _encode_all(items: Mapping[Any, Any]) -> dict[str, Any]:
 
 
 def _encode_numpyro(value: Any) -> dict[str, Any]:
+    """By its constructor's arguments, if it is NumPyro's own and keeps them all; else by name."""
     name = type(value).__name__
-    parameters = inspect.signature(type(value)).parameters
-    needed = [key for key in parameters if key not in ("validate_args", "domain")]
-    arguments = {key: getattr(value, _STORED_AS.get(key, key), None) for key in needed}
-    is_plain = all(
-        item is not None and not isinstance(item, constraints.Constraint)
-        for item in arguments.values()
-    )
-    if not is_plain or _numpyro_class(name) is not type(value):
+    if _numpyro_class(name) is not type(value):
         return {"unsaved": name}
-    encoded = _encode_all(arguments)
-    return (
-        {"unsaved": name}
-        if "'unsaved'" in repr(encoded)
-        else {"numpyro": name, "arguments": encoded}
-    )
+    arguments = {}
+    for key, parameter in inspect.signature(type(value)).parameters.items():
+        item = getattr(value, _STORED_AS.get(key, key), None)
+        is_default = key in ("domain", "support") and item is parameter.default
+        if key == "validate_args" or is_default:
+            continue
+        is_batched = isinstance(item, constraints.Constraint) and any(map(np.ndim, ends(item)))
+        if item is None or is_batched:
+            return {"unsaved": name}
+        arguments[key] = encode(item)
+    if isinstance(value, dist.ImproperUniform) or _has_unsaved(arguments):
+        return {"unsaved": name}
+    return {"numpyro": name, "arguments": arguments}
+
+
+def _has_unsaved(description: Any) -> bool:
+    if isinstance(description, dict):
+        return "unsaved" in description or _has_unsaved(list(description.values()))
+    return isinstance(description, list) and any(map(_has_unsaved, description))
 
 
 def _numpyro_class(name: str) -> Any:
-    found = getattr(dist, name, None) or getattr(transforms, name, None)
+    kind = getattr(dist, name, None) or getattr(transforms, name, None)
     bases = (dist.Distribution, transforms.Transform)
-    return found if isinstance(found, type) and issubclass(found, bases) else None
+    return kind if isinstance(kind, type) and issubclass(kind, bases) else None
 
 
 def _on_host(leaf: Any) -> Any:

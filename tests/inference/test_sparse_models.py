@@ -172,8 +172,7 @@ def test_an_excluded_feature_has_no_sign():
     assert certainty[10:].max() < 0.2
 
 
-def test_spstpca_says_that_it_has_no_collapsed_variant():
+def test_spstpca_refuses_the_collapsed_variant():
     model = bs.SpStPCA(2, FIXED, l1_scale=1.0)
-    with pytest.warns(UserWarning, match="no 'collapsed' variant"):
-        fit = bs.laplace(model, traces(), variant="collapsed", draws=4, progress=False)
-    assert fit.method == "laplace (nonsmooth)"
+    with pytest.raises(bs.InputError, match="variant must be"):
+        bs.laplace(model, traces(), variant="collapsed", draws=4, progress=False)
