@@ -4,20 +4,18 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import pandas as pd
 import scipy.linalg
 import xarray as xr
 
 from bayes_stpca._errors import InputError
+from bayes_stpca.data.columns import as_times, find_column, holds_numbers, is_unlabelled
 
-_ALWAYS_CATEGORICAL = ("label", "group", "batch")
-_BLANKS = ("", "nan", "none", "nat", "<na>")
 _NO_PART = 1e-8  # Of a column's length.
 
 
 @dataclass(frozen=True, eq=False)
 class Term:
-    """A coordinate of the training samples: the indicators of its levels, or it standardised."""
+    """A column of the training samples: the indicators of its levels, or it standardised."""
 
     name: str
     levels: np.ndarray | None  # None for a number.
@@ -26,14 +24,20 @@ class Term:
 
     @classmethod
     def of(cls, data: xr.DataArray, name: str) -> "Term":
-        """Check that the coordinate can tell the samples apart, and is no mere id."""
-        values = sample_values(data, name)
+        """Check that the column can tell the samples apart, and is no mere id.
+
+        Samples that lack a value add no level.
+        """
+        column = find_column(data, name)
+        values = column.values[~is_missing(column)]
         levels = np.unique(values)
+        if not len(levels):
+            raise InputError(f"{name} is missing in every sample: fill it in, or leave it out.")
         if len(levels) == 1:
             raise InputError(
                 f"{name} is {levels[0]} in every sample, so it explains nothing: leave it out."
             )
-        if values.dtype.kind in "iuf" and name not in _ALWAYS_CATEGORICAL:
+        if holds_numbers(column):
             return cls(name, None, float(values.mean()), float(values.std()))
         if len(levels) == len(values):
             raise InputError(
@@ -42,47 +46,49 @@ class Term:
             )
         return cls(name, levels)
 
+    def is_known(self, data: xr.DataArray) -> np.ndarray:
+        """(samples,) whether each has a value."""
+        return ~is_missing(find_column(data, self.name))
+
     def columns(self, data: xr.DataArray) -> np.ndarray:
-        """(samples, columns). A level that training lacked has a row of zeros."""
-        values = sample_values(data, self.name)
+        """(samples, columns). A missing value, or a level that training lacked, gives zeros."""
+        values = find_column(data, self.name).values
         if self.levels is None:
             if values.dtype.kind not in "iuf":
                 raise InputError(f"{self.name} was a number in training, and is now {values[0]!r}.")
-            return ((values - self.centre) / self.sd)[:, None]
+            return np.where(self.is_known(data), (values - self.centre) / self.sd, 0.0)[:, None]
         if {values.dtype.kind, self.levels.dtype.kind} <= set("biuf"):
             return 1.0 * (values[:, None] == self.levels)
-        return 1.0 * (_as_text(values)[:, None] == _as_text(self.levels))
+        return 1.0 * (as_text(values)[:, None] == as_text(self.levels))
+
+
+def is_missing(column: xr.DataArray) -> np.ndarray:
+    """(N,) whether each sample lacks a value, or has an infinite one."""
+    if column.dtype.kind == "f":
+        return ~np.isfinite(column.values)
+    return is_unlabelled(column)
+
+
+def complete_column(data: xr.DataArray, name: str) -> xr.DataArray:
+    """One column of the samples, which none of them may lack."""
+    column = find_column(data, name)
+    lacking = data["sample"].values[is_missing(column)]
+    if len(lacking):
+        raise InputError(
+            f"{name} is missing for sample {lacking[0]}: fill it in, or leave that sample out by "
+            f"reading with drop={{'sample': [{str(lacking[0])!r}]}} (--drop sample={lacking[0]})."
+        )
+    return column
 
 
 def sample_values(data: xr.DataArray, name: str) -> np.ndarray:
-    """One coordinate of the samples, with no value missing."""
-    known = [str(key) for key, c in data.coords.items() if c.dims == ("sample",)]
-    if name not in known:
-        listed = ", ".join(repr(key) for key in known if key != "sample") or "none"
-        raise InputError(f"The samples have no coordinate {name!r}; they have {listed}.")
-    values = data[name].values
-    is_missing = np.isin(np.char.lower(np.char.strip(values.astype(str))), _BLANKS)
-    is_missing |= ~np.isfinite(values) if values.dtype.kind == "f" else False
-    if is_missing.any():
-        raise InputError(
-            f"{name} is missing for sample {data['sample'].values[is_missing.argmax()]}: fill it "
-            "in, or drop that sample."
-        )
-    return values
+    """The values of one column of the samples, with none missing."""
+    return complete_column(data, name).values
 
 
 def sample_times(data: xr.DataArray, name: str) -> np.ndarray:
     """A number as it is, or a date in days since 1970."""
-    values = sample_values(data, name)
-    if values.dtype.kind not in "iuf":
-        dates = pd.to_datetime(values, format="ISO8601", errors="coerce", utc=True)
-        if dates.isna().any():
-            raise InputError(
-                f"A drift needs a number or a date such as 2026-03-31, and {name} holds "
-                f"{str(values[dates.isna().argmax()])!r}: convert it, or make it an effect."
-            )
-        values = np.asarray((dates - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1))
-    return values.astype(float)
+    return as_times(complete_column(data, name))
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,12 +118,13 @@ class Design:
         if not self.adjust:
             return ones
         for term in self._terms:
+            values = sample_values(new, term.name)
             if term.levels is not None and not (is_known := term.columns(new).any(1)).all():
                 i = is_known.argmin()
                 raise InputError(
                     f"Sample {new['sample'].values[i]} has the {term.name} "
-                    f"{new[term.name].values[i]}, which training lacked, so it cannot be adjusted "
-                    f"for: refit with that level, or with {term.name} among the effects instead."
+                    f"{values[i]}, which training lacked, so it cannot be adjusted for: refit "
+                    f"with that level, or with {term.name} among the effects instead."
                 )
         centre, to_independent = self._reduction
         return np.hstack([ones, (self._raw(new) - centre) @ to_independent])
@@ -185,6 +192,7 @@ def _helmert(samples: np.ndarray) -> np.ndarray:
     return (earlier - i * samples[..., 1:, :]) / np.sqrt(i * (i + 1))
 
 
-def _as_text(values: np.ndarray) -> np.ndarray:
+def as_text(values: np.ndarray) -> np.ndarray:
+    """Levels as they are written, so that those of different types can be matched."""
     is_date = values.dtype.kind == "M"
     return np.datetime_as_string(values, unit="auto") if is_date else values.astype(str)

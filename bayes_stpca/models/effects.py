@@ -2,8 +2,9 @@
 
     Ω = (I + Σ λ ZZᵀ) / (1 + Σ λ)
 
-Z holds the indicators of an effect's levels, or a standardised number. For a drift, ZZᵀ is a Matérn
-3/2 correlation over time. All the Z together span few directions, and only those are factorised.
+Z holds the indicators of an effect's levels, a standardised number, or for an interaction the
+products of such columns, centred. For a drift, ZZᵀ is a Matérn 3/2 correlation over time. All the Z
+together span few directions, and only those are factorised.
 """
 
 import math
@@ -16,8 +17,10 @@ import xarray as xr
 
 from bayes_stpca._arrays import Array, Namespace
 from bayes_stpca._errors import InputError
-from bayes_stpca.data.design import Term, sample_times
+from bayes_stpca.data.columns import holds_numbers
+from bayes_stpca.data.design import complete_column, sample_times
 from bayes_stpca.data.observations import Observations
+from bayes_stpca.data.terms import effect_term, used_columns
 from bayes_stpca.models.kernels import or_default_length
 from bayes_stpca.models.parts import Part, Values, Variable, flat_name
 from bayes_stpca.models.priors import Prior, or_log_normal
@@ -48,14 +51,14 @@ class RowCovariance:
 
     def solve(self, values: Values, rows: np.ndarray) -> np.ndarray:
         """Ω⁻¹ times (rows, m)."""
-        (matrix, total) = self.inner(values)
+        matrix, total = self.inner(values)
         inside = self.basis.T @ rows
         return total * (rows + self.basis @ (np.linalg.solve(matrix, inside) - inside))
 
     def root(self, values: Values, xp: Namespace = np) -> Array:
         """Ω's dense Cholesky factor."""
-        (matrix, total) = self.inner(values, xp)
-        (count, r) = self.basis.shape
+        matrix, total = self.inner(values, xp)
+        count, r = self.basis.shape
         dense = np.eye(count) + self.basis @ (matrix - np.eye(r)) @ self.basis.T
         return xp.linalg.cholesky(dense / total)
 
@@ -93,9 +96,10 @@ class Effects(Part):
         if not self.names:
             return []
         each = {name: Variable.scalar(_VARIANCE, self._prior(name)) for name in self.names}
-        length = [Variable.scalar(_LENGTH, self.drift_length)] * bool(self.drift)
-        share = Variable(_SHARE, ("effect",), {"effect": self.names})
-        return [Variable.along("effect", each), *length, share]
+        variables = [Variable.along("effect", each)]
+        if self.drift:
+            variables.append(Variable.scalar(_LENGTH, self.drift_length))
+        return [*variables, Variable(_SHARE, ("effect",), {"effect": self.names})]
 
     def defaults(self, observations: Observations) -> dict[str, object]:
         if not self.names:
@@ -103,13 +107,13 @@ class Effects(Part):
         for name, columns in zip(self.names, self.columns(observations.data), strict=True):
             observations.design.require_part_outside(name, columns)
         median = math.exp(-1.5)
-        own: dict[str, object] = {
+        filled: dict[str, object] = {
             _VARIANCE: {name: or_log_normal(self._prior(name), median, 1.5) for name in self.names}
         }
         if self.drift:
             times = sample_times(observations.data, self.drift)[:, None]
-            own[_LENGTH] = or_default_length(self.drift_length, times)
-        return own
+            filled[_LENGTH] = or_default_length(self.drift_length, times)
+        return filled
 
     def arguments(self, values: Mapping[str, Prior]) -> dict[str, object]:
         variances = {name: values.get(self.key(name), self._prior(name)) for name in self.names}
@@ -124,7 +128,7 @@ class Effects(Part):
 
     def columns(self, data: xr.DataArray) -> list[np.ndarray]:
         """Each effect's (N, levels) Z. A drift's indicates its distinct times."""
-        columns = [Term.of(data, name).columns(data) for name in self.effects]
+        columns = [_effect_columns(data, name) for name in self.effects]
         if self.drift:
             times = sample_times(data, self.drift)
             if not np.ptp(times):
@@ -147,3 +151,23 @@ class Effects(Part):
 
     def _prior(self, name: str) -> Prior:
         return self.variance.get(name) if isinstance(self.variance, Mapping) else self.variance
+
+
+def _effect_columns(data: xr.DataArray, name: str) -> np.ndarray:
+    """(N, levels + unlabelled samples) Z.
+
+    An unlabelled sample gets the mean and the variance that it would have with a label drawn at
+    random: the mean row of the others, and one more column that is its own. It then informs the
+    components, and says nothing of the effect.
+    """
+    term = effect_term(data, name)
+    for column in used_columns(data, (name,)):
+        if column != "label" and holds_numbers(data[column]):
+            complete_column(data, column)
+    columns = term.columns(data)
+    is_known = term.is_known(data)
+    labelled = columns[is_known]
+    columns[~is_known] = labelled.mean(0)
+    unlabelled = np.flatnonzero(~is_known)
+    own_columns = np.arange(len(columns))[:, None] == unlabelled
+    return np.hstack([columns, math.sqrt(labelled.var(0).sum()) * own_columns])

@@ -1,6 +1,9 @@
 """`choose_model`: its plug-in densities against plain formulas, and what it picks."""
 
+import pickle
+
 import numpy as np
+import numpyro.distributions as dist
 import pytest
 import scipy.integrate
 import scipy.signal
@@ -10,11 +13,11 @@ import xarray as xr
 import bayes_stpca as bs
 from bayes_stpca import kernels
 from bayes_stpca.data.features import Features, labelled
-from bayes_stpca.selection.choice import folds
-from bayes_stpca.selection.choice.basis import KernelBasis, matern
-from bayes_stpca.selection.choice.folds import Candidate, Evaluator
-from bayes_stpca.selection.choice.labels import Labels, effect_variances
-from bayes_stpca.selection.choice.plug_in import Cells, PlugIn
+from bayes_stpca.data.folds import split
+from bayes_stpca.selection.choice.basis import matern
+from bayes_stpca.selection.choice.held_out_density import Candidate, Evaluator
+from bayes_stpca.selection.choice.quick import QuickFit
+from bayes_stpca.selection.choice.quick_priors import QuickPriors, kernel_basis
 from bayes_stpca.selection.choice.steps import mean_and_error
 from tests.cases import INPUTS, traces
 
@@ -27,9 +30,15 @@ def white(*shape, seed=100):
     return np.random.default_rng(seed).normal(size=shape)
 
 
-def evaluator(data, count=3, **options):
-    rng, ids = np.random.default_rng(0), np.arange(len(data))
-    return Evaluator.of(labelled(data), folds.split(ids, 0 * ids, count, rng), rng, **options)
+def evaluator(data, splits=None, **options):
+    rng = np.random.default_rng(0)
+    model = bs.StPCA(1, **options)
+    splits = splits or split(np.arange(len(data)), 3, rng)
+    return Evaluator.of(model, model.observe(data), splits, rng)
+
+
+def basis_of(data):
+    return kernel_basis(bs.StPCA(1), Features.of(labelled(data)).sites)
 
 
 def sensors(n=24):
@@ -50,13 +59,14 @@ def masked_image():
 )
 def test_the_basis_is_orthonormal_and_keeps_categories_apart(data):
     sites = Features.of(labelled(data)).sites
-    turned = KernelBasis.of(sites).rotate(np.eye(len(sites)))
+    turned = basis_of(data).rotate(np.eye(len(sites)))
     np.testing.assert_allclose(turned @ turned.T, np.eye(len(sites)), atol=1e-10)
     assert not turned[sites.category[:, None] != sites.category].any()
 
 
 def test_the_basis_gives_nearly_the_dense_kernels_density():
-    basis, steps = KernelBasis.of(Features.of(labelled(white(3, 80))).sites), np.arange(80.0)
+    basis = basis_of(white(3, 80))
+    steps = np.arange(80.0)
     length = np.sqrt(0.3 * 3 * 79)  # Half-way along the basis's lengths.
     covariance = matern(np.sqrt(3) * abs(steps[:, None] - steps) / length) + 0.01 * np.eye(80)
     rows = white(200, 80) @ np.linalg.cholesky(covariance).T
@@ -69,9 +79,9 @@ def test_the_basis_gives_nearly_the_dense_kernels_density():
 @pytest.mark.parametrize("robust", [False, True])
 def test_a_prediction_is_the_dense_integral(robust):
     values = traces(n=40, d=60, noise=0).values + np.exp(white(40, 1) / 2) * white(40, 60, seed=1)
-    cells = Cells(KernelBasis.of(Features.of(traces(d=60)).sites), np.zeros(60, dtype=int))
+    fit = QuickFit.of(bs.StPCA(2, smooth_noise=True, robust=robust), labelled(values[3:])).plug_in
+    cells = fit.cells
     values = cells.basis.rotate(values - values.mean(0))
-    fit = PlugIn.of(values[3:], np.ones((37, 1)), cells, 2, smooth_noise=True, robust=robust)
     fit.doubt[:] = 0
     noise = np.diag(fit.variances.by_bin()[0].ravel()[cells.index])
 
@@ -91,15 +101,15 @@ def test_the_held_out_density_is_near_the_exact_fits(exact):
     new = traces(seed=1, n=40)
     data = labelled(np.vstack([traces(), new]))
     splits = [(np.arange(12), np.arange(12, 52))]
-    quick = Evaluator.of(data, splits, np.random.default_rng(0)).scores([Candidate(2)])[0]
+    quick = evaluator(data, splits).densities([Candidate(2)])[0]
     expected = exact.log_predictive(new).values.mean() / 30
-    assert np.nanmean(quick.density) == pytest.approx(expected, abs=0.03)
+    assert np.nanmean(quick) == pytest.approx(expected, abs=0.03)
 
 
 def test_densities_are_in_the_datas_units():
     data = np.exp(traces() / 4)
     rivals = [Candidate(2, transformation=t, scale="noise") for t in (None, "log", "sqrt", "asinh")]
-    ones, thousands = (np.array(evaluator(data * f).scores(rivals))[:, 0] for f in (1, 1000))
+    ones, thousands = (evaluator(data * f).densities(rivals) for f in (1, 1000))
     np.testing.assert_allclose(ones - np.log(1000), thousands, atol=1e-6)
 
 
@@ -108,23 +118,14 @@ def test_the_other_held_out_samples_change_nothing():
     first, second = evaluator(data).splits[0][1][:2]
     changed = data.copy()
     changed[second] *= 50
-    before, after = (evaluator(x).scores([rival])[0].density for x in (data, changed))
+    before, after = (evaluator(x).densities([rival])[0] for x in (data, changed))
     assert after[first] == pytest.approx(before[first], abs=1e-10)
     assert after[second] < before[second] - 1
 
 
 def test_whole_numbers_never_get_a_density_above_one():
-    data = np.round(traces(noise=0.01, strengths=(0.2, 0.1)))
-    assert evaluator(data).scores([Candidate(2, scale="noise")])[0].density.mean() < 0
-
-
-def test_folds_keep_groups_whole_and_spread_each_class():
-    groups, classes = np.repeat(np.arange(12), 3), np.repeat([0, 1, 2], 12)
-    splits = folds.split(groups, classes, 4, np.random.default_rng(0))
-    assert sorted(np.concatenate([test for _, test in splits])) == list(range(36))
-    for training, test in splits:
-        assert not set(groups[training]) & set(groups[test])
-        assert np.bincount(classes[test]).tolist() == [3, 3, 3]
+    data = np.round(traces(noise=0.01, strengths=(0.6, 0.3)))
+    assert evaluator(data).densities([Candidate(2, scale="noise")]).mean() < 0
 
 
 def test_replicates_do_not_shrink_the_standard_error():
@@ -133,33 +134,10 @@ def test_replicates_do_not_shrink_the_standard_error():
     assert error == pytest.approx(scipy.stats.sem(values))
 
 
-def test_a_labels_probability_is_the_ratio_of_joint_densities():
-    label, batch = np.resize(["a", "b", "b"], 13), np.array(list("ppppqqqqrrrrs"))
-    data = traces(n=13).assign_coords(label=("sample", label), batch=("sample", batch))
-    scores = white(13, 2) + (label == "a")[:, None]
-    scores -= scores[:12].mean(0)
-    labels, training = Labels.of(data, np.arange(13), ("label", "batch"), None), np.arange(12)
-    found, _ = labels.predict(
-        training, np.array([12]), np.ones((12, 1)), np.full((1, 12), 1 / 12), scores
-    )
-    few, every = scipy.linalg.helmert(12), scipy.linalg.helmert(13)
-    variances = effect_variances(few @ labels.kernels[:, :12, :12] @ few.T, few @ scores[:12])
-
-    def joint(last):
-        names, rows = np.append(label[:12], last), every @ scores
-        same = [names[:, None] == names, batch[:, None] == batch]
-        omega = every @ (np.eye(13) + np.tensordot(variances, same, 1)) @ every.T
-        scatter = np.linalg.det(rows.T @ np.linalg.solve(omega, rows))
-        return np.mean(label[:12] == last) / np.linalg.det(omega) * scatter**-7
-
-    assert np.exp(found[0]) == pytest.approx(joint("a") / (joint("a") + joint("b")))
-
-
 def test_the_published_model_and_its_k_are_found_and_printed_as_code():
     choice, names = choose(traces(n=24), components=[1, 2, 3]), {"bs": bs}
     exec(str(choice), names)
     assert names["model"] == choice.model == bs.StPCA(2)
-    assert choice.candidates == 1
     assert choice.table.groupby("step")["chosen"].sum().eq(1).all()
 
 
@@ -168,7 +146,7 @@ def faults():
     noisy_sensor[:, 1] += 2 * white(24, 20)
     smooth = scipy.signal.lfilter([1], [1, -0.8], white(24, 30))
     return {
-        "robust": (clean + 0.3 * np.exp(white(24, 1, seed=1) / 2) * white(24, 30), True),
+        "robust": (clean + 0.3 * np.exp(white(24, 1, seed=1)) * white(24, 30), True),
         "smooth_noise": (clean + 0.3 * smooth, True),
         "by": (noisy_sensor, "sensor"),
         "transformation": (np.exp(traces(n=24) / 2), "log"),
@@ -189,35 +167,76 @@ def test_unequal_components_are_noticed():
         assert choose(file["X"], components=3).model.unequal_components
 
 
-def test_with_effects_the_labels_decide_k_and_are_paid_for():
+def test_the_choice_does_not_see_the_labels():
     data = traces(n=24, strengths=(3,))
     data += (data["label"] == "a") * np.cos(data["time"])
-    choice = choose(data, components=[1, 2, 3], effects=["label"])
-    assert choice.model == bs.StPCA(2, effects=["label"], unequal_components=True)
-    assert choice.candidates == len(choice.table.loc["prediction"]) == 6
-    losses = choice.table.loc["prediction"].groupby("n_components")["log_loss"].min()
-    assert losses[1] > 0.5 > 0.1 > losses[2]
+    shuffled = data.assign_coords(label=("sample", np.sort(data["label"].values)))
+    choices = [choose(each, components=[1, 2, 3], effects=["label"]) for each in (data, shuffled)]
+    assert choices[0].model == bs.StPCA(2, effects=["label"], unequal_components=True)
+    assert choices[0].table.equals(choices[1].table)
+    assert choices[0].table.equals(choose(data, components=[1, 2, 3]).table)
 
 
-def test_a_number_is_predicted_beside_a_drift():
-    data = traces(n=24).assign_coords(dose=("sample", white(24)), day=("sample", np.arange(24)))
-    data += data["dose"] * np.cos(2 * data["time"])
-    assert choose(data, components=[2, 3], effects="dose", drift="day").model.n_components == 3
+def test_held_arguments_stay_while_the_rest_is_chosen():
+    held = {"noise_spread": 0.2, "scale": "pareto", "kernel": kernels.SquaredExponential()}
+    choice = choose(np.exp(traces(n=24) / 2), held=held)
+    assert choice.model == bs.StPCA(2, transformation="log", robust=True, **held)
+    assert not {"robust", "scale"} & set(choice.table.index)
+    assert eval(choice.code, {"bs": bs}) == choice.model
+
+
+def test_the_quick_fits_read_the_models_priors():
+    data = traces(n=24)
+    prior = dist.LogNormal(np.log(5.0), 0.001)
+    for noise_variance in (5.0, prior):
+        fit = QuickFit.of(bs.StPCA(2, noise_variance=noise_variance), data).plug_in
+        np.testing.assert_allclose(fit.variances.by_bin()[0], 5.0, rtol=0.01)
+    short, long = (
+        QuickFit.of(bs.StPCA(2, kernels.Matern(length=length)), data).plug_in.variances.x[0, 4]
+        for length in (0.3 * 10 / 29, 3 * 10.0)
+    )
+    assert (short, long) == pytest.approx((0, 1), abs=0.01)
+
+
+def test_what_the_quick_fits_cannot_represent_is_refused_or_named():
+    model = bs.StPCA(2, kernels.Matern(taper=3.0))
+    with pytest.raises(bs.InputError, match="cannot represent a tapered kernel"):
+        QuickPriors.of(model, model.observe(traces()), basis_of(traces()))
+    choice = choose(traces(n=24), held={"kernel": model.kernel})
+    assert choice.model.kernel == model.kernel
+    assert "cannot represent a tapered kernel" in choice.notes[0]
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        bs.StPCA(2, transformation="asinh", scale="noise", robust=True, effects=["label"]),
+        bs.StPCA(2, kernels.Independent(), center=False),
+        bs.StPCA(2, adjust=["label"]),
+        bs.GsPPCA(2),
+        bs.SpStPCA(2),
+    ],
+)
+def test_a_quick_fit_scores_each_new_sample_by_itself_and_through_gaps(model):
+    fit = pickle.loads(pickle.dumps(QuickFit.of(model, labelled(traces(n=24)))))
+    new = labelled(traces(seed=1))
+    scores = fit.scores(new)
+    np.testing.assert_allclose(fit.scores(new[3:4]), scores[3:4], atol=1e-10)
+    new[:, ::5] = np.nan
+    assert np.abs(fit.scores(new) - scores).mean() < 0.1 * scores.std()
 
 
 @pytest.mark.parametrize("name", ["batch", "group"])
 def test_what_is_adjusted_for_changes_no_density(name):
     level = np.arange(24) // 4
     data = traces(n=24).assign_coords({name: ("sample", level)})
-    splits = folds.split(
-        np.arange(24) if name == "batch" else level, 0 * level, 3, np.random.default_rng(0)
-    )
+    splits = split(np.arange(24) if name == "batch" else level, 3, np.random.default_rng(0))
     before, after = (
-        Evaluator.of(x, splits, np.random.default_rng(0), (name,)).scores([Candidate(2, True)])[0]
+        evaluator(x, splits, adjust=[name]).densities([Candidate(2, True)])
         for x in (data, data + 9 * white(6, 30)[level])
     )
-    assert np.isfinite(before.density).all()
-    np.testing.assert_allclose(before.density, after.density, atol=1e-6)
+    assert np.isfinite(before).all()
+    np.testing.assert_allclose(before, after, atol=1e-6)
 
 
 def test_four_samples_of_named_features():
@@ -233,6 +252,7 @@ def test_four_samples_of_named_features():
         ({"folds": 13}, "more than the 12 samples"),
         ({"components": 9}, "below 7"),
         ({"components": []}, "components must include"),
+        ({"held": {"robsut": True}}, "no argument of StPCA"),
         ({"effects": ["lable"]}, "they have 'label'"),
     ],
 )

@@ -1,4 +1,4 @@
-"""One orthonormal basis in which the default kernel is nearly diagonal at every length.
+"""One orthonormal basis in which a stationary kernel is nearly diagonal at every length.
 
 The features are cut into patches of neighbours, and each patch is turned to the eigenvectors of a
 long Matérn kernel. Coefficients of about the same roughness share a bin, and so a variance.
@@ -6,18 +6,20 @@ long Matérn kernel. Coefficients of about the same roughness share a bin, and s
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 import scipy.spatial
 
-from bayes_stpca.data.features import Sites
+from bayes_stpca.data.features import Grid, Sites
 
 _PATCH = 256  # The side of the largest matrix that is decomposed.
 _LENGTHS = 14
 _BIN_WIDTH = 0.4  # In the log of an eigenvalue.
+
+Profile = Callable[[np.ndarray], np.ndarray]  # A correlation, at distances measured in lengths.
 
 
 class _Factor(NamedTuple):
@@ -31,10 +33,12 @@ class _Factor(NamedTuple):
 class _Axis:
     """Locations that share one length."""
 
-    def __init__(self, points: np.ndarray) -> None:
+    def __init__(self, points: np.ndarray, profile: Profile) -> None:
         spacing = _spacing(points)
         extent = float(np.linalg.norm(np.ptp(points, axis=0)))
-        self._lengths = np.geomspace(0.3 * spacing, 3 * extent, _LENGTHS) / spacing
+        self.log_range = np.log([0.3 * spacing, 3 * extent])  # Of the lengths that are tabulated.
+        self._lengths = np.exp(np.linspace(*self.log_range, _LENGTHS)) / spacing
+        self._profile = profile
         self._long = min(extent / spacing, _PATCH ** (1 / points.shape[1])) / 3
         self._spacing = spacing
         self._known: dict[bytes, _Factor] = {}
@@ -43,9 +47,12 @@ class _Axis:
         """Evenly spaced patches are alike, and are decomposed once."""
         steps = np.round((points - points[0]) / self._spacing, 2) + 0.0
         if steps.tobytes() not in self._known:
-            distance = math.sqrt(3) * scipy.spatial.distance.cdist(steps, steps)
-            values, vectors = np.linalg.eigh(matern(distance / self._long))
-            spectra = [((matern(distance / s) @ vectors) * vectors).sum(0) for s in self._lengths]
+            distance = scipy.spatial.distance.cdist(steps, steps)
+            values, vectors = np.linalg.eigh(matern(math.sqrt(3) * distance / self._long))
+            correlations = (self._profile(distance / length) for length in self._lengths)
+            # Denormal numbers are slow.
+            correlations = (np.where(np.abs(each) > 1e-30, each, 0.0) for each in correlations)
+            spectra = [((each @ vectors) * vectors).sum(0) for each in correlations]
             logs = (np.log(np.clip(x, 1e-12, None)) for x in (values, spectra))
             self._known[steps.tobytes()] = _Factor(vectors, *logs)
         return self._known[steps.tobytes()]
@@ -58,24 +65,53 @@ class KernelBasis:
     patches: list[tuple[np.ndarray, list[np.ndarray]]]  # Positions, and the vectors by axis.
     bins: np.ndarray  # (d,)
     spectra: np.ndarray  # (axes, lengths, bins) log variances, which add over the axes.
+    log_ranges: np.ndarray  # (axes, 2) of the lengths, in the coordinates' own units.
+    coordinates: np.ndarray  # (axes, q) weights that average the coordinates' log lengths.
 
     @classmethod
-    def of(cls, sites: Sites) -> "KernelBasis":
-        """A length for each axis of a full grid, and else one radial length."""
+    def of(cls, sites: Sites, profile: Profile | None) -> "KernelBasis":
+        """A length for each axis of a full grid, and else one radial length.
+
+        Without a profile, or without locations, the features are independent.
+        """
         d = len(sites)
-        found = list(_patches(sites))
-        if not found:
-            return cls([], np.zeros(d, dtype=int), np.zeros((0, _LENGTHS, 1)))
-        q = len(found[0][1])
+        is_spread = np.ptp(sites.points, axis=0) > 0
+        coordinates = np.eye(len(is_spread))[is_spread]
+        if profile is None or not is_spread.any():
+            no_axes = np.zeros((0, _LENGTHS, 1)), np.zeros((0, 2)), coordinates[:0]
+            return cls([], np.zeros(d, dtype=int), *no_axes)
+        grid = None if sites.scattered else sites.grid
+        if grid is not None and grid.fill == 1:
+            axes = [_Axis(line[:, None], profile) for line in grid.axes if len(line) > 1]
+            patches = list(_grid_patches(grid, axes))
+            log_ranges = np.array([axis.log_range for axis in axes])
+        else:
+            points = sites.points[:, is_spread]
+            units = np.ones(len(coordinates))
+            if not sites.scattered:  # The axes have units of their own.
+                units = np.array([_spacing(column[:, None]) for column in points.T])
+            radial = _Axis(points / units, profile)
+            patches = list(_radial_patches(points / units, sites.category, radial))
+            log_ranges = radial.log_range[None] + np.log(units).mean()
+            coordinates = coordinates.mean(0, keepdims=True)
+
+        q = len(log_ranges)
         roughness = np.empty((q, d))
         spectra = np.empty((q, _LENGTHS, d))
-        for positions, factors in found:
+        for positions, factors in patches:
             for axis, along in enumerate(np.indices(positions.shape).reshape(q, -1)):
                 roughness[axis, positions.ravel()] = factors[axis].roughness[along]
                 spectra[axis][:, positions.ravel()] = factors[axis].spectra[:, along]
         bins = np.unique(roughness // (_BIN_WIDTH * q), axis=1, return_inverse=True)[1].ravel()
         means = np.apply_along_axis(lambda x: np.bincount(bins, x), -1, spectra) / np.bincount(bins)
-        return cls([(at, [f.vectors for f in factors]) for at, factors in found], bins, means)
+        vectors = [(at, [factor.vectors for factor in factors]) for at, factors in patches]
+        return cls(vectors, bins, means, log_ranges, coordinates)
+
+    def placed(self, log_lengths: np.ndarray, sds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """(q,) log lengths with their sds, as (axes,) on the scale from 0 to 1 of `spectrum`."""
+        low, high = self.log_ranges.T
+        places = (self.coordinates @ log_lengths - low) / (high - low)
+        return places.clip(0, 1), self.coordinates @ sds / (high - low)
 
     def rotate(self, rows: np.ndarray) -> np.ndarray:
         """The coefficients of (n, d) rows."""
@@ -107,27 +143,25 @@ def matern(z: np.ndarray) -> np.ndarray:
     return (1 + z) * np.exp(-z)
 
 
-def _patches(sites: Sites) -> Iterator[tuple[np.ndarray, list[_Factor]]]:
-    points = sites.points[:, np.ptp(sites.points, axis=0) > 0]
-    if not points.shape[1]:
-        return
-    grid = None if sites.scattered else sites.grid
-    if grid is not None and grid.fill == 1:
-        cut = []
-        for line in (locations[:, None] for locations in grid.axes if len(locations) > 1):
-            axis = _Axis(line)
-            cut.append([(part, axis.factor(line[part])) for part in _halved(line)])
-        sides = [side for side in grid.shape[1:] if side > 1]
-        for level in np.argsort(grid.cells).reshape(-1, *sides):
-            for pieces in itertools.product(*cut):
-                parts, factors = zip(*pieces, strict=True)
-                yield level[np.ix_(*parts)], list(factors)
-        return
-    if not sites.scattered:  # The axes have units of their own.
-        points = points / [_spacing(column[:, None]) for column in points.T]
-    axis = _Axis(points)
-    for category in np.unique(sites.category):
-        members = np.flatnonzero(sites.category == category)
+def _grid_patches(grid: Grid, axes: list[_Axis]) -> Iterator[tuple[np.ndarray, list[_Factor]]]:
+    """The positions of each patch of a full grid, and its basis along each axis."""
+    lines = [locations[:, None] for locations in grid.axes if len(locations) > 1]
+    cut = [
+        [(part, axis.factor(line[part])) for part in _halved(line)]
+        for axis, line in zip(axes, lines, strict=True)
+    ]
+    for level in np.argsort(grid.cells).reshape(-1, *map(len, lines)):
+        for pieces in itertools.product(*cut):
+            parts, factors = zip(*pieces, strict=True)
+            yield level[np.ix_(*parts)], list(factors)
+
+
+def _radial_patches(
+    points: np.ndarray, categories: np.ndarray, axis: _Axis
+) -> Iterator[tuple[np.ndarray, list[_Factor]]]:
+    """The positions of each patch of any (d, q) points, and its one basis."""
+    for category in np.unique(categories):
+        members = np.flatnonzero(categories == category)
         for part in _halved(points[members]):
             yield members[part], [axis.factor(points[members[part]])]
 

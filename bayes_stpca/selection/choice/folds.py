@@ -16,7 +16,8 @@ from bayes_stpca.data.transformation import Transformation, choose_knee
 from bayes_stpca.models.base import Model
 from bayes_stpca.selection.choice.basis import KernelBasis
 from bayes_stpca.selection.choice.labels import Labels
-from bayes_stpca.selection.choice.plug_in import Cells, PlugIn
+from bayes_stpca.selection.choice.plug_in import Bins as Cells
+from bayes_stpca.selection.choice.plug_in import PlugIn
 
 FOLDS = 5
 _MIN_TRAINING_ROWS = 2

@@ -10,12 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from bayes_stpca.selection.choice.basis import KernelBasis
+from bayes_stpca.selection.choice.quick_priors import QuickPriors
 
-# The default priors of the white, smooth, signal and nugget variances, as shares of the data's.
-_MEDIANS = np.array([1 / 5, 1 / 10, 1 / 3, 5e-5])
-_SPREADS = np.array([2.0, 2.0, 1.5, 4.0])
-_LENGTH_MEDIAN = 0.5
-_LENGTH_SPREAD = 0.25
 _SIZE_SPREAD = 4.0  # Of log s: wide, as with unequal components.
 _LONGEST_STEP = 2.0
 _SETTLED = 0.01  # A fall in deviance, per sample.
@@ -33,31 +29,32 @@ class Squares(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Variances:
-    """A point in the hyper-parameters, with the centre of their prior."""
+class Hyperparameters:
+    """A point in the hyper-parameters, with the centres and the sds of their prior."""
 
     basis: KernelBasis
     smooth_noise: bool
     x: np.ndarray  # (levels, 4 + axes): the log variances, and the lengths.
     centre: np.ndarray
+    spreads: np.ndarray
     sizes: np.ndarray  # (k,) s.
     rows: int
 
     @classmethod
     def at_prior(
-        cls, basis: KernelBasis, smooth_noise: bool, variance: np.ndarray, rows: int, k: int
-    ) -> "Variances":
+        cls, basis: KernelBasis, priors: QuickPriors, variance: np.ndarray, rows: int, k: int
+    ) -> "Hyperparameters":
         """The prior's centre, for data with this variance in each level."""
-        lengths = np.full((len(variance), len(basis.spectra)), _LENGTH_MEDIAN)
-        centre = np.hstack([np.log(variance[:, None] * _MEDIANS), lengths])
-        return cls(basis, smooth_noise, centre, centre, np.full(k, float(rows)), rows)
+        centre = priors.centres + priors.is_relative * np.log(variance)[:, None]
+        sizes = np.full(k, float(rows))
+        return cls(basis, priors.smooth_noise, centre, centre, priors.spreads, sizes, rows)
 
     def by_bin(self) -> tuple[np.ndarray, np.ndarray]:
         """The (levels, bins) variances of the noise and of the loadings."""
         white, smooth, signal, nugget = self._terms()[0]
         return white + smooth, signal + nugget
 
-    def improved(self, squares: Squares, steps: int) -> "Variances":
+    def improved(self, squares: Squares, steps: int) -> "Hyperparameters":
         """After some steps of Fisher scoring, in turn for the components and for the levels."""
         point = self
         for _ in range(steps):
@@ -89,14 +86,10 @@ class Variances:
     def _multipliers(self) -> np.ndarray:
         return np.append(self.sizes, 0.0)[:, None, None]
 
-    @property
-    def _spreads(self) -> np.ndarray:
-        return np.append(_SPREADS, [_LENGTH_SPREAD] * len(self.basis.spectra))
-
     def loss(self, squares: Squares) -> np.ndarray:
         """Each level's −2 log posterior."""
         noise, loading = self.by_bin()
-        penalty = (((self.x - self.centre) / self._spreads) ** 2).sum(1)
+        penalty = (((self.x - self.centre) / self.spreads) ** 2).sum(1)
         return squares.deviance(noise + self._multipliers * loading).sum(0) + penalty
 
     def size_scores(self, squares: Squares) -> tuple[np.ndarray, np.ndarray]:
@@ -108,7 +101,7 @@ class Variances:
         excess = squares.sums[:-1] / (signal + noise) - counts
         return (share * excess).sum((1, 2)) / 2, (share**2 * counts).sum((1, 2)) / 2
 
-    def resized(self, squares: Squares) -> "Variances":
+    def resized(self, squares: Squares) -> "Hyperparameters":
         """After one step in s."""
         slope, information = self.size_scores(squares)
         slope -= np.log(self.sizes / self.rows) / _SIZE_SPREAD**2
@@ -116,7 +109,7 @@ class Variances:
         factor = 1 + slope / (information + 1 / _SIZE_SPREAD**2)
         return replace(self, sizes=self.sizes * factor.clip(0.1, 100))
 
-    def stepped(self, squares: Squares) -> "Variances":
+    def stepped(self, squares: Squares) -> "Hyperparameters":
         """After one step for each level, damped until it does no harm."""
         (white, smooth, signal, nugget), slopes = self._terms()
         s = self._multipliers
@@ -126,9 +119,9 @@ class Variances:
         jacobian = np.concatenate([parts, by_length], -1) / variance[..., None]
         excess = squares.sums / variance - squares.counts
         slope = (excess[..., None, :] @ jacobian).sum(0)[:, 0] / 2
-        slope -= (self.x - self.centre) / self._spreads**2
+        slope -= (self.x - self.centre) / self.spreads**2
         information = (jacobian.mT @ (squares.counts[..., None] * jacobian)).sum(0) / 2
-        information += np.diag(self._spreads**-2)
+        information += self.spreads[..., None] ** -2 * np.eye(slope.shape[1])
         # A length at the end of its range stays there, and must not steer the others.
         lengths = self.x[:, 4:]
         outwards = slope[:, 4:] > 0
