@@ -5,40 +5,46 @@ import xarray as xr
 
 from bayes_stpca.data.alignment import Profiles
 from bayes_stpca.data.axes import is_numeric, numeric_dims
+from bayes_stpca.data.censoring import censored_sides
+from bayes_stpca.data.column_notes import column_notes, gaps_by_label
+from bayes_stpca.data.columns import column_names
 from bayes_stpca.data.formats.options import listing, option
+from bayes_stpca.data.formats.patterns import is_evenly_spaced
 from bayes_stpca.data.record import Record
+from bayes_stpca.data.sentinels import is_code
 
-# What loggers write for a missing reading, and the ends of their integer types.
-_SENTINELS = [
-    sign * v for v in (999, 999.9, 999.25, 9999, 9999.9, 99999, 999999) for sign in (-1, 1)
-]
-_SENTINELS += [-(2**15), 2**15 - 1, 2**16 - 1, -(2**31), 2**31 - 1, 2**32 - 1]
-_OVERFLOW = 1e30
 _PILE = 5  # Times as many cells at an extreme as at any of the next values.
 _BAND = 0.01  # Of the range, in which noise may scatter saturated readings.
 _STUCK = 10  # Equal neighbours in a row.
 _SAMPLES_ALIGNED = 30
 _LARGEST_SHIFT = 0.1  # Of an axis's range.
+_JUMP = 3  # Times the largest step within a trace.
+_MOST_SENSORS = 64
 
 
 def artefacts(data: xr.DataArray, *, has_kernel: bool = True) -> list[str]:
     """A sentence on each kind of artefact in an array whose first dimension is `sample`."""
     record = Record.parse(data.attrs.get("preparation", "{}"))
-    is_sentinel = _sentinel_cells(data.values)
-    notes = _sentinels(data, is_sentinel) + _duplicates(data)
-    data = data.where(~is_sentinel)
+    is_censored = censored_sides(data) != 0
+    is_sentinel = _sentinel_cells(data.values) & ~is_censored
+    notes = column_notes(data, {"label"} & set(column_names(data))) + gaps_by_label(data)
+    notes += _sentinels(data, is_sentinel) + _duplicates(data) + _joined_traces(data)
+    data = data.where(~(is_sentinel | is_censored))
     is_saturated = _saturated_cells(data)
     notes += _saturation(data, is_saturated)
     if not record.align:  # Which pads the ends itself.
         notes += _stuck_stretches(data.where(~is_saturated))
     for dim in numeric_dims(data):
         notes += _clipped_shifts(data, dim, record) if dim in record.align else _shift(data, dim)
-    return notes + _dependence(data, record) + _categories_only(data) * has_kernel
+    notes += _dependence(data, record)
+    if has_kernel:
+        notes += _categories_only(data)
+    return notes
 
 
 def _sentinel_cells(values: np.ndarray) -> np.ndarray:
     """Well-known marks that lie far outside the other values of their feature."""
-    is_mark = np.isin(values, _SENTINELS) | (np.abs(values) >= _OVERFLOW)
+    is_mark = is_code(values)
     is_other = np.isfinite(values) & ~is_mark
     if not is_mark.any() or not is_other.any():
         return is_mark
@@ -57,7 +63,7 @@ def _sentinels(data: xr.DataArray, is_mark: np.ndarray) -> list[str]:
     marks = listing((f"{mark:.10g}" for mark in np.unique(data.values[is_mark])), 3)
     return [
         f"The sentinel value {marks}, which usually marks a missing or overflowed reading, is in "
-        f"{_cells(data, is_mark)}: correct it, or drop those samples or features."
+        f"{_cells(data, is_mark)}: correct it, or list it in missing= (--missing-value)."
     ]
 
 
@@ -144,6 +150,25 @@ def _duplicates(data: xr.DataArray) -> list[str]:
     ]
 
 
+def _joined_traces(data: xr.DataArray) -> list[str]:
+    """One even axis whose mean jumps at equal distances, and nowhere else."""
+    if data.ndim != 2 or not numeric_dims(data) or not is_evenly_spaced(data[data.dims[1]].values):
+        return []
+    size = data.shape[1]
+    steps = np.nan_to_num(np.abs(np.diff(data.mean("sample").values)))
+    for count in range(min(_MOST_SENSORS, size // 4), 1, -1):
+        if size % count:
+            continue
+        is_joint = np.arange(1, size) % (size // count) == 0
+        if np.mean(steps[is_joint] > _JUMP * steps[~is_joint].max()) > 0.5:
+            return [
+                f"The samples jump after every {size // count:,} points, as {count} sensors' "
+                "traces do when they lie end to end, and the kernel would smooth across the "
+                f"jumps: if that is so, read them with sensors={count} (--sensors {count})."
+            ]
+    return []
+
+
 def _shift(data: xr.DataArray, dim: str) -> list[str]:
     """Samples that differ in shape far less once they are aligned."""
     if len(data) < 2 or data.sizes[dim] < 20 or not data.get_index(dim).is_unique:
@@ -192,7 +217,7 @@ def _categories_only(data: xr.DataArray) -> list[str]:
     return [
         f"The features have names ({listing(data[data.dims[-1]].values, 3)}) and no locations, so "
         "the kernel has nothing to do and StPCA is PPCA: if they lie along an axis, make their "
-        "headers numbers."
+        f"headers numbers, or give {option('sensors')} if they are traces end to end."
     ]
 
 

@@ -12,6 +12,9 @@ import pandas as pd
 import xarray as xr
 
 from bayes_stpca._errors import InputError
+from bayes_stpca.data.censoring import censored_sides, has_censoring, with_sides
+from bayes_stpca.data.columns import column_names
+from bayes_stpca.data.formats.column_types import own_groups, subject_column, tidy_column
 from bayes_stpca.data.netcdf import legal_name
 from bayes_stpca.data.read import from_frame
 
@@ -20,7 +23,7 @@ _RESERVED = {"chain", "draw", "component", "rank", "dimension", "X", "scale", "s
 _RESERVED |= {"mean", "length", "nugget", "alpha", "l1_scale", "inclusion_rate"}
 _RESERVED |= {"loadings_mean", "loadings_sd", "sign_probability", "inclusion_probability"}
 _RESERVED |= {f"{name}_variance" for name in ("noise", "smooth_noise", "signal", "loading")}
-_RESERVED |= {"component_variance", "explained_variance"}
+_RESERVED |= {"component_variance", "loading_eigenvalue", "explained_variance"}
 
 
 class Grid(NamedTuple):
@@ -129,7 +132,9 @@ class Features:
         ]
         others = [name for name in numeric if name != dim]
         counts_up = np.array_equal(self.active[dim], np.arange(self.active.sizes[dim]))
-        return others if others and (counts_up or dim not in numeric) else [dim] * (dim in numeric)
+        if others and (counts_up or dim not in numeric):
+            return others
+        return [dim] if dim in numeric else []
 
     def name(self, position: int | np.integer) -> str:
         """Where the unmasked feature at a flat position lies, in words."""
@@ -170,6 +175,7 @@ def labelled(data: Any, locations: Any = None) -> xr.DataArray:
     if "sample" not in array.dims:
         array = array.drop_vars("sample", errors="ignore").rename({array.dims[0]: "sample"})
     array = array.transpose("sample", ...).astype(np.float64).rename("X")
+    sides = censored_sides(array) if has_censoring(array) else None
     if locations is not None:
         array = _place(array, locations)
     for dim in array.dims:
@@ -179,7 +185,8 @@ def labelled(data: Any, locations: Any = None) -> xr.DataArray:
         elif values.dtype.kind in "mM" and dim != "sample":
             seconds = (values - values.min()) / np.timedelta64(1, "s")
             array = array.assign_coords({dim: (dim, seconds, {"units": "s"})})
-    return _savable(array)
+    array = _savable(_with_tidy_columns(array))
+    return array if sides is None else with_sides(array, sides.reshape(array.shape))
 
 
 def column_order(data: xr.DataArray) -> dict[Hashable, np.ndarray]:
@@ -212,6 +219,17 @@ def check_cells(data: xr.DataArray, active: xr.DataArray) -> None:
         )
 
 
+def _with_tidy_columns(array: xr.DataArray) -> xr.DataArray:
+    """With the columns that `read` has not seen treated as it would, though in their own types."""
+    unread = [name for name in column_names(array) if "header" not in array[name].attrs]
+    array = array.assign_coords({name: tidy_column(array[name]) for name in unread})
+    subjects = None if "group" in array.coords else subject_column(array, unread)
+    if subjects is None:
+        return array
+    groups = own_groups(array[subjects].variable, array["sample"].values)
+    return array.assign_coords(group=("sample", groups.values, {"header": subjects}))
+
+
 def _savable(array: xr.DataArray) -> xr.DataArray:
     """The array with only such names, coordinates and attributes as a netCDF file keeps."""
 
@@ -229,8 +247,11 @@ def _savable(array: xr.DataArray) -> xr.DataArray:
         values = np.asarray(coordinate.values)
         if values.dtype.kind not in "biufM":
             values = np.reshape([str(item) for item in values.flat], values.shape)
+        attrs = plain(coordinate.attrs)
+        if coordinate.dims == ("sample",) and name(key) != key:
+            attrs.setdefault("header", str(key))  # So that it still answers to its own name.
         if len(coordinate.dims) == 1:
-            coords[name(key)] = (tuple(map(name, coordinate.dims)), values, plain(coordinate.attrs))
+            coords[name(key)] = (tuple(map(name, coordinate.dims)), values, attrs)
     dims = tuple(map(name, array.dims))
     return xr.DataArray(array.values, coords, dims, name="X", attrs=plain(array.attrs))
 

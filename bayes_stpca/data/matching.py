@@ -8,12 +8,22 @@ import pandas as pd
 import xarray as xr
 
 from bayes_stpca._errors import InputError
-from bayes_stpca.data.axes import match_axes
+from bayes_stpca.data.axes import Axes, match_axes
+from bayes_stpca.data.censoring import CENSORED, has_censoring
 from bayes_stpca.data.features import check_cells, column_order, labelled, saved_name
 from bayes_stpca.data.missing import require_few
+from bayes_stpca.data.new_axes import (
+    NEW,
+    TRAINING,
+    axis_refusal,
+    over_training_range,
+    with_training_dims,
+)
+from bayes_stpca.data.new_columns import with_training_columns
 from bayes_stpca.data.normalisation import require_whole
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.data.preparation import apply_preparation
+from bayes_stpca.data.record import Record
 
 _POINT_TOLERANCE = 1e-4  # For scattered locations, as a share of their extent.
 
@@ -31,27 +41,13 @@ def match(new: Any, training: Observations, locations: Any = None) -> xr.DataArr
         new = labelled(_as_batch(new) if is_one else new, locations)
     elif isinstance(new, pd.DataFrame):
         new = labelled(new, locations)
-        new = new.rename({new.dims[1]: features.dims[0]}) if len(features.dims) == 1 else new
     else:
         new = _from_array(new, training, locations)
     if not len(new):
         raise InputError("The new data hold no samples.")
 
-    if record is not None:
-        # The record knows the dimensions by the names that they were read with.
-        as_read = {saved_name(dim): dim for dim in json.loads(record)["axes"]}
-        as_read = {name: dim for name, dim in as_read.items() if name != dim and name in new.dims}
-        new = apply_preparation(record, new.rename(as_read))
-        new = new.rename({dim: name for name, dim in as_read.items()})
-    if (
-        not all(
-            new.indexes.get(dim, pd.Index([])).equals(training.data.indexes[dim])
-            for dim in features.dims
-        )
-        or new.ndim != training.data.ndim
-    ):
-        axes = {dim: training.data[dim].values for dim in features.dims}
-        new = match_axes(new, axes, {}, "The new data", "the training data")
+    new = with_training_columns(with_training_dims(new, training.data), training.data)
+    new = _on_training_axes(new, training.data, record)
     new = new.transpose("sample", *features.dims)
     _check_points(new, training)
     check_cells(new, features.active)
@@ -60,9 +56,44 @@ def match(new: Any, training: Observations, locations: Any = None) -> xr.DataArr
     return new
 
 
+def _on_training_axes(
+    new: xr.DataArray, training: xr.DataArray, record: str | None
+) -> xr.DataArray:
+    """Prepared as the record says, and with the locations and levels in the training order."""
+    axes = {str(dim): training[dim].values for dim in training.dims[1:]}
+    steps = Record.parse(record or "{}")
+    # The record knows the dimensions by the names that they were read with.
+    as_read = {saved_name(dim): dim for dim in steps.axes if saved_name(dim) != dim}
+    as_read = {name: dim for name, dim in as_read.items() if name in new.dims}
+    raw_axes = {saved_name(dim): np.array(at) for dim, at in steps.raw_axes.items()} or axes
+    given = new
+    try:
+        if not (steps.resample or _is_on(new, axes)):
+            new = over_training_range(new, raw_axes)
+        if record is not None:
+            new = apply_preparation(record, new.rename(as_read))
+            new = new.rename({dim: name for name, dim in as_read.items()})
+        return new if _is_on(new, axes) else match_axes(new, axes, {}, NEW, TRAINING)
+    except InputError as error:
+        # The remedies for files that differ among themselves would not help here.
+        is_about_axes = f", but {TRAINING} has " in str(error)
+        if is_about_axes and (refusal := axis_refusal(given, raw_axes)):
+            raise refusal from None
+        raise
+
+
+def _is_on(new: xr.DataArray, axes: Axes) -> bool:
+    have_axes = (dim in new.dims and np.array_equal(new[dim], at) for dim, at in axes.items())
+    return new.ndim == len(axes) + 1 and all(have_axes)
+
+
 def _as_batch(sample: xr.DataArray) -> xr.DataArray:
     """One sample, with its id and labels along a sample dimension again."""
-    labels = {name: ("sample", c.values[None]) for name, c in sample.coords.items() if not c.dims}
+    labels = {
+        name: coordinate.variable.set_dims(("sample", *coordinate.dims))
+        for name, coordinate in sample.coords.items()
+        if not coordinate.dims or (name == CENSORED and has_censoring(sample))
+    }
     return sample.drop_vars(list(labels)).expand_dims("sample").assign_coords(labels)
 
 

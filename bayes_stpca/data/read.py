@@ -5,16 +5,20 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from bayes_stpca._errors import InputError
-from bayes_stpca.data.axes import Ranges
+from bayes_stpca.data.axes import Range, Ranges
+from bayes_stpca.data.censoring import censored_sides, has_censoring, with_sides
+from bayes_stpca.data.columns import column_name, column_names
 from bayes_stpca.data.formats.arrays import ARRAYS, read_array
+from bayes_stpca.data.formats.choosing import checked_values
 from bayes_stpca.data.formats.files import ending, require_known_format
-from bayes_stpca.data.formats.folders import SPECTRA, find_files, join_sheet, stack_files
+from bayes_stpca.data.formats.folders import SPECTRA, find_files, read_files
 from bayes_stpca.data.formats.frames import read_frame
 from bayes_stpca.data.formats.gaps import missing_option, unmarked
 from bayes_stpca.data.formats.instruments import instrument_reader
@@ -22,14 +26,18 @@ from bayes_stpca.data.formats.options import (
     ROLES,
     Missing,
     Options,
+    Sheet,
     gap_remedy,
     key,
     listing,
     option,
 )
+from bayes_stpca.data.formats.samples import FOLDER, annotate
+from bayes_stpca.data.formats.sensors import checked_sensors, split_sensors
+from bayes_stpca.data.formats.sheets import has_column
 from bayes_stpca.data.formats.tables import read_samples
 from bayes_stpca.data.preparation import prepare, record_resampling
-from bayes_stpca.data.record import Exclusions, raw_window
+from bayes_stpca.data.record import Derivatives, Exclusions, checked_limits, raw_window
 
 PathLike = str | os.PathLike[str]
 Names = str | Sequence[str | int]
@@ -43,11 +51,15 @@ def read(
     group: str | None = None,
     batch: str | None = None,
     sample_sheet: PathLike | None = None,
+    keep: Mapping[str, Any] | None = None,
+    drop: Mapping[str, Any] | None = None,
     columns: Names = (),
     axes: Names = (),
     value: str | None = None,
     transpose: bool = False,
+    sensors: int | Names | None = None,
     categorical: Names = (),
+    dates: str | None = None,
     variable: str | None = None,
     worksheet: str | None = None,
     header: int | None = None,
@@ -56,12 +68,14 @@ def read(
     encoding: str | None = None,
     missing: bool | float | Sequence[float | str] = False,
     resample: bool = False,
+    limits: Range | None = None,
     baseline: Ranges | None = None,
     crop: Ranges | None = None,
     exclude: Exclusions | None = None,
     align: Mapping[str, float] | None = None,
     bin: int | Mapping[str, int] | None = None,
     normalise: str | None = None,
+    derivative: Derivatives | None = None,
     min_sd: float | None = None,
 ) -> xr.DataArray:
     """Read a table, an array file, or many files of one sample each.
@@ -74,8 +88,12 @@ def read(
         or MCC-IMS measurements. A file may be compressed as .gz or .zip.
     id, label, group, batch
         The columns (of the sample sheet, if there is one) or variables that hold these.
+        ``"folder"`` is the folder of each sample's file.
     sample_sheet
-        A table of labels, with a row for each sample's file name or id.
+        A table of labels, with a row for each sample's id, file or folder.
+    keep, drop
+        Which samples to take, by the values in their columns: ``{"label": ["QC", "blank"]}``. The
+        column ``"sample"`` holds the ids.
     columns
         The columns that hold measurements, by name or by position from 1: ``"3-8"``.
     axes
@@ -84,8 +102,14 @@ def read(
         The column of measurements in a long table, which has a row per value.
     transpose
         The samples are a table's columns, or an array's last axis.
+    sensors
+        A row holds so many traces end to end, or those of the sensors with these names.
     categorical
-        Dimensions whose numeric coordinates are names, not locations.
+        Dimensions whose numeric coordinates are names, not locations; and columns of the samples
+        whose cells are levels just as they were typed.
+    dates
+        The order of day, month and year, where the dates do not show it: ``"dmy"``, ``"mdy"`` or
+        ``"ymd"``.
     variable, worksheet
         Which array or worksheet to read, where the file has several.
     header
@@ -97,13 +121,17 @@ def read(
         that mean missing, such as ``[-9999, "lost"]``. By default a gap is refused.
     resample
         Interpolate files whose axes differ to the first one's, over the range that all share.
-    baseline, crop, exclude, align, bin, normalise, min_sd
+    limits
+        The lowest and highest value that can be measured, or None. Cells at or beyond them are
+        censored, as are ``<LOD`` and ``n.d.``. A cell such as ``<0.45`` needs no option.
+    baseline, crop, exclude, align, bin, normalise, derivative, min_sd
         The steps of preparation, as for `prepare`.
 
     Returns
     -------
     Floats with the dimensions ``("sample", *feature dims)``. Numeric coordinates are locations,
-    sorted to rise, and text coordinates are categories. Masked features are NaN.
+    sorted to rise, and text coordinates are categories. Masked features are NaN. The samples'
+    columns are coordinates of levels, numbers or dates, in which a missing level is ``""``.
 
     Raises
     ------
@@ -137,31 +165,38 @@ def read(
         decimal=decimal,
         encoding=encoding,
         missing=missing_option(missing),
+        keep=checked_values("keep", keep),
+        drop=checked_values("drop", drop),
+        dates=dates,
+        categorical=_names(categorical),
+        sensors=checked_sensors(sensors),
+        limits=checked_limits(limits),
     )
-    sheet = None if sample_sheet is None else Path(sample_sheet).expanduser()
-    # With a sheet, the roles name its columns and not the source's.
-    without_roles = replace(options, id=None, label=None, group=None, batch=None)
-    layout = options if sheet is None else without_roles
     try:
-        window = raw_window(crop, baseline)
-        data = _standardise(*_read_source(source, layout, sheet, window, resample), options.missing)
-        if sheet is not None:
-            sheet_options = Options(id, label, group, batch, encoding=encoding)
-            data = join_sheet(data, sheet, sheet_options)
+        if sample_sheet is not None:
+            options = _with_sheet(options, Path(sample_sheet).expanduser())
+        data, name = _read_source(source, options, raw_window(crop, baseline), resample)
     except OSError as error:
         raise InputError(
             f"{error.filename or source} cannot be read ({error.strerror or error}): check the "
             "path and its permissions."
         ) from error
-    data = _as_categorical(data, _names(categorical))
+    # Headers that are declared to be names are not taken apart.
+    if options.sensors or key(data.dims[-1]) not in map(key, options.categorical):
+        data = split_sensors(data, options.sensors, name)
+    data = _as_categorical(_standardise(data, name, options.missing), options.categorical)
+    if options.missing is not None:
+        data.attrs["gaps"] = "kept"
     return prepare(
         record_resampling(data) if resample else data,
+        limits=limits,
         baseline=baseline,
         crop=crop,
         exclude=exclude,
         align=align,
         bin=bin,
         normalise=normalise,
+        derivative=derivative,
         min_sd=min_sd,
     )
 
@@ -176,10 +211,18 @@ def from_frame(frame: pd.DataFrame) -> xr.DataArray:
     return data
 
 
+def _with_sheet(options: Options, path: Path) -> Options:
+    """With a sheet, the roles name its columns and not the source's, but for the folder."""
+    roles = options.roles
+    for role in ROLES[1:]:
+        if key(roles.get(role)) == FOLDER and not has_column(path, FOLDER, options):
+            del roles[role]
+    return replace(options, sheet=Sheet(path, tuple(roles.items())), **dict.fromkeys(roles))
+
+
 def _read_source(
     source: PathLike | Sequence[PathLike],
     options: Options,
-    sheet: Path | None,
     window: Ranges,
     resample: bool,
 ) -> tuple[xr.DataArray, str]:
@@ -190,21 +233,17 @@ def _read_source(
         if path.is_file():
             require_known_format(path)
             if ending(path) in ARRAYS:
-                return read_array(path, options), name
+                return annotate(read_array(path, options), options, name), name
             if ending(path) not in SPECTRA and instrument_reader(path) is None:
                 return read_samples(path, options), name
+        sheet = options.sheet.path if options.sheet else None
         files = [path] if path.is_file() else find_files(path, sheet)
     elif isinstance(source, Sequence) and source:
         files = [Path(file) for file in source]
         name = listing((file.name for file in files), 2)
     else:
         raise InputError(f"source must be a path or a list of paths, not {type(source).__name__}.")
-    if options.roles:
-        raise InputError(
-            f"{name} has one sample a file, so {option(next(iter(options.roles)))} names a column "
-            f"of a sheet of labels: give that as {option('sample_sheet')}."
-        )
-    return stack_files(files, options, window, resample), name
+    return read_files(files, options, window, resample, name), name
 
 
 def _standardise(data: xr.DataArray, source: str, missing: Missing | None) -> xr.DataArray:
@@ -212,14 +251,15 @@ def _standardise(data: xr.DataArray, source: str, missing: Missing | None) -> xr
     if data.size == 0:
         raise InputError(f"{source} is empty: give a file that holds data.")
     data = unmarked(data.astype(float), missing).assign_attrs(source=source)
+    if has_censoring(data):
+        data = with_sides(data, censored_sides(data))
     for name, coordinate in data.coords.items():
         if coordinate.dtype.kind in "OS":
             data = data.assign_coords({name: coordinate.variable.astype(str)})
 
     ids = data["sample"].values
-    data = data.assign_coords(
-        sample=ids if np.array_equal(ids, range(len(ids))) else ids.astype(str)
-    )
+    are_positions = np.array_equal(ids, range(len(ids)))
+    data = data.assign_coords(sample=ids if are_positions else ids.astype(str))
     for dim in data.dims[1:]:
         if not any(dim in coordinate.dims for coordinate in data.coords.values()):
             data = data.assign_coords({dim: np.arange(data.sizes[dim])})
@@ -243,11 +283,6 @@ def _check_coordinates(data: xr.DataArray, source: str) -> None:
         is_location = "sample" not in coordinate.dims and coordinate.dtype.kind == "f"
         if is_location and not np.isfinite(coordinate).all():
             raise InputError(f"{source}: {name} has a NaN or infinite location; correct it.")
-        if name in ROLES and (blank := coordinate.values.astype(str) == "").any():
-            raise InputError(
-                f"{source}: sample {data['sample'].values[blank][0]} has no {name}; fill it in or "
-                "drop the sample."
-            )
 
 
 def _check_values(data: xr.DataArray, source: str, missing: Missing | None) -> None:
@@ -274,9 +309,11 @@ def _as_categorical(data: xr.DataArray, names: Sequence[str]) -> xr.DataArray:
     dims = {key(dim): dim for dim in data.dims[1:]}
     for name in names:
         if key(name) not in dims:
+            if column_name(data, name) is not None:
+                continue
             raise InputError(
-                f"{data.attrs['source']} has no dimension {name!r}: give {option('categorical')} "
-                f"one of {listing(data.dims[1:])}."
+                f"{data.attrs['source']} has no dimension or column {name!r}: give "
+                f"{option('categorical')} one of {listing([*data.dims[1:], *column_names(data)])}."
             )
         dim = dims[key(name)]
         if data[dim].dtype.kind in "iuf":

@@ -40,8 +40,9 @@ def test_a_prepared_folder_is_described(tmp_path):
         "time: 3 points from 2.5 to 6.5 s, read as locations",
         "masked: 3 features, left out of the fit",
         "ids: a, b, c",
-        "label (not a feature): ill × 2, well × 1",
-        "age (not a feature): numbers from 30 to 52",
+        "sheet: labels.csv, joined on its column 'file', which names the samples",
+        "label (from state): ill × 2, well × 1",
+        "age (not a feature): numbers",
         "prepared: baseline over time from the start to 1 subtracted; time cropped from 2 to the "
         "end; time averaged in bins of 2; 3 features with an sd of at most 0 masked",
     ]
@@ -57,6 +58,22 @@ def test_every_step_has_a_flag(tmp_path):
         "prepared: resampled to common axes; feature from the start to 9 excluded; feature from 90 "
         "to 99 excluded; feature aligned by at most 9; normalised by standard normal variate"
     )
+
+
+def test_samples_are_chosen_by_flags(tmp_path):
+    rows = ['a,"ill, acute"', "b,well", "c,QC", "d,", "e,well"]
+    text = "id,label,1,2\n" + "".join(f"{row},{i}.5,2\n" for i, row in enumerate(rows))
+    path = write(tmp_path / "table.csv", text)
+    assert "ids: a, b\n" in run(path, "--drop", "label=qc,", "--drop", "sample=e")
+    assert "ids: a, c\n" in run(path, "--keep", 'Label="ill, acute",QC')
+    assert "left out: 1 sample," in run(path, "--drop", "label=")
+
+
+def test_limits_and_derivatives_have_flags(tmp_path):
+    path = tmp_path / "spectra.csv"
+    spectra(n=4)[0].to_pandas().to_csv(path)
+    assert "censored below:" in run(path, "--limits", "0:")
+    assert "order 2 along feature, over 11 points" in run(path, "--derivative", "feature=2:11")
 
 
 def test_a_plain_table_is_described(tmp_path):
@@ -76,6 +93,9 @@ def test_a_plain_table_is_described(tmp_path):
         ("--bin", "2.5"),
         ("--exclude", "x=1"),
         ("--align", "0.1"),
+        ("--drop", "QC"),
+        ("--limits", "0.45"),
+        ("--derivative", "x=first"),
     ],
 )
 def test_a_malformed_option_gets_an_example(tmp_path, option, value):

@@ -36,8 +36,37 @@ def test_sensors_are_matched_by_name(folder):
 def test_repeated_names_keep_their_folders(tmp_path):
     for name in ("apple", "pear"):
         write(tmp_path / name / "1.csv", trace())
-    assert_refused(tmp_path, "give a pattern")
-    assert_array_equal(read(tmp_path / "*" / "*.csv")["sample"], ["apple/1", "pear/1"])
+    for source in (tmp_path, tmp_path / "*" / "*.csv"):
+        data = read(source)
+        assert_array_equal(data["sample"], ["apple/1", "pear/1"])
+        assert_array_equal(data["folder"], ["apple", "pear"])
+        assert "label" not in data.coords
+
+
+@pytest.mark.parametrize("role", ["label", "group", "batch"])
+def test_a_folder_takes_the_role_that_names_it(tmp_path, role):
+    for name in ("x/a", "x/b", "y/c", "y/d"):
+        write(tmp_path / "runs" / f"{name}.csv", trace())
+    data = read(tmp_path / "runs", **{role: "Folder"})
+    assert [name for name in ("label", "group", "batch") if name in data.coords] == [role]
+    assert_array_equal(data[role], ["x", "x", "y", "y"])
+    sheet = write(tmp_path / "ages.csv", "file,age\nd,4\nc,3\nb,2\na,1\n")
+    data = read(tmp_path / "runs", sample_sheet=sheet, **{role: "folder"})
+    assert_array_equal(data[role], ["x", "x", "y", "y"])
+    assert_array_equal(data["age"], [1, 2, 3, 4])
+    assert_array_equal(read(tmp_path / "runs", keep={"folder": "y"})["sample"], ["c", "d"])
+
+
+def test_a_file_that_is_left_out_is_not_read(folder):
+    write(folder / "c.csv", "time,NO2,CO\n0,broken")
+    assert_refused(folder, "c.csv")
+    assert_array_equal(read(folder, drop={"sample": ["c"]})["sample"], ["a", "b"])
+
+
+def test_a_folder_of_other_endings_needs_a_pattern(tmp_path):
+    write(tmp_path / "a.out", trace())
+    assert_refused(tmp_path, "give a pattern", "*.out")
+    assert read(tmp_path / "*.out").shape == (1, 2, 4)
 
 
 def test_axes_within_half_a_step_are_equal(folder):
@@ -98,7 +127,6 @@ def test_a_sheet_labels_an_array_by_row_number(tmp_path):
     ("content", "fragments"),
     [
         ("file,label\na.csv,sick\n", ["no label for b"]),
-        ("file,label\na.csv,sick\nb.csv,\n", ["line 3, column 2", "no label"]),
         ("file,label\na,sick\nb,well\na.csv,well\n", ["line 4", "duplicate of line 2"]),
         ("Who,,Other\nfile,label,age\na,sick,1\nb,well,2\n", ["column 2", "no name"]),
         ("file,time\na,1\nb,2\n", ["'time'", "dimension"]),

@@ -7,11 +7,14 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
+import pandas as pd
 
 from bayes_stpca._errors import InputError
+from bayes_stpca.data.censoring import BELOW
 from bayes_stpca.data.formats import margins
 from bayes_stpca.data.formats.files import ending, read_text
-from bayes_stpca.data.formats.headers import UNIT, find_locations
+from bayes_stpca.data.formats.headers import UNIT, column_key, find_locations
+from bayes_stpca.data.formats.limits import read_bound
 from bayes_stpca.data.formats.options import Options, gap_remedy, key, listing, option
 from bayes_stpca.data.formats.text import GROUPED, OTHER_MARK, find_separator, text_rows, to_number
 from bayes_stpca.data.formats.workbooks import WORKBOOKS, Uncomputed, workbook_rows
@@ -31,6 +34,9 @@ class Table:
     doubtful_mark: str | None = None  # the mark that could as well group thousands in this file
     units: Sequence[str] = ()  # by column, if a row below the header gave them
     keeps_gaps: bool = False
+    sides: np.ndarray | None = None  # -1 or 1 where a cell is a bound, if any is
+    is_typed: bool = False  # whether the cells come from a DataFrame, and not from a file
+    level_columns: Sequence[int] = ()  # those whose type says that their numbers are names
 
     @classmethod
     def of(cls, source: str, cells: np.ndarray, rows: list[str], decimal: str | None) -> Self:
@@ -40,12 +46,47 @@ class Table:
         columns = [f"column {number}" for number in range(1, cells.shape[1] + 1)]
         return cls(source, cells, parsed.astype(float), is_text, rows, columns, [""] * len(columns))
 
+    def with_marks(self, options: Options) -> Self:
+        """With the texts that `missing=` lists as gaps, and each bound as its limit and side."""
+        numbers = self.numbers.copy()
+        is_text = self.is_text.copy()
+        sides = np.zeros(is_text.shape, dtype=np.int8)
+        gap_marks = options.missing.texts if options.missing else ()
+        low, high = options.limits or (None, None)
+        codes, texts = pd.factorize(self.cells[self.is_text])
+        readings = np.tile([np.nan, 1.0, 0.0], (len(texts), 1))  # The number, is_text and side.
+        for code, text in enumerate(map(str, texts)):
+            if text.casefold() in gap_marks:
+                readings[code] = np.nan, False, 0
+            elif bound := read_bound(text, options.decimal):
+                side, limit = bound
+                if limit is None:
+                    limit = low if side == BELOW else high
+                if limit is not None:
+                    readings[code] = limit, False, side
+        for array, reading in zip((numbers, is_text, sides), readings[codes].T, strict=True):
+            array[self.is_text] = reading
+        return replace(
+            self,
+            numbers=numbers,
+            is_text=is_text,
+            sides=sides if sides.any() else None,
+            keeps_gaps=self.keeps_gaps or options.missing is not None,
+        )
+
+    def censoring(self, columns: Sequence[int]) -> np.ndarray:
+        """For the cells of some columns, -1 if the value lies below the number, 1 above, else 0."""
+        if self.sides is None:
+            return np.zeros((len(self.cells), len(columns)), dtype=np.int8)
+        return self.sides[:, columns]
+
     def transposed(self) -> Self:
         return replace(
             self,
             cells=self.cells.T,
             numbers=self.numbers.T,
             is_text=self.is_text.T,
+            sides=None if self.sides is None else self.sides.T,
             row_places=self.column_places,
             column_places=self.row_places,
             names=[""] * len(self.cells),
@@ -87,6 +128,7 @@ class Table:
             cells=self.cells[rows],
             numbers=self.numbers[rows],
             is_text=self.is_text[rows],
+            sides=None if self.sides is None else self.sides[rows],
             row_places=[self.row_places[row] for row in rows],
         )
 
@@ -102,9 +144,9 @@ class Table:
 
     def find(self, name: str, asked_by: str) -> int:
         """The column of this name, or else at this position, counted from 1."""
-        keys = [key(other) for other in self.names]
-        if key(name) in keys:
-            return keys.index(key(name))
+        keys = [column_key(other) for other in self.names]
+        if column_key(name) in keys:
+            return keys.index(column_key(name))
         if name.isdecimal() and 1 <= int(name) <= len(keys):
             return int(name) - 1
         known = f"{listing(filter(None, self.names))}, or " if any(self.names) else ""
@@ -118,11 +160,11 @@ class Table:
 
         A whole number is a position even where headers are numbers, as it is in a range.
         """
-        found: list[int] = []
+        columns: list[int] = []
         for name in names:
             span = re.fullmatch(r"(\d+)(?:\s*-\s*(\d+))?", name)
             if span is None or (span[2] and name in self.names):
-                found.append(self.find(name, asked_by))
+                columns.append(self.find(name, asked_by))
                 continue
             first = int(span[1])
             last = int(span[2] or span[1])
@@ -131,19 +173,29 @@ class Table:
                     f"{self.source} has no columns at {name}: give {option(asked_by)} rising "
                     f"positions from 1 to {len(self.names)}."
                 )
-            found.extend(range(first - 1, last))
-        return list(dict.fromkeys(found))
+            columns.extend(range(first - 1, last))
+        return list(dict.fromkeys(columns))
 
-    def values(self, columns: Sequence[int], *, gaps: bool = False) -> np.ndarray:
-        """The numbers in some columns. Unless `gaps`, only whole columns may be missing."""
+    def values(
+        self, columns: Sequence[int], *, gaps: bool = False, bounds: bool = False
+    ) -> np.ndarray:
+        """The numbers in some columns. Unless `gaps`, only whole columns may be missing.
+
+        With `bounds`, a cell such as <0.45 gives its limit, and the caller asks for `censoring`.
+        """
         values = self.numbers[:, columns]
         is_text = self.is_text[:, columns]
+        if not bounds:
+            is_text = is_text | (self.censoring(columns) != 0)
         if is_text.any():
             row, position = np.argwhere(is_text)[0]
             cell = str(self.cells[row, columns[position]])
             remedy = f"correct it, or choose the numeric columns with {option('columns')}"
             if any(pattern.fullmatch(cell) for pattern in GROUPED.values()):
                 remedy = f"name its decimal mark with {option('decimal')}"
+            elif bounds and (bound := read_bound(cell, None)):
+                end = "lower" if bound[0] == BELOW else "upper"
+                remedy = f"it marks a detection limit, so give the {end} of {option('limits')}"
             raise InputError(
                 f"{self.place(row, columns[position])}: {cell[:40]!r} is not a number; {remedy}."
             )
@@ -204,6 +256,8 @@ class Table:
         if self.doubtful_mark is None:
             return
         block = self.cells[:, columns]
+        if self.sides is not None:
+            block = np.frompyfunc(_without_sign, 1, 1)(block)
         texts = [cell for cell in block.flat if isinstance(cell, str)]
         marked = {mark: [cell for cell in texts if mark in cell] for mark in ".,"}
         mixed = all(marked.values())
@@ -217,7 +271,16 @@ class Table:
                 )
 
 
-def read_table(path: Path, options: Options, *, is_trace: bool = False) -> Table:
+def _without_sign(cell: object) -> object:
+    """The number in a bound, and nothing for one in words."""
+    if not isinstance(cell, str) or (bound := read_bound(cell, None)) is None:
+        return cell
+    return "" if bound[1] is None else cell.lstrip("<>≤≥＜＞= ")
+
+
+def read_table(
+    path: Path, options: Options, *, is_trace: bool = False, is_sheet: bool = False
+) -> Table:
     """The rectangle of cells in a file, without its title, comments, empty rows and margins.
 
     A trace may also have a preamble and a footer.
@@ -228,7 +291,9 @@ def read_table(path: Path, options: Options, *, is_trace: bool = False) -> Table
         separator = None
     else:
         text = read_text(path, options.encoding)
-        separator = options.separator or find_separator(text, has_preamble=is_trace)
+        separator = options.separator or find_separator(
+            text, has_preamble=is_trace, is_sheet=is_sheet
+        )
         rows = text_rows(path.name, text, separator)
         unit = "line"
     rows = [row for row in rows if row.width and row.line >= (options.header or 0)]
@@ -247,10 +312,15 @@ def read_table(path: Path, options: Options, *, is_trace: bool = False) -> Table
         rows = [row._replace(cells=[*row.cells, *[""] * (width - len(row.cells))]) for row in rows]
     for row in rows:
         if len(row.cells) < width or row.width > width:
+            remedy = (
+                f"say how the file is written with {option('header')} and {option('separator')}"
+            )
+            if is_sheet:  # Those options are for the measurements' files.
+                remedy = "delete it if it is a title or a note"
             raise InputError(
                 f"{path.name}, {unit} {row.line}: the table has {width} columns, but this {unit} "
-                f"has {row.width} and begins with {str(row.cells[0])[:20]!r}; correct it, or say "
-                f"how the file is written with {option('header')} and {option('separator')}."
+                f"has {row.width} and begins with {str(row.cells[0])[:20]!r}; correct it, or "
+                f"{remedy}."
             )
     grid = np.array([row.cells[:width] for row in rows], dtype=object)
     used = np.flatnonzero((grid != "").any(axis=0))
@@ -259,10 +329,4 @@ def read_table(path: Path, options: Options, *, is_trace: bool = False) -> Table
     # Semicolons go with decimal commas, and every other separator with decimal points.
     unusual_mark = "." if separator == ";" else ","
     table = replace(table, doubtful_mark=None if options.decimal else unusual_mark)
-    if options.missing is None:
-        return table
-    is_text = table.is_text.copy()
-    is_text[is_text] = [
-        str(c).casefold() not in options.missing.texts for c in table.cells[is_text]
-    ]
-    return replace(table, is_text=is_text, keeps_gaps=True)
+    return table.with_marks(options)

@@ -6,9 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from bayes_stpca.data.formats.options import key
-
-DATE_ORDERS = ("dmy", "mdy", "ymd")
+from bayes_stpca.data.formats.options import DATE_ORDERS, key
 
 _CLOCK = r"(?P<clock>[T ,_]+\d{1,2}:\d\d.*)?"
 _SEPARATED = re.compile(
@@ -25,6 +23,8 @@ _WORDED = re.compile(
     re.IGNORECASE,
 )
 _DATE_HEADER = re.compile(r"(.*[_.-])?dob|(?!up|candi|vali|se|man).*(date|datum|fecha)([_.(-].*)?")
+_DURATION = re.compile(r"(\d+ days?,? )?\d+:[0-5]\d:[0-5]\d(\.\d+)?")
+_DAY_LENGTH = 86_400
 _CENTURY_TURN = 69  # A year of two digits is in the 1900s from here on, as in POSIX.
 
 
@@ -51,6 +51,21 @@ def date_readings(texts: Sequence[str], order: str | None = None) -> dict[str, n
         if dates is not None and not any(np.array_equal(dates, d) for d in readings.values()):
             readings[tried] = dates
     return readings
+
+
+def elapsed_seconds(texts: Sequence[str]) -> np.ndarray | None:
+    """The seconds since the earliest, if all the texts are dates, durations or times of day."""
+    if not all(map(_DURATION.fullmatch, texts)):
+        readings = list(date_readings(texts).values())
+        if len(readings) != 1:
+            return None
+        return (readings[0] - readings[0].min()) / np.timedelta64(1, "s")
+    seconds = pd.to_timedelta(list(texts)).total_seconds().to_numpy()
+    # Times of day that begin late, end early and leave half a day empty have passed midnight.
+    rising = np.sort(seconds)
+    if seconds[-1] < seconds[0] < _DAY_LENGTH and np.diff(rising).max() > _DAY_LENGTH / 2:
+        seconds = (seconds - rising[np.diff(rising).argmax() + 1]) % _DAY_LENGTH
+    return seconds - seconds.min()
 
 
 def _dates(texts: Sequence[str], order: str, *, is_order_given: bool) -> np.ndarray | None:

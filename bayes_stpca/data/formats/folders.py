@@ -1,55 +1,90 @@
-"""Many files of one sample each, and the sheet that labels them."""
+"""Many files of one sample each."""
 
 import glob
 import itertools
 import os
 from collections.abc import Iterable, Sequence
-from pathlib import Path, PurePosixPath
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import xarray as xr
 
 from bayes_stpca._errors import InputError
 from bayes_stpca.data.axes import Ranges, crop_to, extent, match_axes, numeric_dims, require_dims
-from bayes_stpca.data.formats.cells import Table, read_table
+from bayes_stpca.data.censoring import (
+    CENSORED,
+    censored_sides,
+    has_censoring,
+    require_uncensored,
+    with_sides,
+)
 from bayes_stpca.data.formats.files import require_known_format
 from bayes_stpca.data.formats.gaps import longest, padded, unmarked
 from bayes_stpca.data.formats.instruments import instrument_reader
 from bayes_stpca.data.formats.jcamp import JCAMP
-from bayes_stpca.data.formats.options import Options, key, listing, option
-from bayes_stpca.data.formats.roles import annotations, find_roles
+from bayes_stpca.data.formats.options import ROLES, Options, key, listing, option
+from bayes_stpca.data.formats.samples import FOLDER, annotate, roster, with_columns
 from bayes_stpca.data.formats.traces import read_trace
+from bayes_stpca.data.formats.units import require_same_quantity
 from bayes_stpca.data.formats.workbooks import WORKBOOKS
-from bayes_stpca.data.interpolation import covered, resample
+from bayes_stpca.data.interpolation import BLURRED_BY_RESAMPLING, covered, resample
 
 SAMPLE_SUFFIXES = (".csv", ".tsv", ".txt", ".dat", ".asc", ".json", ".mea", *WORKBOOKS)
 SPECTRA = (".dpt", ".xy")  # Text that holds one sample, even in a lone file.
 # A folder often holds these beside their exports, so they count only where it has none.
 OTHER_SUFFIXES = (*SPECTRA, ".prn", *JCAMP, ".gz", ".zip")
+_DEEPEST = 3  # The folder itself, its classes, and their subjects.
 
 
 def find_files(source: Path, sample_sheet: Path | None) -> list[Path]:
-    """The samples' files in a folder or matching a pattern, sorted by name."""
-    if source.is_dir():
-        found = list(source.iterdir())
-    else:
+    """The samples' files in a folder or matching a pattern, sorted by name.
+
+    A folder that holds none gives those of the folders in it, at the first depth that has any.
+    """
+    if not source.is_dir():
         # Path.glob takes no absolute pattern.
-        found = [Path(name) for name in glob.glob(str(source), recursive=True)]  # noqa: PTH207
-    files = sorted(
-        path
-        for path in found
-        if path.is_file()
-        and not path.name.startswith((".", "~$"))
-        and not (sample_sheet and path.samefile(sample_sheet))
-    )
-    if source.is_dir():
-        return _of_one_kind(source, files)
-    if not files:
+        matches = map(Path, glob.glob(str(source), recursive=True))  # noqa: PTH207
+        if files := _visible_files(matches, sample_sheet):
+            return files
         raise InputError(f"{source} does not exist and matches no file: check the path.")
-    return files
+    others = []
+    folders = [source]
+    for depth in range(_DEEPEST):
+        paths = [path for folder in folders for path in folder.iterdir()]
+        files = _visible_files(paths, sample_sheet)
+        folders = [
+            path for path in paths if path.is_dir() and not path.name.startswith((".", "__"))
+        ]
+        if samples := _of_one_kind(source.joinpath(*["*"] * depth), files):
+            return samples
+        others += files
+    for path in others:
+        require_known_format(path)
+    raise InputError(
+        f"{source} holds no file of a sample ({listing(SAMPLE_SUFFIXES + OTHER_SUFFIXES, 20)}): "
+        f"for other endings give a pattern, such as '{source / '*.out'}'."
+    )
 
 
-def stack_files(
+def read_files(
+    files: Sequence[Path], options: Options, window: Ranges, resampling: bool, source: str
+) -> xr.DataArray:
+    """The chosen samples of files that hold one each, with what the sheet and folders say."""
+    for role, header in options.roles.items():
+        if role == "id" or key(header) != FOLDER:
+            raise InputError(
+                f"{source} has one sample a file, so {option(role)} names a column of a sheet of "
+                f"labels: give that as {option('sample_sheet')}."
+            )
+    ids = xr.Variable("sample", _ids(files))
+    samples = annotate(roster({"id": ids}, len(files)), options, source, files)
+    layout = replace(options, **dict.fromkeys(ROLES))
+    data = _stack([files[position] for position in samples.values], layout, window, resampling)
+    return with_columns(data, samples)
+
+
+def _stack(
     files: Sequence[Path], options: Options, window: Ranges, resampling: bool
 ) -> xr.DataArray:
     """One sample from each file, on the axes of the first inside `window`.
@@ -72,11 +107,14 @@ def stack_files(
     shared = {dim: np.ones(len(axes[dim]), dtype=bool) for dim in numeric_dims(reference)}
     values = np.empty((len(files), *reference.shape))
     values[model] = reference
+    sides = np.zeros(values.shape, dtype=np.int8)
+    sides[model] = censored_sides(reference)
     for row, (path, sample) in enumerate(zip(files, samples, strict=True)):
         if row == model:
             continue
         if options.missing:
             sample = padded(sample, axes)
+        require_same_quantity(sample, reference, path.name, first)
         if sample.attrs.get("settings") != reference.attrs.get("settings"):
             raise InputError(
                 f"{path.name} was measured with the settings {sample.attrs.get('settings')}, but "
@@ -92,46 +130,26 @@ def stack_files(
                         "that the files before it share: count each axis from the same origin, or "
                         "drop the sample."
                     )
-            sample = resample(sample, axes)
-        values[row] = match_axes(sample, axes, window, path.name, first)
-    data = reference.expand_dims(sample=_ids(files)).copy(data=values)
+            sample = resample(sample.assign_attrs(source=path.name), axes)
+        sample = match_axes(sample, axes, window, path.name, first)
+        values[row] = sample
+        sides[row] = censored_sides(sample)
+    if has_censoring(reference):
+        reference = reference.drop_vars(CENSORED)
+    data = with_sides(reference.expand_dims(sample=len(files)).copy(data=values), sides)
     if not options.missing:
         _require_sensors(data, files)
     return data.isel(shared) if resampling else data
 
 
-def join_sheet(data: xr.DataArray, path: Path, options: Options) -> xr.DataArray:
-    """Give each sample the cells of the sheet's row that names it or its file."""
-    table = read_table(path, options).with_header()
-    _require_names(table)
-    roles = find_roles(table, options)
-    ids = [str(sample) for sample in data["sample"].values]
-    wanted = {key(sample) for sample in ids}
-    columns = range(len(table.names))
-    if "id" not in options.roles:
-        roles["id"] = max(
-            columns, key=lambda c: sum(_match(name, wanted) is not None for name in table.texts(c))
-        )
-
-    rows: dict[str, int] = {}
-    for row, name in enumerate(table.texts(roles["id"]).tolist()):
-        sample = _match(name, wanted)
-        if sample is not None and rows.setdefault(sample, row) != row:
-            raise InputError(
-                f"{table.place(row, roles['id'])}: {name!r} is a duplicate of "
-                f"{table.row_places[rows[sample]]}; keep one row for each sample."
-            )
-    if unlabelled := [sample for sample in ids if key(sample) not in rows]:
-        raise InputError(
-            f"{path.name} has no label for {listing(unlabelled, 3)}: add a row that names each "
-            "sample's file, or drop the sample."
-        )
-    table = table.take([rows[key(sample)] for sample in ids])
-    found = annotations(table, roles, [c for c in columns if c not in roles.values()])
-    del found["id"]
-    if clashes := [name for name in found if name in data.dims]:
-        raise InputError(f"{path.name}: rename the column {clashes[0]!r}, which names a dimension.")
-    return data.assign_coords({name: ("sample", column) for name, column in found.items()})
+def _visible_files(paths: Iterable[Path], sample_sheet: Path | None) -> list[Path]:
+    return sorted(
+        path
+        for path in paths
+        if path.is_file()
+        and not path.name.startswith((".", "~$"))
+        and not (sample_sheet and path.samefile(sample_sheet))
+    )
 
 
 def _of_one_kind(folder: Path, files: list[Path]) -> list[Path]:
@@ -146,22 +164,7 @@ def _of_one_kind(folder: Path, files: list[Path]) -> list[Path]:
             )
         if kinds:
             return [path for path in files if path.suffix.lower() in kinds]
-    for path in files:
-        require_known_format(path)
-    raise InputError(
-        f"{folder} holds no file of a sample ({listing(SAMPLE_SUFFIXES + OTHER_SUFFIXES, 20)}): "
-        f"for other endings or for subfolders give a pattern, such as '{folder / '*' / '*.csv'}'."
-    )
-
-
-def _require_names(sheet: Table) -> None:
-    """Refuse a sheet whose first row is a heading over the names, which would hide the labels."""
-    for column, name in enumerate(sheet.names[1:], start=1):
-        if not name and (sheet.cells[:, column] != "").all():
-            raise InputError(
-                f"{sheet.source}, {sheet.column_place(column)}: the column has no name; give the "
-                "sheet one row of names, with a name above each column."
-            )
+    return []
 
 
 def _read_sample(path: Path, options: Options, resampling: bool) -> xr.DataArray:
@@ -180,6 +183,7 @@ def _read_sample(path: Path, options: Options, resampling: bool) -> xr.DataArray
                     f"{path.name}: {dim} has the duplicate {index[index.duplicated()][0]:.10g}; "
                     f"make each location unique, or average the repeats with {option('resample')}."
                 )
+            require_uncensored(sample, path.name, BLURRED_BY_RESAMPLING)
             sample = _average_repeats(sample, dim)
     return sample
 
@@ -215,11 +219,3 @@ def _ids(files: Sequence[Path]) -> list[str]:
         return ids
     root = os.path.commonpath([path.absolute().parent for path in files])
     return [path.absolute().relative_to(root).with_suffix("").as_posix() for path in files]
-
-
-def _match(name: str, ids: set[str]) -> str | None:
-    """The id that a sheet's cell stands for, with or without the file's folders and ending."""
-    parts = PurePosixPath(key(name).replace("\\", "/")).parts
-    tails = ["/".join(parts[start:]) for start in range(len(parts))]
-    forms = (form for tail in tails for form in (tail, tail.removesuffix(".gz").rpartition(".")[0]))
-    return next((form for form in forms if form in ids), None)

@@ -47,8 +47,10 @@ def padded(sample: xr.DataArray, axes: Axes) -> xr.DataArray:
     """With NaN at those locations of `axes` that lie beyond its own ends."""
     for dim in numeric_dims(sample):
         if dim in axes and is_numeric(axes[dim]):
-            own = sample[dim].values
+            locations = sample[dim].values
             target = axes[dim]
-            is_within = inside(target, (own.min(), own.max()), margin=usual_step(target) / 2)
-            sample = sample.reindex({dim: np.append(own, target[~is_within])})
+            is_within = inside(
+                target, (locations.min(), locations.max()), margin=usual_step(target) / 2
+            )
+            sample = sample.reindex({dim: np.append(locations, target[~is_within])})
     return sample

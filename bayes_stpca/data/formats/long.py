@@ -5,11 +5,14 @@ import pandas as pd
 import xarray as xr
 
 from bayes_stpca._errors import InputError
+from bayes_stpca.data.censoring import with_sides
 from bayes_stpca.data.formats.cells import Table
-from bayes_stpca.data.formats.headers import name_and_units
+from bayes_stpca.data.formats.column_types import level_key
+from bayes_stpca.data.formats.headers import find_locations, name_and_units
 from bayes_stpca.data.formats.options import Options, listing, option
 from bayes_stpca.data.formats.patterns import counts_rows
-from bayes_stpca.data.formats.roles import annotations, find_roles, free_columns
+from bayes_stpca.data.formats.roles import annotations, find_roles, free_columns, require_ids
+from bayes_stpca.data.formats.samples import annotate, roster, with_columns
 from bayes_stpca.data.formats.strays import require_no_summary_id
 
 
@@ -19,50 +22,79 @@ def read_long(table: Table, options: Options) -> xr.DataArray:
     roles = find_roles(table, options, repeated_ids=True)
     if "id" not in roles:
         raise InputError(f"{table.source}: name the column of sample ids with {option('id')}.")
-    require_no_summary_id(table, roles["id"])
+    require_ids(table, roles["id"])
+    table.require_computed(list(roles.values()))
     value = table.find(str(options.value), "value")
-    samples, ids = pd.factorize(annotations(table, roles, [])["id"])
-    first_rows = np.unique(samples, return_index=True)[1]
-    varies = table.cells != table.cells[first_rows][samples]
-    for role, column in roles.items():
-        if varies[:, column].any():
-            raise InputError(
-                f"{table.place(varies[:, column].argmax(), column)}: the sample has a second "
-                f"{role}; give each sample one."
-            )
     free = [column for column in free_columns(table, roles) if column != value]
     axes = table.find_all(options.axes, "axes")
-    axes = axes or _shared_axes(table, samples, [c for c in free if varies[:, c].any()])
+
+    owners = pd.factorize(table.texts(roles["id"]))[0]  # Each row's sample.
+    first_rows = np.unique(owners, return_index=True)[1]
+    varying = [c for c in free if _varies(table, c, first_rows[owners]).any()]
+    constant = [column for column in free if column not in axes and column not in varying]
+    columns = annotations(table.take(first_rows.tolist()), roles, constant)
+    samples = annotate(roster(columns, len(first_rows)), options, table.source)
+    if len(samples) < len(first_rows):
+        table = table.take(np.flatnonzero(np.isin(owners, samples.values)).tolist())
+        owners = pd.factorize(table.texts(roles["id"]))[0]
+        first_rows = np.unique(owners, return_index=True)[1]
+    require_no_summary_id(table, roles["id"])
+    for role, column in roles.items():
+        if (differs := _varies(table, column, first_rows[owners])).any():
+            raise InputError(
+                f"{table.place(int(differs.argmax()), column)}: the sample has a second {role}; "
+                "give each sample one."
+            )
+
+    axes = axes or _shared_axes(table, owners, varying)
     if not axes:
         raise InputError(f"{table.source}: name the coordinate columns with {option('axes')}.")
+    return with_columns(_measurements(table, owners, value, axes), samples)
 
+
+def _varies(table: Table, column: int, first_rows: np.ndarray) -> np.ndarray:
+    """Which rows differ from the first of their sample, in more than spelling."""
+    cells = table.cells[:, column]
+    if table.is_text[:, column].any() or (cells == cells[first_rows]).all():
+        codes, distinct = pd.factorize(table.texts(column))
+        levels = pd.factorize(np.array([level_key(text) for text in distinct]))[0][codes]
+        return levels != levels[first_rows]
+    numbers = table.numbers[:, column]
+    return (numbers != numbers[first_rows]) & ~(np.isnan(numbers) & np.isnan(numbers[first_rows]))
+
+
+def _measurements(table: Table, owners: np.ndarray, value: int, axes: list[int]) -> xr.DataArray:
+    """The column `value`, by the sample that owns each row and by the coordinates in `axes`."""
     names, units = zip(
         *(name_and_units(table.names[c] or table.column_places[c]) for c in axes), strict=True
     )
-    points = pd.MultiIndex.from_arrays([_coordinate(table, column) for column in axes])
-    features, points = points.factorize()
-    if (repeated := pd.MultiIndex.from_arrays([samples, features]).duplicated()).any():
+    coordinates, implied_units = zip(*(_coordinate(table, c) for c in axes), strict=True)
+    features, points = pd.MultiIndex.from_arrays(coordinates).factorize()
+    if (repeated := pd.MultiIndex.from_arrays([owners, features]).duplicated()).any():
         raise InputError(
             f"{table.source}, {table.row_places[repeated.argmax()]}: a second value for the same "
             f"sample and place; remove it, or name all coordinate columns with {option('axes')}."
         )
-    if len(points) > 2 * np.bincount(samples).max():
+    if len(points) > 2 * np.bincount(owners).max():
         raise InputError(
             f"{table.source}: the samples differ in {listing(names)}; name only the coordinates "
             f"that they share with {option('axes')}, or give each sample a file of its own and "
             f"read them with {option('resample')}."
         )
-    values = np.full((len(ids), len(points)), np.nan)
-    values[samples, features] = table.values([value], gaps=True)[:, 0]
-    data = _on_grid(values, pd.DataFrame(points.tolist(), columns=list(names)))
-    data.attrs = table.shared_units([value])
-    for name, attrs, column in zip(names, units, axes, strict=True):
-        data[name].attrs.update(attrs or table.shared_units([column]))
+    places = pd.DataFrame(points.tolist(), columns=list(names))
 
-    constant = [column for column in free if column not in axes and not varies[:, column].any()]
-    per_sample = annotations(table, roles, constant)
-    per_sample["sample"] = per_sample.pop("id")
-    return data.assign_coords({n: ("sample", c[first_rows]) for n, c in per_sample.items()})
+    def arranged(cells: np.ndarray) -> xr.DataArray:
+        rows = np.full((owners.max() + 1, len(points)), np.nan)
+        rows[owners, features] = cells[:, 0]
+        return _on_grid(rows, places)
+
+    data = arranged(table.values([value], gaps=True, bounds=True))
+    if table.sides is not None:
+        data = with_sides(data, arranged(table.censoring([value])).values)
+    data.attrs = table.shared_units([value])
+    for name, implied, attrs, column in zip(names, implied_units, units, axes, strict=True):
+        data[name].attrs.update(implied or attrs or table.shared_units([column]))
+    return data
 
 
 def _on_grid(values: np.ndarray, points: pd.DataFrame) -> xr.DataArray:
@@ -99,5 +131,14 @@ def _shared_axes(table: Table, samples: np.ndarray, varying: list[int]) -> list[
     return shared if shared and places.is_unique else varying
 
 
-def _coordinate(table: Table, column: int) -> np.ndarray:
-    return table.texts(column) if table.is_text[:, column].all() else table.locations(column)
+def _coordinate(table: Table, column: int) -> tuple[np.ndarray, dict[str, str]]:
+    """A column of places or of names, and the units that its cells imply."""
+    # Among names, even NA is one: it is sodium in capitals.
+    if np.isfinite(table.numbers[:, column]).any() or (table.cells[:, column] == "").any():
+        return table.locations(column), {}
+    table.require_computed([column])
+    codes, names = pd.factorize(table.texts(column))
+    located, units = find_locations(names.tolist(), range(len(names)))
+    if len(located) < len(names):
+        return table.texts(column), {}
+    return np.array([*located.values()])[codes], {"units": units} if units else {}

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
+from pathlib import Path
 from typing import NamedTuple
 from unicodedata import normalize
 
@@ -11,6 +12,11 @@ from bayes_stpca._errors import InputError, require_choice, require_count
 ROLES = ("id", "label", "group", "batch")
 SWITCHES = ("transpose", "resample", "missing")
 TABLE_SYNTAX = ("header", "separator", "decimal", "encoding", "worksheet")
+DATE_ORDERS = ("dmy", "mdy", "ymd")
+# These apply to every kind of file.
+_GENERAL = ("missing", "sheet", "keep", "drop", "dates", "categorical", "sensors", "limits")
+
+Values = tuple[tuple[str, tuple[str, ...]], ...]  # Pairs of a column's header and some values.
 
 
 class Missing(NamedTuple):
@@ -20,9 +26,16 @@ class Missing(NamedTuple):
     texts: tuple[str, ...] = ()  # In lower case.
 
 
+class Sheet(NamedTuple):
+    """A sample sheet, and the pairs of a role and the header that the user gave for it."""
+
+    path: Path
+    roles: tuple[tuple[str, str], ...] = ()
+
+
 @dataclass(frozen=True)
 class Options:
-    """Each field is the argument of `read` of the same name."""
+    """Each field is the argument of `read` of the same name, but for the roles in `sheet`."""
 
     id: str | None = None
     label: str | None = None
@@ -39,8 +52,17 @@ class Options:
     decimal: str | None = None
     encoding: str | None = None
     missing: Missing | None = None
+    sheet: Sheet | None = None
+    keep: Values = ()
+    drop: Values = ()
+    dates: str | None = None
+    categorical: tuple[str, ...] = ()
+    sensors: tuple[str, ...] = ()
+    limits: tuple[float | None, float | None] | None = None
 
     def __post_init__(self) -> None:
+        if self.dates is not None:
+            require_choice("dates", self.dates, DATE_ORDERS)
         if self.header is not None:
             require_count("header", self.header, minimum=0)
         if self.decimal is not None:
@@ -56,7 +78,7 @@ class Options:
     def allow_only(self, names: tuple[str, ...], source: str, kind: str) -> None:
         """Refuse an option that would have no effect on this kind of file."""
         for field in fields(self):
-            if field.name not in (*names, "missing") and getattr(self, field.name) != field.default:
+            if field.name not in (*names, *_GENERAL) and getattr(self, field.name) != field.default:
                 raise InputError(
                     f"{source} is read as {kind}, to which {option(field.name)} does not apply: "
                     "leave it out."
@@ -73,8 +95,8 @@ def gap_remedy(value: float) -> str:
     if math.isinf(value):
         return "correct it, drop the sample, or mask the feature by making it NaN in every sample"
     return (
-        f"keep such gaps with {option('missing')}, drop the sample, or mask the feature by "
-        "leaving it empty in every sample"
+        f"keep such gaps with {option('missing')}, drop the sample with {option('drop')}, or mask "
+        "the feature by leaving it empty in every sample"
     )
 
 

@@ -1,23 +1,21 @@
 """The columns that describe the samples: ids, labels, groups, batches and the like."""
 
 import numpy as np
+import xarray as xr
 
 from bayes_stpca._errors import InputError
+from bayes_stpca.data.censoring import CENSORED
 from bayes_stpca.data.formats.cells import Table
-from bayes_stpca.data.formats.headers import ANNOTATION_NAME, ID_NAME, INDEX_NAME
+from bayes_stpca.data.formats.headers import ANNOTATION_NAME, ID_NAME, INDEX_NAME, column_key
 from bayes_stpca.data.formats.options import ROLES, Options, key
 from bayes_stpca.data.formats.patterns import counts_rows, is_whole
-from bayes_stpca.data.formats.text import MISSING
-
-# NA may be someone's initials or a region, but is no label.
-_ABSENT = {"id": {"", "#n/a"}, "label": MISSING} | dict.fromkeys(ROLES[2:], MISSING - {"na"})
 
 
 def find_roles(table: Table, options: Options, *, repeated_ids: bool = False) -> dict[str, int]:
     """The id, label, group and batch columns: as the options say, or else by their names."""
     roles = {role: table.find(name, role) for role, name in options.roles.items()}
-    for column, name in enumerate(map(key, table.names)):
-        role = "id" if ID_NAME.fullmatch(name) else name
+    for column, name in enumerate(table.names):
+        role = "id" if ID_NAME.fullmatch(key(name)) else column_key(name)
         if role in ROLES and column not in roles.values():
             roles.setdefault(role, column)
 
@@ -34,12 +32,12 @@ def find_roles(table: Table, options: Options, *, repeated_ids: bool = False) ->
 
 def row_numbers(table: Table) -> list[int]:
     """The leading columns of whole numbers without a name, in which pandas and R number rows."""
-    found = []
+    columns = []
     for column in range(len(table.names) - 1):
         if not (_is_unnamed(table, column) and is_whole(table.numbers[:, column])):
             break
-        found.append(column)
-    return found
+        columns.append(column)
+    return columns
 
 
 def free_columns(table: Table, roles: dict[str, int]) -> list[int]:
@@ -53,30 +51,37 @@ def is_annotation(table: Table, column: int) -> bool:
     name = table.names[column]
     # No abbreviates number, but NO is nitric oxide.
     is_serial = name == "No" or (key(name) == "no" and counts_rows(table.numbers[:, column]))
-    return is_serial or bool(ANNOTATION_NAME.fullmatch(key(name)))
+    return is_serial or bool(ANNOTATION_NAME.fullmatch(column_key(name)))
 
 
-def annotations(table: Table, roles: dict[str, int], others: list[int]) -> dict[str, np.ndarray]:
-    """Per-sample coordinates, from the columns that have a role and from `others`."""
-    found = {}
-    for role, column in roles.items():
-        table.require_computed([column])
-        found[role] = table.texts(column)
-        absent = _ABSENT[role]
-        if blank := [row for row, text in enumerate(found[role]) if text.casefold() in absent]:
-            raise InputError(
-                f"{table.place(blank[0], column)}: the sample has no {role}; fill it in or drop "
-                "the sample."
-            )
+def annotations(table: Table, roles: dict[str, int], others: list[int]) -> dict[str, xr.Variable]:
+    """The cells as they were typed, by role or by name, of the columns with a role and `others`."""
+    positions = dict(roles)
+    table.require_computed(list(roles.values()))
     for column in others:
         if (table.cells[:, column] == "").all():
             continue
-        name = key(table.names[column] or table.column_places[column]).replace("/", "_")
-        is_measurement = not (table.is_text[:, column].any() or is_annotation(table, column))
-        while name in (*found, *ROLES, "sample", "feature"):
+        name = column_key(table.names[column] or table.column_places[column]).replace("/", "_")
+        while name in (*positions, *ROLES, "sample", "feature", CENSORED, ""):
             name += "_"
-        found[name] = table.numbers[:, column] if is_measurement else table.texts(column)
-    return found
+        positions[name] = column
+    columns = {}
+    for name, column in positions.items():
+        attrs = {"header": table.names[column] or table.column_places[column]}
+        if column in table.level_columns:
+            attrs["kind"] = "levels"
+        columns[name] = xr.Variable("sample", table.texts(column), attrs)
+    return columns
+
+
+def require_ids(table: Table, column: int) -> None:
+    """Refuse a sample without an id. NA may be someone's initials."""
+    is_blank = np.isin(np.strings.lower(table.texts(column)), ("", "#n/a"))
+    if is_blank.any():
+        raise InputError(
+            f"{table.place(int(is_blank.argmax()), column)}: the sample has no id; fill it in or "
+            "delete the sample."
+        )
 
 
 def _is_unnamed(table: Table, column: int) -> bool:

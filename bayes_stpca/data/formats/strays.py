@@ -11,6 +11,8 @@ from bayes_stpca.data.formats.headers import (
     DATE_NAME,
     SPECTRAL_NAME,
     TIME_NAME,
+    column_key,
+    find_locations,
     is_axis_name,
     name_and_units,
 )
@@ -21,19 +23,22 @@ from bayes_stpca.data.formats.patterns import (
     is_regular,
     is_row_of_locations,
 )
-from bayes_stpca.data.formats.roles import is_annotation, row_numbers
+from bayes_stpca.data.formats.roles import is_annotation, require_ids, row_numbers
 
 _SUMMARY = re.compile(
     r"((grand_|sub)?totals?|mean|average|avg|median|std?\.?_?dev\.?|standard_deviation):?"
 )
 # These may be initials or a standard, and so count only at the foot of a table.
 _LAST_SUMMARY = re.compile(r"(sum|sd|std|sem|%?_?rsd|variance|minimum|maximum):?")
+_CLASS_ROW = re.compile(r"(label|class|group|batch)(e?s)?")
+_BINS = re.compile(r"bin|bucket|range|ppm")
 _ROWS_TRIED = 4  # At the head for further headers, and at the foot for unnamed summaries.
 _ROUNDING = 0.005  # Of a summary, in the features' sds.
 
 
 def require_sample_ids(table: Table, column: int) -> None:
     """Refuse an id that is a duplicate, or that is the name of a summary or of a header."""
+    require_ids(table, column)
     require_no_summary_id(table, column)
     ids = table.texts(column).tolist()
     header = key(table.names[column])
@@ -88,6 +93,37 @@ def require_one_header(table: Table, values: np.ndarray) -> None:
                 f"{_second_header(table, row)}; if it is a sample, give {option('header')} the "
                 "line of the true header."
             )
+
+
+def require_no_row_of_classes(table: Table, roles: dict[str, int]) -> None:
+    """Refuse a table whose first row gives each column's class, or whose ids are bins' ranges."""
+    if roles.get("id", 0) != 0 or len(table.cells) < 3 or len(table.names) < 5:
+        return
+    remedy = (
+        f"give {option('transpose')} if each column is a sample, or list the features with "
+        f"{option('columns')} if each row is"
+    )
+    firsts = table.texts(0).tolist()
+    classes = table.cells[0, 1:].tolist()
+    do_repeat = 2 <= len(set(classes)) <= len(classes) / 2
+    is_whole_row = (np.round(table.numbers[:3, 1:]) == table.numbers[:3, 1:]).all(axis=1)
+    are_codes = is_whole_row[0] and not is_whole_row[1:].any() and len(set(classes)) <= 5
+    is_named = _CLASS_ROW.fullmatch(column_key(firsts[0])) and firsts.count(firsts[0]) == 1
+    # The headers of such a table are its samples' ids, so none is a role.
+    is_like_classes = do_repeat and (are_codes or table.is_text[0, 1:].all()) and len(roles) < 2
+    is_above_numbers = table.is_text[0, 0] and np.isfinite(table.numbers[-1, 1:]).any()
+    if is_above_numbers and (is_named or is_like_classes):
+        raise InputError(
+            f"{table.source}, {table.row_places[0]}: {firsts[0][:40]!r} looks like a row of "
+            f"classes; {remedy}."
+        )
+    # Ids such as 1-2 and 3-4 are ranges too, so the spelling or the header must say so.
+    is_bin = re.search(r"\d(\.\.|…)", firsts[0]) or _BINS.search(key(table.names[0]))
+    is_axis = is_bin and len(roles) < 2 and table.is_text[:, 0].all()
+    if is_axis and len(find_locations(firsts, range(len(firsts))).by_column) == len(firsts):
+        raise InputError(
+            f"{table.source}, {table.column_place(0)}: these look like an axis; {remedy}."
+        )
 
 
 def require_samples_in_rows(table: Table, roles: dict[str, int], *, is_located: bool) -> None:

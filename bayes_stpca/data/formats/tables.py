@@ -1,37 +1,29 @@
 """A table of many samples, and what its columns mean when it has a row for each."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import xarray as xr
 
 from bayes_stpca._errors import InputError
-from bayes_stpca.data.formats import strays
+from bayes_stpca.data.censoring import with_sides
+from bayes_stpca.data.formats import header_rows, strays
 from bayes_stpca.data.formats.cells import Table, read_table
 from bayes_stpca.data.formats.headers import (
     ANNOTATION_NAME,
     DATE_NAME,
     ID_NAME,
-    INDEX_NAME,
     SPECTRAL_NAME,
-    UNIT,
     find_locations,
-    is_axis_name,
     name_and_units,
     number_in,
 )
 from bayes_stpca.data.formats.long import read_long
 from bayes_stpca.data.formats.options import ROLES, TABLE_SYNTAX, Options, key, option
-from bayes_stpca.data.formats.patterns import (
-    counts_rows,
-    is_evenly_spaced,
-    is_like,
-    is_ordered,
-    is_regular,
-)
+from bayes_stpca.data.formats.patterns import is_evenly_spaced, is_like, is_ordered
 from bayes_stpca.data.formats.roles import annotations, find_roles, free_columns, is_annotation
-from bayes_stpca.data.formats.text import to_number
+from bayes_stpca.data.formats.samples import annotate, roster, with_columns
+from bayes_stpca.data.formats.sensors import sensor_grid
 
 
 def read_samples(path: Path, options: Options) -> xr.DataArray:
@@ -42,17 +34,21 @@ def read_samples(path: Path, options: Options) -> xr.DataArray:
         return read_long(table, options)
     options.allow_only((*TABLE_SYNTAX, *ROLES, "columns", "transpose"), path.name, "a wide table")
     if options.transpose:
-        table = _axis_first(_without_row_numbers(table.transposed()))
-        table = _without_units(table)
-        if _first_column_names_samples(table, options):
+        table = header_rows.turned(table)
+        if header_rows.has_axis_in_corner(table, options):
             return _below_axis_name(table.with_header(), options)
+    elif options.header != 0:
+        table = header_rows.with_joined_headers(table)
     return _wide(table.with_header() if _has_header(table, options) else table, options)
 
 
 def feature_columns(table: Table, free: list[int]) -> list[int]:
     """Which columns are measurements, by their headers and by whether they hold numbers."""
-    located = list(find_locations(table.names, free).by_column)
-    has_no_numbers = table.is_text.any(axis=0) & np.isnan(table.numbers).all(axis=0)
+    located = _located(table, free)
+    sides = table.censoring(range(len(table.names)))
+    # Classes such as <50, 50-70 and >70 are not bounds on a measurement.
+    has_words = table.is_text.any(axis=0) | ((sides < 0).any(axis=0) & (sides > 0).any(axis=0))
+    has_no_numbers = has_words & (np.isnan(table.numbers) | (sides != 0)).all(axis=0)
     numeric = [
         column
         for column in free
@@ -72,27 +68,31 @@ def feature_columns(table: Table, free: list[int]) -> list[int]:
 
 
 def by_rows(
-    table: Table, roles: dict[str, int], features: list[int], others: list[int]
+    table: Table, roles: dict[str, int], features: list[int], others: list[int], options: Options
 ) -> xr.DataArray:
-    """A sample from each row, described by the columns that have a role and by `others`."""
+    """A sample from each chosen row, described by the columns that have a role and by `others`."""
     names, attrs = table.features(features)
+    samples = roster(annotations(table, roles, others), len(table.cells))
+    samples = annotate(samples, options, table.source)
+    if len(samples) < len(table.cells):
+        table = table.take(samples.values.tolist())
     if "id" in roles:
         strays.require_sample_ids(table, roles["id"])
-    data = xr.DataArray(
-        table.values(features), dims=("sample", "feature"), attrs=table.shared_units(features)
-    )
+    values = table.values(features, bounds=True)
+    if not table.is_typed:
+        strays.require_no_summary(table, values)
+    data = xr.DataArray(values, dims=("sample", "feature"), attrs=table.shared_units(features))
     if any(table.names):
         data = data.assign_coords(feature=("feature", names, attrs))
-    per_sample = annotations(table, roles, others)
-    if "id" in roles:
-        per_sample["sample"] = per_sample.pop("id")
-    return data.assign_coords({name: ("sample", column) for name, column in per_sample.items()})
+    if table.sides is not None:
+        data = with_sides(data, table.censoring(features))
+    return with_columns(data, samples)
 
 
 def _wide(table: Table, options: Options) -> xr.DataArray:
     roles = find_roles(table, options)
     free = free_columns(table, roles)
-    located = find_locations(table.names, free).by_column
+    located = _located(table, free)
     if options.columns:
         chosen = table.find_all(options.columns, "columns")
         features = [column for column in chosen if column not in roles.values()]
@@ -100,7 +100,9 @@ def _wide(table: Table, options: Options) -> xr.DataArray:
     else:
         features = feature_columns(table, free)
         others = sorted(set(free) - set(features))
-        is_located = features == list(located)
+        is_located = features == located
+        if not options.transpose:
+            strays.require_no_row_of_classes(table, roles)
         if not (options.transpose or options.roles):
             strays.require_samples_in_rows(table, roles, is_located=is_located)
         if not is_located and (suspects := like_ids_or_classes(table.numbers[:, features])):
@@ -115,53 +117,22 @@ def _wide(table: Table, options: Options) -> xr.DataArray:
         roles["id"] = others.pop(0)
     if options.header is None and any(table.names):
         strays.require_one_header(table, table.numbers[:, features])
-    data = by_rows(table, roles, features, others)
-    strays.require_no_summary(table, data.values)
-    return data
+    return by_rows(table, roles, features, others, options)
 
 
-def _axis_first(table: Table) -> Table:
-    """A transposed table whose first row is its axis, if a name shows that another row is."""
-    names = [name_and_units(str(cell))[0] for cell in table.cells[:, 0]]
-    if is_axis_name(str(table.cells[0, 0])) or is_regular(table.numbers[0, 1:]):
-        return table
-    axis = next((row for row, name in enumerate(names) if SPECTRAL_NAME.fullmatch(name)), 0)
-    return table.take([axis, *(row for row in range(len(names)) if row != axis)])
-
-
-def _without_units(table: Table) -> Table:
-    """A transposed table without the units that stood below its header."""
-    cells = table.cells[:, 1:2]
-    if cells.size and all(UNIT.fullmatch(key(cell)) for cell in cells.flat):
-        lines = table.transposed()
-        return lines.take([0, *range(2, len(lines.cells))]).transposed()
-    return table
-
-
-def _without_row_numbers(table: Table) -> Table:
-    """A transposed table without the row numbers that pandas or R wrote before its axis."""
-    if len(table.cells) < 3 or not INDEX_NAME.fullmatch(key(table.cells[0, 0])):
-        return table
-    axis = table.numbers[1, 1:]
-    is_axis = is_regular(axis) or (is_axis_name(str(table.cells[1, 0])) and is_ordered(axis))
-    if is_axis and counts_rows(table.numbers[0, 1:]):
-        return table.take(range(1, len(table.cells)))
-    return table
-
-
-def _first_column_names_samples(table: Table, options: Options) -> bool:
-    """Whether a transposed table's top row held ids, which no option or name has claimed."""
-    corner = key(table.cells[0, 0])
-    is_claimed = ANNOTATION_NAME.fullmatch(corner) or corner in map(key, options.roles.values())
-    if is_claimed or "id" in options.roles or len(table.cells) < 2:
-        return False
-    return bool(table.is_text[0, 0] or table.is_text[1:, 0].all())
+def _located(table: Table, free: list[int]) -> list[int]:
+    """The columns whose headers give a place along an axis, with or without a sensor."""
+    located = list(find_locations(table.names, free).by_column)
+    if 2 * len(located) <= len(free) and (grid := sensor_grid([table.names[c] for c in free])):
+        return [free[position] for position in np.sort(grid.positions, axis=None)]
+    return located
 
 
 def _below_axis_name(table: Table, options: Options) -> xr.DataArray:
-    """A transposed table whose first column holds the ids, below the name of the axis."""
-    data = _wide(replace(table, names=["id", *table.names[1:]]), options)
-    name, attrs = name_and_units(table.names[0])
+    """A turned table whose ids stand beside the name of the axis."""
+    table, header = header_rows.with_ids(table)
+    data = _wide(table, options)
+    name, attrs = name_and_units(header.rstrip(": "))
     if name and not ID_NAME.fullmatch(name) and name not in data.coords:
         data = data.rename(feature=name)
         data[name].attrs.update(attrs)
@@ -216,7 +187,7 @@ def like_ids_or_classes(numbers: np.ndarray) -> list[int]:
 def _is_misspelt(table: Table, column: int, located: list[int]) -> bool:
     """Whether a column of numbers beside the located ones has lost its location to a slip."""
     name = table.names[column]
-    is_nameless = to_number(name) is not None or name.startswith("#")
+    is_nameless = name.startswith("#") or name in ("", "NA", "NaN", "nan", "inf")
     run = [column, *located[:2]] if column < located[0] else [*located[-2:], column]
     goes_on = is_evenly_spaced(np.array([number_in(table.names[c]) for c in run]))
     goes_on = goes_on and run[-1] - run[0] == 2

@@ -50,18 +50,22 @@ def tidy(cell: str) -> str:
     return normalize("NFC", cell.strip().removeprefix("\ufeff"))
 
 
-def find_separator(text: str, *, has_preamble: bool = False) -> str:
-    """The separator that splits most of the lines tried, and of those leaves the most numbers."""
+def find_separator(text: str, *, has_preamble: bool = False, is_sheet: bool = False) -> str:
+    """The separator that splits most of the lines tried, and of those leaves the most numbers.
+
+    A sheet holds names and few numbers, so there a space counts only if nothing else splits it.
+    """
     lines = [line[:2000] for line in io.StringIO(text) if line.strip()]
     if has_preamble and (numeric := list(filter(_BEGINS_WITH_NUMBER.match, lines))):
         # The line above the numbers is kept, as the header often settles it.
         lines = lines[: lines.index(numeric[0])][-1:] + numeric[len(numeric) // 2 :]
 
-    def merit(separator: str) -> tuple[bool, int]:
+    def merit(separator: str) -> tuple[bool, bool, int]:
         reader = csv.reader(lines[:_LINES_TRIED], delimiter=separator, skipinitialspace=True)
         rows = [[cell.strip() for cell in row] for row in reader]
         numbers = sum(cell != "" and to_number(cell) is not None for row in rows for cell in row)
-        return 2 * sum(len(row) > 1 for row in rows) > len(rows), numbers
+        splits_most = 2 * sum(len(row) > 1 for row in rows) > len(rows)
+        return splits_most, not (is_sheet and separator == " "), numbers
 
     return max(SEPARATORS, key=merit)
 
