@@ -53,6 +53,8 @@ def read_trace(path: Path, options: Options) -> xr.DataArray:
 
     sensors = table.find_all(options.columns, "columns")
     axis = _find_axis(table, options, sensors)
+    if sensors == [axis] and not options.axes:
+        axis = None
     if not sensors:
         # Numbers that were typed with their units are refused below, not left out as text.
         is_text = np.asarray(table.is_text.all(axis=0))
@@ -64,7 +66,8 @@ def read_trace(path: Path, options: Options) -> xr.DataArray:
     sensors = [column for column in sensors if column != axis]
     if axis is None:
         axis = _column_of_times(table)
-    _require_measurements(table, sensors, axis, options)
+    if not options.columns:
+        _require_measurements(table, sensors, axis)
     name, attrs = name_and_units("time" if axis is None else table.names[axis] or "time")
     if axis is None:
         locations = np.arange(float(len(table.cells)))
@@ -144,25 +147,20 @@ def _column_of_times(table: Table) -> int | None:
     return None
 
 
-def _require_measurements(
-    table: Table, sensors: list[int], axis: int | None, options: Options
-) -> None:
+def _require_measurements(table: Table, sensors: list[int], axis: int | None) -> None:
     """Refuse a file that holds nothing but its axis, which would pass for the measurements."""
-    filled = [column for column in sensors if np.isfinite(table.numbers[:, column]).any()]
-    if axis is not None:
-        if filled or not sensors or table.is_text[:, sensors].any():
-            return
-    elif len(filled) == 1 and not options.columns:
-        axis = filled[0]
-        if not (is_axis_name(table.names[axis]) or is_evenly_spaced(table.numbers[:, axis])):
-            return
-    else:
+    is_filled = np.isfinite(table.numbers).any(axis=0) | table.is_text.any(axis=0)
+    filled = [column for column in (axis, *sensors) if column is not None and is_filled[column]]
+    if not sensors or len(filled) != 1:
         return
-    raise InputError(
-        f"{table.source} has no column of numbers but what looks like its axis, "
-        f"{table.column_place(axis)}: export the measurements with it, or name that column with "
-        f"{option('columns')} if it holds them."
-    )
+    column = filled[0]
+    is_like_axis = is_axis_name(table.names[column]) or is_evenly_spaced(table.numbers[:, column])
+    if column == axis or is_like_axis:
+        raise InputError(
+            f"{table.source} has no column of numbers but what looks like its axis, "
+            f"{table.column_place(column)}: export the measurements with it, or name that column "
+            f"with {option('columns')} if it holds them."
+        )
 
 
 def _is_axis(table: Table, columns: list[int]) -> bool:
