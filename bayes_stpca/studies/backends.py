@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING
 from threadpoolctl import threadpool_limits
 
 from bayes_stpca._errors import InputError
-from bayes_stpca.studies.tasks import Record, Task, execute
+from bayes_stpca.studies.tasks import RunRecord, Task, execute
 
 if TYPE_CHECKING:
     from distributed import Client
 
-Outcomes = Generator[tuple[Task, Record], None, None]
+Outcomes = Generator[tuple[Task, RunRecord], None, None]
 
 _ATTEMPTS = 3
 _PREALLOCATE = "XLA_PYTHON_CLIENT_PREALLOCATE"
@@ -43,16 +43,15 @@ def run_locally(tasks: Sequence[Task], n_workers: int) -> Outcomes:
         while running or any(stretches):
             while idle and any(stretches):
                 slot = idle.pop()
-                own = stretches[slot]
-                longest = max(stretches, key=len)
-                task = own.popleft() if own else longest.pop()
+                stretch = stretches[slot]
+                task = stretch.popleft() if stretch else max(stretches, key=len).pop()
                 if slot not in workers:
                     workers[slot] = _Worker()
                 workers[slot].send(task)
-                running[workers[slot].connection] = slot, task
+                running[workers[slot].connection] = (slot, task)
 
             ready = wait(list(running))
-            connection = next(one for one in running if one in ready)
+            connection = next(waiting for waiting in running if waiting in ready)
             slot, task = running.pop(connection)
             idle.append(slot)
             try:
@@ -150,7 +149,7 @@ def run_on_dask(tasks: Sequence[Task], client: "Client | str") -> Outcomes:
 
 def _submit(
     tasks: Sequence[Task], client: "Client"
-) -> Generator[tuple[Task, Record], None, list[Task]]:
+) -> Generator[tuple[Task, RunRecord], None, list[Task]]:
     """Yield the records that arrive, and return the tasks that were lost with their workers."""
     from distributed import KilledWorker, as_completed
 
@@ -162,7 +161,7 @@ def _submit(
     try:
         for rank, task in enumerate(tasks):
             cell = {name: sent[value] for name, value in task.cell.items()}
-            arguments = sent[task.experiment], cell, task.seed
+            arguments = (sent[task.experiment], cell, task.seed)
             futures[client.submit(execute, *arguments, pure=False, priority=-rank)] = task
         for future in as_completed(futures, loop=client.loop):
             task = futures.pop(future)

@@ -21,11 +21,13 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from bayes_stpca import GsPPCA, InputError, SpStPCA, StPCA, laplace, sparsity_path
+from bayes_stpca.data.columns import is_unlabelled
 from bayes_stpca.data.faims import simulate_faims
+from bayes_stpca.data.folds import Split, sample_groups
 from bayes_stpca.data.preparation import prepare
 from bayes_stpca.models import ppca
 from bayes_stpca.studies.baselines import GENERAL_BASELINES, TRACE_BASELINES, baseline, converges
-from bayes_stpca.studies.findings import Findings, Panel, Plan, by, draw, mean_and_sd, tally, wide
+from bayes_stpca.studies.summaries import Panel, Plan, Summary, by, draw, mean_and_sd, tally, wide
 
 _MODELS = {"StPCA": StPCA, "gsPPCA": GsPPCA}
 _LONGEST_AXIS = 1200  # SpStPCA decomposes a matrix of this side in every fold.
@@ -35,19 +37,19 @@ _CAUTION = (
     "humidity, so an AUC here need not measure the difference that the labels name."
 )
 
-Pairs = list[tuple[np.ndarray, np.ndarray]]
 
-
-class Split(NamedTuple):
-    """The samples that features are learnt on, and a classifier's training and test samples."""
+class Partition(NamedTuple):
+    """The samples that features are learnt on, and the splits on which a classifier is tested."""
 
     learning: np.ndarray
-    pairs: Pairs
+    splits: list[Split]
 
 
 def plan(full: bool, sets: Mapping[str, xr.DataArray]) -> Plan:
     """Every method on every fold of the data sets given, or of simulated scans."""
-    folds, k = (4, 6) if full else (2, 2)
+    folds = 4 if full else 2
+    k = 6 if full else 2
+    transfers = 2 if full else 1
     notes = [
         f"Each method learns {k} features without seeing the test samples, and each group of "
         "replicates stays on one side. StPCA (Matérn kernel) and gsPPCA are fitted by Laplace, and "
@@ -58,9 +60,15 @@ def plan(full: bool, sets: Mapping[str, xr.DataArray]) -> Plan:
     ]
     if not sets:
         notes.append("**The data are simulated FAIMS scans, not measurements.**")
-        sets = {"simulated": simulate_faims(*((64, (32, 12)) if full else (32, (12, 6))))}
+        scans = simulate_faims(64, (32, 12)) if full else simulate_faims(32, (12, 6))
+        sets = {"simulated": scans}
     binned = {}
     for name, data in sets.items():
+        if "label" not in data.coords:
+            raise InputError(f"{name} has no labels: name their column with label= (--label).")
+        if (has_no_label := is_unlabelled(data["label"])).any():
+            data = data[~has_no_label]
+            notes.append(f"{name} is used without its {has_no_label.sum()} unlabelled samples.")
         _require_classes(name, data, folds)
         if bins := _bins(data):
             data = prepare(data.drop_attrs(), bin=bins)
@@ -69,39 +77,39 @@ def plan(full: bool, sets: Mapping[str, xr.DataArray]) -> Plan:
     grid: dict[str, Iterable] = {
         "data": binned,
         "technique": [*_MODELS, "SpStPCA", *GENERAL_BASELINES, *TRACE_BASELINES],
-        "split": [f"fold {i}" for i in range(folds)] + [f"transfer {i}" for i in range(1 + full)],
+        "split": [f"fold {i}" for i in range(folds)] + [f"transfer {i}" for i in range(transfers)],
     }
-    return Plan(partial(_classify, folds=folds, k=k), grid, 1, " ".join(notes), _findings)
+    return Plan(partial(_classify, folds=folds, k=k), grid, 1, " ".join(notes), _summary)
 
 
-def splits(data: xr.DataArray, folds: int, seed: int) -> dict[str, Split]:
+def partitions(data: xr.DataArray, folds: int, seed: int) -> dict[str, Partition]:
     """The folds, and two transfers: from either half of the groups to the other."""
     labels = data["label"].values
-    groups = _groups(data)
+    groups = sample_groups(data)
     rng = np.random.default_rng(seed)
 
-    def divide(samples: np.ndarray, count: int) -> Pairs:
+    def divide(samples: np.ndarray, count: int) -> list[Split]:
+        # Not `folds.split`, which evens out the groups: training sets are cut to the smallest
+        # here, so that a model is compiled once, and it is the samples that must be even.
         divider = StratifiedGroupKFold(count, shuffle=True, random_state=seed)
         parts = list(divider.split(samples, labels[samples], groups[samples]))
-        # Equal sizes, so that a model is compiled once for all parts.
         size = min(len(training) for training, _ in parts)
-        return [(np.sort(rng.permutation(samples[a])[:size]), samples[b]) for a, b in parts]
+        return [
+            Split(np.sort(rng.permutation(samples[training])[:size]), samples[test])
+            for training, test in parts
+        ]
 
     everything = np.arange(len(data))
-    named = {f"fold {i}": Split(p[0], [p]) for i, p in enumerate(divide(everything, folds))}
-    for i, (source, target) in enumerate(divide(everything, 2)):
-        named[f"transfer {i}"] = Split(source, divide(target, 2))
+    named = {}
+    for number, fold in enumerate(divide(everything, folds)):
+        named[f"fold {number}"] = Partition(fold.training, [fold])
+    for number, halves in enumerate(divide(everything, 2)):
+        named[f"transfer {number}"] = Partition(halves.training, divide(halves.test, 2))
     return named
 
 
-def _groups(data: xr.DataArray) -> np.ndarray:
-    return data["group"].values if "group" in data.coords else np.arange(len(data))
-
-
 def _require_classes(name: str, data: xr.DataArray, folds: int) -> None:
-    if "label" not in data.coords:
-        raise InputError(f"{name} has no labels: name their column with label= (--label).")
-    counts = pd.Series(_groups(data)).groupby(data["label"].values).nunique()
+    counts = pd.Series(sample_groups(data)).groupby(data["label"].values).nunique()
     if len(counts) < 2 or counts.min() < 2 or counts.max() < max(folds, 4):
         raise InputError(
             f"{name} has too few independent samples to cross-validate ({counts.to_dict()} groups "
@@ -124,7 +132,7 @@ def _classify(
 ) -> dict[str, object]:
     if technique in TRACE_BASELINES and data.dims[-1] != "time":
         return {}
-    learning, pairs = splits(data, folds, seed)[split]
+    learning, splits = partitions(data, folds, seed)[split]
     began = time.perf_counter()
     if technique == "SpStPCA":
         features, results = _sparse_scores(data, learning, k)
@@ -134,7 +142,7 @@ def _classify(
         results = {"reliable": reliable}
     results["seconds"] = time.perf_counter() - began
     labels = data["label"].values
-    aucs = {step: _aucs(scores, labels, pairs, seed) for step, scores in features.items()}
+    aucs = {step: _aucs(scores, labels, splits, seed) for step, scores in features.items()}
     return results | {"auc": xr.DataArray(pd.DataFrame(aucs), dims=("classifier", "step"))}
 
 
@@ -171,7 +179,9 @@ def _sparse_scores(
     return dict(enumerate(scores)), {**results, "reliable": path["converged"].values.all()}
 
 
-def _aucs(scores: np.ndarray, labels: np.ndarray, pairs: Pairs, seed: int) -> dict[str, float]:
+def _aucs(
+    scores: np.ndarray, labels: np.ndarray, splits: list[Split], seed: int
+) -> dict[str, float]:
     process = GaussianProcessClassifier(1.0 * RBF(math.sqrt(scores.shape[1])))
     classifiers = {
         "random forest": RandomForestClassifier(random_state=seed),
@@ -181,7 +191,7 @@ def _aucs(scores: np.ndarray, labels: np.ndarray, pairs: Pairs, seed: int) -> di
         # Where the classes are separable, the process's amplitude rightly runs to its bound.
         warnings.simplefilter("ignore", ConvergenceWarning)
         return {
-            name: float(np.mean([_auc(classifier, scores, labels, *pair) for pair in pairs]))
+            name: float(np.mean([_auc(classifier, scores, labels, *split) for split in splits]))
             for name, classifier in classifiers.items()
         }
 
@@ -205,18 +215,18 @@ def _auc(
     return float(np.mean(aucs))
 
 
-def _findings(results: xr.Dataset) -> Findings:
+def _summary(results: xr.Dataset) -> Summary:
     protocols = {
         "fold": "Cross-validation: AUC as mean ± sd over the folds.",
         "transfer": "Transfer: features are learnt on half of the groups, and the classifier is "
         "cross-validated in two folds within the other half.",
     }
     for i, name in enumerate(results["data"].values):
-        own = results.isel(data=i)
+        of_set = results.isel(data=i)
         panels = []
         yield f"## {name}"
         for protocol, text in protocols.items():
-            auc = own["auc"].sel(split=own["split"].str.startswith(protocol))
+            auc = of_set["auc"].sel(split=of_set["split"].str.startswith(protocol))
             if auc.isnull().all():
                 continue
             groups = by(auc, "technique", "step", "classifier")
@@ -228,16 +238,16 @@ def _findings(results: xr.Dataset) -> Findings:
             panels.append(Panel(f"{name}, by {protocol}", "mean AUC", means, 0.5))
         if panels:
             yield f"auc_{i}", draw(panels, joined=False)
-        if "zero_share" in own:
+        if "zero_share" in of_set:
             yield (
                 "SpStPCA's path, as medians over the splits. Every step is shown; the best of "
                 "them, if picked from the tables above, flatters the method."
             )
             names = ("l1_scale", "zero_share", "effective_components")
-            yield pd.DataFrame({name: by(own[name], "step").median() for name in names})
-        yield tally(own, "technique").assign(seconds=by(own["seconds"], "technique").median())
+            yield pd.DataFrame({name: by(of_set[name], "step").median() for name in names})
+        yield tally(of_set, "technique").assign(seconds=by(of_set["seconds"], "technique").median())
 
 
 def _named(table: pd.DataFrame) -> pd.DataFrame:
-    names = [f"{m}, step {step}" if m == "SpStPCA" else m for m, step in table.index]
+    names = [f"{name}, step {step}" if name == "SpStPCA" else name for name, step in table.index]
     return table.set_axis(pd.Index(names, name="technique"))

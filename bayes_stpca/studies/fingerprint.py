@@ -1,11 +1,11 @@
-"""A digest of a study's settings that is the same in every process, to tell when they change."""
+"""A digest of an experiment's inputs, the same in every process, to tell when they change."""
 
 import hashlib
 import inspect
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
-from types import CodeType
+from types import CodeType, FunctionType
 
 import numpy as np
 import pandas as pd
@@ -14,28 +14,50 @@ import xarray as xr
 from bayes_stpca._errors import InputError
 from bayes_stpca.models.specification import Specification, user_code
 
+Description = str | list
+
 
 def fingerprint(value: object) -> str:
-    """Digest data by content, a function by its code, and any other object by its `repr`.
+    """Digest data by content, a function by its name, and any other object by its `repr`.
 
-    A function's defaults and closure count. The globals it reads and the functions it calls do not.
-    Code is compared as bytecode, which differs between minor versions of Python.
+    The values that a function is bound to count: its defaults and closure. Its body does not.
     """
     return hashlib.sha256(json.dumps(_describe(value, ())).encode()).hexdigest()
 
 
-def _describe(value: object, parents: tuple[int, ...]) -> str | list:
+def holds_function(value: object) -> bool:
+    """Whether the digest of `value` depends on that of a function."""
+    return any(map(inspect.isfunction, _contents(value, ())))
+
+
+def function_name(function: object) -> str:
+    """Without its module, which is `__main__` for a script and has its name when imported."""
+    while isinstance(function, partial):
+        function = function.func
+    return getattr(function, "__qualname__", type(function).__qualname__)
+
+
+def _describe(value: object, parents: tuple[int, ...]) -> Description:
     if id(value) in parents:
         return "cycle"
-    parents = (*parents, id(value))
-    if isinstance(value, list | tuple):
-        return [_describe(item, parents) for item in value]
     parts = _parts(value)
-    return parts if isinstance(parts, str) else _describe(parts, parents)
+    if isinstance(parts, str):
+        return parts
+    return [_describe(part, (*parents, id(value))) for part in parts]
 
 
-def _parts(value: object) -> str | list:
+def _contents(value: object, parents: tuple[int, ...]) -> Iterator[object]:
+    if id(value) not in parents:
+        yield value
+        if not isinstance(parts := _parts(value), str):
+            for part in parts:
+                yield from _contents(part, (*parents, id(value)))
+
+
+def _parts(value: object) -> Description:
     """Text that identifies `value`, or simpler values that do so together."""
+    if isinstance(value, list | tuple):
+        return list(value)
     if isinstance(value, str | bytes | type(...)):
         return repr(value)
     if isinstance(value, xr.DataArray | xr.Dataset | xr.Variable):
@@ -64,11 +86,7 @@ def _parts(value: object) -> str | list:
     if hasattr(value, "__wrapped__"):
         return [value.__wrapped__]
     if inspect.isfunction(value):
-        closure = [cell.cell_contents for cell in value.__closure__ or ()]
-        return [value.__code__, value.__defaults__, value.__kwdefaults__, closure]
-    if isinstance(value, CodeType):
-        # Unlike the source, this exists at a prompt too, and ignores comments and layout.
-        return [value.co_name, value.co_code, value.co_consts, value.co_names, value.co_varnames]
+        return _function_parts(value)
 
     text = repr(value)
     if " at 0x" not in text and "..." not in text:
@@ -79,6 +97,17 @@ def _parts(value: object) -> str | list:
             "or create it inside the experiment."
         )
     return [type(value), vars(value)]
+
+
+def _function_parts(function: FunctionType) -> list:
+    closure = [cell.cell_contents for cell in function.__closure__ or ()]
+    parts = [function.__name__, function.__defaults__, function.__kwdefaults__, closure]
+    if function.__name__ == "<lambda>":
+        # It has no name of its own, so the names and constants that it mentions stand for one.
+        code = function.__code__
+        constants = [value for value in code.co_consts if not isinstance(value, CodeType)]
+        parts += [code.co_names, constants]
+    return parts
 
 
 def _labelled_parts(value: xr.DataArray | xr.Dataset | xr.Variable) -> list:

@@ -9,13 +9,13 @@ import xarray as xr
 
 from bayes_stpca import Evidence, Fit, StPCA, check_approximation, evidence, laplace, nuts
 from bayes_stpca.models.kernels import Kernel, SquaredExponential
-from bayes_stpca.studies.findings import Findings, Panel, Plan, by, draw, tally, wide
 from bayes_stpca.studies.recipes import (
     THESIS_COMPONENTS,
     THESIS_KERNEL,
     THESIS_NOISE,
     thesis_recipe,
 )
+from bayes_stpca.studies.summaries import Panel, Plan, Summary, by, draw, tally, wide
 
 RUNGS = ("block tuned", "block fixed", "collapsed fixed", "NUTS fixed", "collapsed free")
 _REAL_COMPONENTS = 3
@@ -38,7 +38,7 @@ def plan(full: bool, sets: Mapping[str, xr.DataArray]) -> Plan:
             f"Measured data, with {_REAL_COMPONENTS} components and the default Matérn kernel, "
             f"which is fixed at the posterior medians of free NUTS. {_READING}"
         )
-        return Plan(partial(_measured, draws=draws), {"data": sets}, 1, description, _findings)
+        return Plan(partial(_measured, draws=draws), {"data": sets}, 1, description, _summary)
     grid: dict[str, Iterable] = {"n": [15], "noise_variance": [THESIS_NOISE]}
     if full:
         grid = {"n": [8, 15, 40], "noise_variance": [THESIS_NOISE, 16.0, 64.0]}
@@ -46,7 +46,7 @@ def plan(full: bool, sets: Mapping[str, xr.DataArray]) -> Plan:
         "Simulated data: n of the thesis's images, in which a pixel's signal has a variance of 8 "
         f"on average. The kernel is fixed at the truth. {_READING}"
     )
-    return Plan(partial(_simulated, draws=draws), grid, 3 if full else 1, description, _findings)
+    return Plan(partial(_simulated, draws=draws), grid, 3 if full else 1, description, _summary)
 
 
 def _simulated(seed: int, n: int, noise_variance: float, draws: int) -> dict[str, object]:
@@ -82,7 +82,7 @@ def _climb(
     table = pd.concat(tables, names=["standard", "rung", "quantity"]).astype(float)
     overall = table[_OVERALL].groupby(["standard", "rung"]).first()
     verdicts: dict[str, Fit | Evidence] = {**fits, **evidences}
-    reliable = pd.Series({name: one.reliable for name, one in verdicts.items()})
+    reliable = pd.Series({name: verdict.reliable for name, verdict in verdicts.items()})
     return {
         **{name: table[name].to_xarray() for name in _MEASURES},
         **{name: overall[name].to_xarray() for name in _OVERALL},
@@ -98,7 +98,7 @@ def _as_approximation(fit: Fit, exact: Evidence) -> Fit:
     return replace(fit, idata=tree)
 
 
-def _findings(results: xr.Dataset) -> Findings:
+def _summary(results: xr.Dataset) -> Summary:
     cell = [str(dim) for dim in results["failure"].dims[:-1]]
     results = results.sel(rung=list(RUNGS), standard=["NUTS fixed", "NUTS free"])
     signal = results.sel(quantity="signal")

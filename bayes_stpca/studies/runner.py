@@ -1,7 +1,6 @@
 """Run an experiment over a grid, with replicates, in a folder from which it can resume."""
 
 import inspect
-import json
 import math
 import os
 import pickle
@@ -19,21 +18,22 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from bayes_stpca._errors import InputError, require_count
-from bayes_stpca._files import atomic, write_json
 from bayes_stpca.studies.backends import run_locally, run_on_dask
-from bayes_stpca.studies.fingerprint import fingerprint
-from bayes_stpca.studies.tasks import RESERVED_NAMES, Record, Task, assemble, coordinate
+from bayes_stpca.studies.fingerprint import fingerprint, function_name
+from bayes_stpca.studies.folder import ExperimentFolder, Levels
+from bayes_stpca.studies.tasks import RESERVED_NAMES, Task, assemble, coordinate
 
-Grid = Mapping[str, Iterable[object]]
-Level = dict[object, object]  # A dimension's objects, by label.
+ExperimentGrid = Mapping[str, Iterable[object]]
 MAX_RUNS = 10**7  # Each has a file, and a record in memory.
 
 
 def run_study(
     experiment: Callable[..., Mapping],
-    grid: Grid,
+    grid: ExperimentGrid,
     *,
     out: str | os.PathLike[str],
+    name: str | None = None,
+    version: int | str = 1,
     replicates: int = 1,
     seed: int = 0,
     workers: int | None = None,
@@ -53,8 +53,14 @@ def run_study(
         change array shapes, and workers will compile less.
     out
         The folder that keeps each result as it arrives. A second call runs only what is missing or
-        has failed. It is refused if the grid and its objects, `replicates`, `seed` or the
-        experiment's own code have changed; a change in a function that it calls goes unnoticed.
+        has failed. It is refused if the name, the version, the grid and its objects, `replicates`
+        or `seed` have changed.
+    name
+        What the folder knows the experiment by. By default this is the function's name, with any
+        values that are bound to it.
+    version
+        Change this when you change what the experiment computes, so that a folder of its older
+        results is refused. The code itself is not compared.
     workers
         The number of local processes, by default one a core. They are spawned, so a script must
         call this function under `if __name__ == "__main__":`.
@@ -90,7 +96,12 @@ def run_study(
     seed = require_count("seed", seed, minimum=0)
     if workers is not None and client is not None:
         raise InputError("Give workers or client, not both: a cluster has its own workers.")
+    # Unlike the standard library's counts, joblib's minds a container's share of the cores.
     n_workers = cpu_count() if workers is None else require_count("workers", workers)
+    if not isinstance(name, str | None) or not isinstance(version, int | str):
+        raise InputError(
+            f"name must be text, and version a whole number or text, not {name!r} and {version!r}."
+        )
     levels = _read_grid(grid)
     _check_signature(experiment, levels)
     if (runs := replicates * math.prod(map(len, levels.values()))) > MAX_RUNS:
@@ -101,15 +112,17 @@ def run_study(
     seeds = np.random.SeedSequence(seed).generate_state(replicates).astype(int) >> 1
     tasks = _plan(experiment, levels, seeds.tolist())
 
-    folder = Path(out)
-    settings = {"experiment": fingerprint(experiment), "replicates": replicates, "seed": seed}
-    settings["grid"] = [
-        [dim, [[str(label), fingerprint(value)] for label, value in level.items()]]
-        for dim, level in levels.items()
-    ]
-    _claim(folder, settings)
+    folder = ExperimentFolder(Path(out))
+    settings = {
+        "name": name or function_name(experiment),
+        "version": str(version),
+        "arguments": None if name else fingerprint(experiment),
+        "replicates": replicates,
+        "seed": seed,
+    }
+    folder.claim(settings, levels)
 
-    records = {task.position: _load(_record_path(folder, task)) for task in tasks}
+    records = {task.position: folder.load(task) for task in tasks}
     pending = [task for task in tasks if "results" not in records[task.position]]
     outcomes = run_locally(pending, n_workers) if client is None else run_on_dask(pending, client)
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
@@ -118,19 +131,19 @@ def run_study(
         bar = display.add_task("Study", total=len(tasks), completed=len(tasks) - len(pending))
         failed = 0
         for task, record in outcomes:
-            with atomic(_record_path(folder, task)) as temporary:
-                temporary.write_text(json.dumps(record), encoding="utf-8")
+            folder.save(task, record)
             records[task.position] = record
-            failed += "failure" in record
+            if "failure" in record:
+                failed += 1
             display.update(bar, advance=1, description=f"Study, {failed} failed")
 
     axes = {dim: coordinate(list(level)) for dim, level in levels.items()}
     dataset = assemble(records, axes | {"replicate": np.arange(replicates)})
-    _warn_of_failures(dataset["failure"], folder)
+    _warn_of_failures(dataset["failure"], folder.records)
     return dataset.assign_coords(seed=("replicate", seeds))
 
 
-def _read_grid(grid: Grid) -> dict[str, Level]:
+def _read_grid(grid: ExperimentGrid) -> Levels:
     if not isinstance(grid, Mapping):
         raise InputError(f"grid must map names to their values, not be a {type(grid).__name__}.")
     levels = {}
@@ -157,7 +170,7 @@ def _check_signature(experiment: Callable, dims: Iterable[str]) -> None:
         ) from None
 
 
-def _plan(experiment: object, levels: dict[str, Level], seeds: list[int]) -> list[Task]:
+def _plan(experiment: object, levels: Levels, seeds: list[int]) -> list[Task]:
     """Every task, with the replicates of a cell side by side."""
     try:
         function = cloudpickle.dumps(experiment)
@@ -171,46 +184,14 @@ def _plan(experiment: object, levels: dict[str, Level], seeds: list[int]) -> lis
     return tasks
 
 
-def _claim(folder: Path, settings: Record) -> None:
-    """Start a study in `folder`, or make sure that the one there has these settings."""
-    path = folder / "study.json"
-    records = folder / "records"
-    if path.exists() or records.exists():
-        stored = _load(path)
-        if changed := [name for name in settings if stored.get(name) != settings[name]]:
-            raise InputError(
-                f"{folder} holds a study with other settings ({', '.join(changed)}): "
-                "restore them to resume, or choose another folder."
-            )
-    try:
-        if not path.exists():
-            folder.mkdir(parents=True, exist_ok=True)
-            write_json(settings, path)
-        records.mkdir(exist_ok=True)
-    except OSError as error:
-        raise InputError(f"A study cannot be kept in {folder}: {error.strerror}.") from error
-
-
-def _record_path(folder: Path, task: Task) -> Path:
-    return folder / "records" / f"{'-'.join(map(str, task.position))}.json"
-
-
-def _load(path: Path) -> Record:
-    """The file's content, or nothing if it is absent or was cut short by a power failure."""
-    try:
-        return json.loads(path.read_text(encoding="utf-8"))
-    except (FileNotFoundError, ValueError):
-        return {}
-
-
-def _warn_of_failures(failure: xr.DataArray, folder: Path) -> None:
+def _warn_of_failures(failure: xr.DataArray, records: Path) -> None:
     positions = np.argwhere(failure.values != "")
     if len(positions):
         first = failure[tuple(positions[0])]
         where = ", ".join(f"{dim}={first[dim].item()!r}" for dim in failure.dims)
         warnings.warn(
             f"{len(positions)} of {failure.size} runs failed, and their results are NaN; the "
-            f"tracebacks are in {folder / 'records'}. The first, at {where}: {first.item()}",
+            f"tracebacks are in {records}. The first, at {where}: {first.item()}",
             RuntimeWarning,
             stacklevel=3,
         )

@@ -10,8 +10,8 @@ import xarray as xr
 
 from bayes_stpca import GsPPCA, nuts, vem
 from bayes_stpca.studies.baselines import baseline, converges
-from bayes_stpca.studies.findings import Findings, Panel, Plan, by, draw, mean_and_sd, tally, wide
 from bayes_stpca.studies.recipes import N_COMPONENTS, f_score, sparse_recipe
+from bayes_stpca.studies.summaries import Panel, Plan, Summary, by, draw, mean_and_sd, tally, wide
 
 _SIZES = (40, 50, 66, 100, 200)
 # Tables 1 and 2 of the gsPPCA slides (Bouveyron, Latouche and Mattei): 100 F, as (mean, sd) by
@@ -45,7 +45,7 @@ def plan(full: bool) -> Plan:
         "technique": ["vem", "NUTS", "SparsePCA"],
     }
     experiment = partial(_select, draws=500 if full else 50)
-    return Plan(experiment, grid, 10 if full else 1, _DESCRIPTION, _findings)
+    return Plan(experiment, grid, 10 if full else 1, _DESCRIPTION, _summary)
 
 
 def _select(seed: int, n: int, noise: str, technique: str, draws: int) -> dict[str, object]:
@@ -54,9 +54,9 @@ def _select(seed: int, n: int, noise: str, technique: str, draws: int) -> dict[s
     began = time.perf_counter()
     diagnostics = {}
     if technique == "vem":
-        found = vem(model, x)
-        selected = found.selected.values
-        reliable = found.converged
+        estimate = vem(model, x)
+        selected = estimate.selected.values
+        reliable = estimate.converged
     elif technique == "NUTS":
         fit = nuts(model, x, chains=2, draws=draws, seed=seed, progress=False)
         selected = fit.selected().values
@@ -75,21 +75,21 @@ def _select(seed: int, n: int, noise: str, technique: str, draws: int) -> dict[s
     }
 
 
-def _findings(results: xr.Dataset) -> Findings:
+def _summary(results: xr.Dataset) -> Summary:
     panels = []
     sizes = results.indexes["n"]
     for noise, entries in _PUBLISHED.items():
-        own = results.sel(noise=noise)
-        scores = by(100 * own["f_score"], "n", "technique")
+        of_noise = results.sel(noise=noise)
+        scores = by(100 * of_noise["f_score"], "n", "technique")
         published = pd.DataFrame(entries, _SIZES).reindex(sizes).add_prefix("published ")
         title = f"{noise.capitalize()} noise"
         yield f"## {title}"
         yield "100 F, as mean ± sd over the data sets. The published scores are of other data."
         yield wide(mean_and_sd(scores, 1)).join(published.map(lambda x: f"{x[0]} ± {x[1]}"))
-        yield tally(own, "technique", "n").assign(
+        yield tally(of_noise, "technique", "n").assign(
             **{
-                "mean number selected": by(own["selected"], "technique", "n").mean(),
-                "of which relevant": by(own["found"], "technique", "n").mean(),
+                "mean number selected": by(of_noise["selected"], "technique", "n").mean(),
+                "of which relevant": by(of_noise["found"], "technique", "n").mean(),
             }
         )
         means = wide(scores.mean()).join(published.map(lambda x: x[0]))

@@ -13,7 +13,7 @@ RESERVED_NAMES = ("replicate", "seed", "failure")
 
 # Plain JSON: {"results": {name: {"values": ..., "coords": {dim: labels}}}} after a success, and
 # {"failure": one line, "traceback": text} otherwise.
-Record = dict[str, Any]
+RunRecord = dict[str, Any]
 
 
 class Task(NamedTuple):
@@ -25,10 +25,10 @@ class Task(NamedTuple):
     seed: int
 
 
-def execute(experiment: bytes, cell: dict[str, bytes], seed: int) -> Record:
+def execute(experiment: bytes, cell: dict[str, bytes], seed: int) -> RunRecord:
     """Call the experiment, and record what it returned or how it failed."""
 
-    def run() -> Record:
+    def run() -> RunRecord:
         arguments = {name: pickle.loads(value) for name, value in cell.items()}
         results = pickle.loads(experiment)(seed=seed, **arguments)
         return {"results": _encode(results, taken={*cell, *RESERVED_NAMES})}
@@ -39,7 +39,7 @@ def execute(experiment: bytes, cell: dict[str, bytes], seed: int) -> Record:
     return outcome
 
 
-def _encode(results: object, taken: set[str]) -> Record:
+def _encode(results: object, taken: set[str]) -> RunRecord:
     if not isinstance(results, Mapping):
         raise InputError(f"The experiment must return a mapping, not {type(results).__name__}.")
     encoded = {}
@@ -68,13 +68,14 @@ def coordinate(labels: Sequence[object]) -> np.ndarray:
     return np.array(labels if numeric else [str(label) for label in labels])
 
 
-def assemble(records: Mapping[tuple[int, ...], Record], axes: dict[str, np.ndarray]) -> xr.Dataset:
+def assemble(
+    records: Mapping[tuple[int, ...], RunRecord], axes: dict[str, np.ndarray]
+) -> xr.Dataset:
     """Lay each record at its position on `axes`, with NaN wherever a result is missing."""
     shape = tuple(map(len, axes.values()))
-    by_name: dict[str, dict[tuple[int, ...], Record]] = {}
-    places: dict[
-        str, dict[float | str, int]
-    ] = {}  # of the labels along each of the results' dimensions
+    by_name: dict[str, dict[tuple[int, ...], RunRecord]] = {}
+    # For each of the results' own dimensions, the position of each label.
+    places: dict[str, dict[float | str, int]] = {}
     for position in np.ndindex(shape):
         for name, result in records[position].get("results", {}).items():
             by_name.setdefault(name, {})[position] = result
@@ -88,10 +89,11 @@ def assemble(records: Mapping[tuple[int, ...], Record], axes: dict[str, np.ndarr
         dims = list(dict.fromkeys(dim for result in results.values() for dim in result["coords"]))
         values = np.full(shape + tuple(len(places[dim]) for dim in dims), np.nan)
         for position, result in results.items():
-            own = result["coords"]
-            block = np.reshape(result["values"], [len(labels) for labels in own.values()])
-            rows = [[places[dim][label] for label in own.get(dim, places[dim])] for dim in dims]
-            values[position + np.ix_(*rows)] = xr.Variable(list(own), block).set_dims(dims).values
+            coords = result["coords"]
+            block = np.reshape(result["values"], [len(labels) for labels in coords.values()])
+            rows = [[places[dim][label] for label in coords.get(dim, places[dim])] for dim in dims]
+            broadcast = xr.Variable(list(coords), block).set_dims(dims)
+            values[position + np.ix_(*rows)] = broadcast.values
         dataset[name] = ([*axes, *dims], values)
     failures = [records[position].get("failure", "") for position in np.ndindex(shape)]
     dataset["failure"] = (list(axes), np.reshape(failures, shape))

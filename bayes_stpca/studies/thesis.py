@@ -14,8 +14,8 @@ from bayes_stpca.inference.sampling.sampler import Settings
 from bayes_stpca.models import ppca
 from bayes_stpca.models.kernels import RationalQuadratic, SquaredExponential
 from bayes_stpca.results import layout
-from bayes_stpca.studies.findings import Findings, Panel, Plan, by, draw, mean_and_sd, tally, wide
 from bayes_stpca.studies.recipes import THESIS_COMPONENTS, thesis_recipe
+from bayes_stpca.studies.summaries import Panel, Plan, Summary, by, draw, mean_and_sd, tally, wide
 
 _N_SAMPLES = 15
 _BAYESIAN = ("NUTS", "collapsed", "block")
@@ -36,7 +36,7 @@ def recovery(full: bool) -> Plan:
     """The subspace, the signal and the hyper-parameters, against PCA and PPCA."""
     experiment = partial(_recover, draws=None if full else 100)
     grid = {"technique": ["PCA", "PPCA", *_BAYESIAN]}
-    return Plan(experiment, grid, 50 if full else 2, _DATA, _recovery_findings)
+    return Plan(experiment, grid, 50 if full else 2, _DATA, _recovery_summary)
 
 
 def components(full: bool) -> Plan:
@@ -50,8 +50,8 @@ def kernels(full: bool) -> Plan:
     # The radial RQ is no product over the axes, which makes it ten times as costly as the others.
     integrated = {"SE": [4], "tapered SE": [3, 4, 5], "RQ": [4] if full else []}
     ks = range(1, 11) if full else [4]
-    integrated = {name: [k for k in some if k in ks] for name, some in integrated.items()}
-    tried = ", ".join(f"{name} at k in {some}" for name, some in integrated.items() if some)
+    integrated = {name: [k for k in wanted if k in ks] for name, wanted in integrated.items()}
+    tried = ", ".join(f"{name} at k in {kept}" for name, kept in integrated.items() if kept)
     description = (
         f"{_DATA} The rivals are the SE tapered at 0.2 and the rational quadratic (RQ). To save "
         f"time, NUTS and the collapsed variant try only {tried}; `thesis-components` has the SE at "
@@ -66,7 +66,7 @@ def _evidence_plan(
     """`integrated` has, by kernel, the k for the methods that integrate over its parameters."""
     experiment = partial(_weigh, integrated=integrated, draws=500 if full else 100)
     grid: dict[str, Iterable] = {"k": ks, "kernel": list(integrated), "technique": _BAYESIAN}
-    return Plan(experiment, grid, 10 if full else 1, description, _evidence_findings)
+    return Plan(experiment, grid, 10 if full else 1, description, _evidence_summary)
 
 
 def _recover(seed: int, technique: str, draws: int | None) -> dict[str, object]:
@@ -82,14 +82,17 @@ def _recover(seed: int, technique: str, draws: int | None) -> dict[str, object]:
         loadings = fit.idata["feature_summary"]["loadings_mean"].values
         denoised = fit.denoise(data).values
         low, high = np.quantile(fit.denoise(data, draws=True), [0.05, 0.95], axis=(1, 2))
-        own = {"reliable": fit.reliable, "coverage": np.mean((low <= signal) & (signal <= high))}
-        own |= _estimates(fit, truth)
+        measures = {
+            "reliable": fit.reliable,
+            "coverage": np.mean((low <= signal) & (signal <= high)),
+        }
+        measures |= _estimates(fit, truth)
     else:
         loadings, denoised = _principal_components(data.values, shrink=technique == "PPCA")
-        own = {"reliable": True, "coverage": np.nan}
+        measures = {"reliable": True, "coverage": np.nan}
     angles = scipy.linalg.subspace_angles(loadings, truth["loadings"].values)
     error = np.sqrt(np.mean((denoised - signal) ** 2))
-    return own | {"angle": np.degrees(angles.max()), "signal_error": error}
+    return measures | {"angle": np.degrees(angles.max()), "signal_error": error}
 
 
 def _principal_components(x: np.ndarray, shrink: bool) -> tuple[np.ndarray, np.ndarray]:
@@ -97,7 +100,7 @@ def _principal_components(x: np.ndarray, shrink: bool) -> tuple[np.ndarray, np.n
     k = THESIS_COMPONENTS
     mean = x.mean(axis=0)
     pca = ppca.principal_axes(x - mean)
-    noise = shrink * pca.noise_variance(k)
+    noise = pca.noise_variance(k) if shrink else 0.0
     loadings = pca.loadings(k, noise)
     return pca.axes[:, :k], mean + ppca.scores(x - mean, loadings, noise) @ loadings
 
@@ -112,7 +115,7 @@ def _estimates(fit: Fit, truth: xr.Dataset) -> dict[str, xr.DataArray]:
     return {"ratio": xr.DataArray(median, coords), "covered": xr.DataArray(covered, coords)}
 
 
-def _recovery_findings(results: xr.Dataset) -> Findings:
+def _recovery_summary(results: xr.Dataset) -> Summary:
     angle = results["angle"]
     yield "## Subspace and signal"
     yield (
@@ -180,14 +183,14 @@ def _weigh(
     began = time.perf_counter()
     if technique == "NUTS":
         chains = 4 if k <= THESIS_COMPONENTS + 1 else 2  # Surplus components are slow to sample.
-        found = _exact_evidence(model, data, Settings(chains, draws=draws, seed=seed))
+        estimate = _exact_evidence(model, data, Settings(chains, draws=draws, seed=seed))
     else:
         fit = laplace(model, data, variant=technique, draws=8, seed=seed, progress=False)
-        found = evidence(fit, progress=False)
+        estimate = evidence(fit, progress=False)
     return {
-        "log_evidence": found.log_evidence,
-        "error": found.error,
-        "reliable": found.reliable,
+        "log_evidence": estimate.log_evidence,
+        "error": estimate.error,
+        "reliable": estimate.reliable,
         "seconds": time.perf_counter() - began,
     }
 
@@ -197,7 +200,7 @@ def _exact_evidence(model: StPCA, data: xr.DataArray, settings: Settings) -> Evi
     return evidence(fit, seed=settings.seed, progress=False)
 
 
-def _evidence_findings(results: xr.Dataset) -> Findings:
+def _evidence_summary(results: xr.Dataset) -> Summary:
     log_evidence = results["log_evidence"]
     dims = ("kernel", "k", "technique")
     truth = {"kernel": "SE", "k": THESIS_COMPONENTS}

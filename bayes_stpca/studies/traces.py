@@ -35,7 +35,8 @@ def fit_lorentzian(traces: np.ndarray, time: np.ndarray) -> np.ndarray:
 
     peak = t[response.argmax(axis=1)]
     fitted = np.cumsum((t > peak[:, None]) & (response < 0.5), axis=1) == 0
-    onset, halfway = (t[(response > level).argmax(axis=1)] for level in (0.1, 0.5))
+    onset = t[(response > 0.1).argmax(axis=1)]
+    halfway = t[(response > 0.5).argmax(axis=1)]
     quick = np.maximum(halfway - onset, t[1])
     slow = np.maximum(t[fitted.sum(axis=1) - 1] - halfway, t[1])
 
@@ -63,7 +64,8 @@ def _curves(parameters: np.ndarray, t: np.ndarray) -> tuple[np.ndarray, np.ndarr
     rise = np.maximum(t - onset, 0) / decay
     fall = np.maximum(t - onset - duration, 0) / decay
     shape = np.arctan(rise) - np.arctan(fall)
-    by_rise, by_fall = (amplitude * (z > 0) / (1 + z**2) for z in (rise, fall))
+    by_rise = np.where(rise > 0, amplitude / (1 + rise**2), 0)
+    by_fall = np.where(fall > 0, amplitude / (1 + fall**2), 0)
     by_onset = (by_fall - by_rise) / decay
     jacobian = [shape, by_onset, by_fall * duration / decay, by_fall * fall - by_rise * rise]
     return amplitude * shape, np.stack(jacobian, axis=1)

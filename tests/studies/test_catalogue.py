@@ -8,8 +8,8 @@ from sklearn.decomposition import PCA
 from bayes_stpca._errors import InputError
 from bayes_stpca.data.faims import simulate_faims
 from bayes_stpca.studies import classification, ladder, runner, thesis
-from bayes_stpca.studies.catalogue import STUDIES, run_named
-from bayes_stpca.studies.findings import MAX_FIGURE_BYTES
+from bayes_stpca.studies.catalogue import EXPERIMENTS, run_named
+from bayes_stpca.studies.summaries import MAX_FIGURE_BYTES
 from bayes_stpca.studies.tasks import execute
 
 
@@ -31,9 +31,9 @@ def planted(monkeypatch, tmp_path):
             yield task, execute(task.experiment, task.cell, task.seed)
 
     def summarise(name, experiment):
-        make = STUDIES[name]
+        make = EXPERIMENTS[name]
         monkeypatch.setattr(runner, "run_locally", in_process)
-        monkeypatch.setitem(STUDIES, name, lambda *a: make(*a)._replace(experiment=experiment))
+        monkeypatch.setitem(EXPERIMENTS, name, lambda *a: make(*a)._replace(experiment=experiment))
         with pytest.warns(RuntimeWarning, match="runs failed"):
             results = run_named(name, out=tmp_path, size="full", progress=False)
         return check_files(results, tmp_path)
@@ -148,20 +148,36 @@ def test_no_split_lets_a_test_group_into_learning_or_training():
     groups = np.repeat(np.arange(16), np.arange(16) % 5 + 1)
     coords = {"group": ("sample", groups), "label": ("sample", groups % 2)}
     data = xr.DataArray(np.zeros((len(groups), 3)), coords, ("sample", "x"))
-    splits = classification.splits(data, 4, seed=0)
+    splits = classification.partitions(data, 4, seed=0)
     for name, (learning, pairs) in splits.items():
         for training, test in pairs:
             assert not {*groups[test]} & {*groups[learning], *groups[training]}
             assert "fold" in name or not {*groups[training]} & {*groups[learning]}
     folds = [splits[f"fold {i}"] for i in range(4)]
     assert len({len(fold.learning) for fold in folds}) == 1
-    assert sorted(np.concatenate([fold.pairs[0][1] for fold in folds])) == list(range(len(groups)))
+    assert sorted(np.concatenate([fold.splits[0].test for fold in folds])) == list(
+        range(len(groups))
+    )
 
 
 def test_long_axes_are_binned_and_that_is_said():
     plan = classification.plan(True, {"long": simulate_faims(8, (4250, 2))})
     assert plan.grid["data"]["long"].shape == (8, 1062, 2)
     assert "long is binned by 4 along compensation_voltage" in plan.description
+
+
+def test_unlabelled_samples_are_no_class():
+    scans = simulate_faims(16, (4, 2))
+    labels = np.where(np.arange(16) < 2, "", scans["label"])
+    plan = classification.plan(False, {"scans": scans.assign_coords(label=("sample", labels))})
+    assert_allclose(plan.grid["data"]["scans"], scans[2:])
+    assert "without its 2 unlabelled samples" in plan.description
+
+
+def test_the_results_of_another_size_are_not_replaced(planted, tmp_path):
+    planted("thesis", lambda seed, technique: 1 / 0)
+    with pytest.raises(InputError, match=r"other settings \(thesis, full\)"):
+        run_named("thesis", out=tmp_path)
 
 
 def test_bad_input_is_refused_before_any_fit(tmp_path):
@@ -180,7 +196,7 @@ def test_bad_input_is_refused_before_any_fit(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", STUDIES)
+@pytest.mark.parametrize("name", EXPERIMENTS)
 def test_each_study_runs_at_the_quick_size(name, tmp_path):
     results = run_named(name, out=tmp_path, workers=1, progress=False)
     assert results.attrs["failed"] == 0

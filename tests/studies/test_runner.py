@@ -197,7 +197,7 @@ def test_changed_settings_are_refused(finished, change, name):
 
 
 def test_a_changed_experiment_is_refused(finished):
-    with pytest.raises(InputError, match=r"other settings \(experiment\)"):
+    with pytest.raises(InputError, match=r"other settings \(name, arguments\)"):
         run_study(lambda seed, data, power: {}, GRID, out=finished[0] / "out", replicates=2)
 
 
@@ -255,6 +255,7 @@ def test_a_cluster_without_dask_names_the_extra(tmp_path, monkeypatch):
         ({"replicates": 0}, "replicates must be"),
         ({"replicates": 10**10}, "60,000,000,000 runs are past the limit"),
         ({"seed": -1}, "seed must be"),
+        ({"version": None}, "version a whole number or text"),
         ({"workers": 0}, "workers must be"),
         ({"workers": 2, "client": object()}, "not both"),
         ({"grid": [1, 2]}, "grid must map"),

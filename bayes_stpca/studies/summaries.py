@@ -1,4 +1,4 @@
-"""What a named study is made of, and its findings as Markdown and figures."""
+"""The plan of a named experiment, and its summary as Markdown and figures."""
 
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -12,12 +12,12 @@ from pandas.api.typing import SeriesGroupBy
 
 from bayes_stpca._files import atomic
 from bayes_stpca.report import sheet, tiles
-from bayes_stpca.studies.runner import Grid
+from bayes_stpca.studies.runner import ExperimentGrid
 
 MAX_FIGURE_BYTES = 100_000
 
 # Paragraphs, tables, and figures with the stems of their files, in the order of the page.
-Findings = Iterator[str | pd.DataFrame | tuple[str, Figure]]
+Summary = Iterator[str | pd.DataFrame | tuple[str, Figure]]
 
 
 class Plan(NamedTuple):
@@ -28,10 +28,11 @@ class Plan(NamedTuple):
     """
 
     experiment: Callable[..., Mapping]
-    grid: Grid
+    grid: ExperimentGrid
     replicates: int
     description: str
-    findings: Callable[[xr.Dataset], Findings]
+    summary: Callable[[xr.Dataset], Summary]
+    version: int = 1  # To be raised with any change in what a run measures.
 
 
 class Panel(NamedTuple):
@@ -58,9 +59,12 @@ def wide(series: pd.Series) -> pd.DataFrame:
 
 def mean_and_sd(groups: SeriesGroupBy, digits: int) -> pd.Series:
     """Each group as text."""
-    return groups.agg(
-        lambda x: f"{x.mean():.{digits}f}" + (f" ± {x.std():.{digits}f}" if len(x) > 1 else "")
-    )
+
+    def spelt(values: pd.Series) -> str:
+        mean = f"{values.mean():.{digits}f}"
+        return f"{mean} ± {values.std():.{digits}f}" if len(values) > 1 else mean
+
+    return groups.agg(spelt)
 
 
 def tally(results: xr.Dataset, *dims: str) -> pd.DataFrame:
@@ -85,11 +89,11 @@ def draw(panels: list[Panel], *, joined: bool = True) -> Figure:
         is_long = sum(map(len, names)) > 30
         axes = page.panel(title, table.index.name or "", y_label, bottom=1.1 if is_long else 0.55)
         for name, values in table.items():
-            colour, marker = looks[i := series.index(name)]
-            shift = 0 if joined else 0.6 * ((i + 0.5) / len(series) - 0.5)
-            axes.plot(
-                x + shift, values.astype(float), marker + "-" * joined, c=colour, ms=4, mfc="none"
-            )
+            number = series.index(name)
+            colour, marker = looks[number]
+            shift = 0 if joined else 0.6 * ((number + 0.5) / len(series) - 0.5)
+            style = f"{marker}-" if joined else marker
+            axes.plot(x + shift, values.astype(float), style, c=colour, ms=4, mfc="none")
         if reference is not None:
             axes.axhline(reference, color=sheet.GREY, linestyle="--", linewidth=1)
         slant: sheet.Style = {"rotation": 35, "ha": "right"} if is_long else {}
@@ -99,10 +103,10 @@ def draw(panels: list[Panel], *, joined: bool = True) -> Figure:
     return page.figure
 
 
-def write_findings(title: str, findings: Findings, folder: Path) -> None:
+def write_summary(title: str, summary: Summary, folder: Path) -> None:
     """Write `summary.md` and the figures that it shows."""
     blocks = [f"# {title}"]
-    for item in findings:
+    for item in summary:
         if isinstance(item, tuple):
             stem, figure = item
             with atomic(folder / f"{stem}.png") as temporary:
