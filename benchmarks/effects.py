@@ -1,195 +1,226 @@
-"""Whether effects are found where they are, and only there, and how well they are predicted.
+"""How well effects are predicted beside tuned peers, and whether any is found in noise.
 
-python -m benchmarks.effects null wine.npz --bin 10 --scale sensor
-python -m benchmarks.effects null nmr.npz --choose
-python -m benchmarks.effects classes wine.npz
+python -m benchmarks.effects classes olive.npz
 python -m benchmarks.effects numbers chemotools/datasets/data
-python -m benchmarks.effects planted
+python -m benchmarks.effects peak nmr.npz
+python -m benchmarks.effects random nmr.npz
+python -m benchmarks.effects calibration
+python -m benchmarks.effects size
+python -m benchmarks.effects null wine.npz --bin 10
 """
 
 import argparse
 import math
+import resource
+import time
+import warnings
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from sklearn.base import BaseEstimator
-from sklearn.cross_decomposition import PLSRegression
-from sklearn.decomposition import PCA
-from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import log_loss
-from sklearn.model_selection import GridSearchCV, KFold, StratifiedGroupKFold
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 import bayes_stpca as bs
-from bayes_stpca.cli.effects import study_effects
-
-COMPONENTS = [1, 2, 3, 5, 8, 12, 20]
-_LEAST = 1e-15  # Probabilities are clipped here, for every method.
-
-
-class PLSScores(BaseEstimator):
-    """The scores of PLS on the classes' indicators. With LDA on them, that is PLS-DA."""
-
-    def __init__(self, n_components: int = 2) -> None:
-        self.n_components = n_components
-
-    def fit(self, x: np.ndarray, y: np.ndarray) -> "PLSScores":
-        indicators = pd.get_dummies(y, dtype=float).to_numpy()
-        self.pls_ = PLSRegression(self.n_components, scale=False, max_iter=50).fit(x, indicators)
-        return self
-
-    def transform(self, x: np.ndarray) -> np.ndarray:
-        return self.pls_.transform(x)
+from bayes_stpca._runtime import numerics
+from bayes_stpca.analysis.validation import Validation, validate
+from bayes_stpca.data.folds import sample_groups
+from bayes_stpca.estimators import AveragedClassifier, AveragedRegressor
+from benchmarks import peers
 
 
-def chosen_fit(data: xr.DataArray, effects: list[str]) -> tuple[bs.Fit, int]:
-    """Laplace for `choose_model`'s pick, and the number of models that competed."""
-    choice = bs.choose_model(data, effects=effects, progress=False)
-    print(choice.code, flush=True)
-    return bs.laplace(choice.model, data, draws=240, progress=False), choice.candidates
+def classes(data: xr.DataArray, options: argparse.Namespace) -> None:
+    """Accuracy and log loss in the same folds of whole groups, with every choice inside them."""
+    validation = _timed(data, "label", options)
+    print(validation)
+    x = _flat(data)
+    labels = data["label"].values
+    levels = np.unique(labels)
+    groups = sample_groups(data)
+    probabilities = defaultdict(lambda: np.empty((len(data), len(levels))))
+    probabilities["Ours"] = validation.predictions.filter(like="probability_").to_numpy()
+    for is_test in _folds(validation):
+        training = ~is_test
+        by_peer = peers.tuned_classifiers(
+            x[training], labels[training], groups[training], x[is_test]
+        )
+        for name, probability in by_peer.items():
+            probabilities[name][is_test] = probability
+    for name, probability in probabilities.items():
+        accuracy = np.mean(levels[probability.argmax(1)] == labels)
+        print(f"{name}: accuracy {accuracy:.1%}, log loss {log_loss(labels, probability):.3f}")
+
+
+def numbers(options: argparse.Namespace) -> None:
+    """Glucose from the 21 calibration spectra of `chemotools`."""
+    spectra = pd.read_csv(options.file / "train_spectra.csv").rename(columns=float).loc[:, 950:1550]
+    glucose = pd.read_csv(options.file / "train_hplc.csv")["glucose"].to_numpy()
+    x = spectra.to_numpy()
+    coords = {"wavenumber": spectra.columns.to_numpy(), "glucose": ("sample", glucose)}
+    validation = _timed(xr.DataArray(x, coords, ("sample", "wavenumber")), "glucose", options)
+    print(validation)
+    guesses = defaultdict(lambda: np.empty(len(x)))
+    guesses["Ours"] = validation.predictions["predicted"].to_numpy()
+    for is_test in _folds(validation):
+        by_peer = peers.tuned_regressions(x[~is_test], glucose[~is_test], x[is_test])
+        for name, guess in by_peer.items():
+            guesses[name][is_test] = guess
+    for name, guess in guesses.items():
+        print(f"{name}: error {np.sqrt(np.mean((guess - glucose) ** 2)):.3f} g/L")
+
+
+def peak(data: xr.DataArray, options: argparse.Namespace) -> None:
+    """Random labels of a trace, and one peak 3 steps wide and 2.5 sds high at a random place."""
+    steps = np.arange(data.shape[1])
+    accuracies = []
+    for seed in range(options.replicates):
+        rng = np.random.default_rng(seed)
+        relabelled = _traded(data, rng)
+        place = rng.integers(10, len(steps) - 10)
+        shape = 2.5 * data.values[:, place].std() * np.exp(-(((steps - place) / 3) ** 2) / 2)
+        is_case = relabelled["label"].values == data["label"].values[0]
+        planted = relabelled.copy(data=data.values + np.outer(is_case, shape))
+        metrics = validate(planted, "label", progress=False).metrics["value"]
+        accuracies.append(metrics["accuracy"])
+        print(f"At {place}: {metrics['accuracy']:.0%}, {metrics['log_loss']:.2f}", flush=True)
+    print(f"Mean accuracy {np.mean(accuracies):.1%}; the least {min(accuracies):.0%}")
+
+
+def random(data: xr.DataArray, options: argparse.Namespace) -> None:
+    """Labels that whole groups have traded, which nothing should predict."""
+    rows = []
+    for seed in range(options.replicates):
+        relabelled = _traded(data, np.random.default_rng(seed))
+        shares = relabelled["label"].to_series().value_counts(normalize=True)
+        metrics = validate(relabelled, "label", progress=False).metrics
+        auc, loss = metrics.loc[["auc", "log_loss"], "value"]
+        rows.append([auc, loss, -shares @ np.log(shares), metrics.loc["auc", "low"] > 0.5])
+    print(pd.DataFrame(rows, columns=["AUC", "log loss", "of guessing", "AUC's low > 0.5"]).mean())
+
+
+def calibration(options: argparse.Namespace) -> None:
+    """Whether probabilities come true, and intervals cover, in simulated studies of 40 samples."""
+    for repeats, batch_sd in [(1, 0.0), (4, 0.0), (1, 0.7)]:
+        stated = []
+        is_right = []
+        is_covered = []
+        for seed in range(options.replicates):
+            data = _simulated(np.random.default_rng(seed), repeats, batch_sd)
+            training = data[:40]
+            new = data[40:]
+            classifier = AveragedClassifier().fit(training, training["label"].values)
+            probability = classifier.predict_proba(new)
+            stated += list(probability.max(1))
+            is_right += list(classifier.classes_[probability.argmax(1)] == new["label"].values)
+            regressor = AveragedRegressor().fit(training, training["dose"].values)
+            low, high = regressor.predict_interval(new).T
+            is_covered += list((low <= new["dose"].values) & (new["dose"].values <= high))
+        print(
+            f"{repeats} samples a subject, batch sd {batch_sd}: coverage {np.mean(is_covered):.3f}"
+        )
+        table = pd.DataFrame({"stated": stated, "came true": is_right})
+        bins = pd.cut(table["stated"], [0.65, 0.75, 0.85, 0.95, 1])
+        print(table.groupby(bins, observed=True).agg(["mean", "size"]).round(3), flush=True)
+
+
+def size(options: argparse.Namespace) -> None:
+    """Time and memory for `--samples` of a trace, or with `--scan` of whole FAIMS scans."""
+    shape = (2, 51, 512) if options.scan else (2000,)
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=(options.samples, *shape))
+    values += rng.normal(size=(options.samples, *[1] * len(shape))) * np.sin(np.arange(shape[-1]))
+    is_case = np.arange(options.samples) % 2 == 0
+    values[is_case, ..., 100:104] += 1
+    data = xr.DataArray(values, dims=("sample", "polarity", "field", "voltage")[: values.ndim])
+    if options.scan:
+        data = data.assign_coords(polarity=["positive", "negative"])
+    print(_timed(data.assign_coords(label=("sample", is_case)), "label", options))
+    print(f"Peak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.1f} GB")
 
 
 def null(data: xr.DataArray, options: argparse.Namespace) -> None:
     """The Bayes factor of the true labels, and of labels that whole groups have traded."""
-    groups = np.unique(data["group"], return_inverse=True)[1]
-    labels = data["label"].values[np.unique(groups, return_index=True)[1]]
-    found = []
-    effects = study_effects(data, {})[0]
+    has_repeats = len(np.unique(sample_groups(data))) < len(data)
+    effects = ["label", "group"] if has_repeats else ["label"]
+    model = bs.choose_model(data, effects=effects, progress=False).model
+    logs = []
     for i in range(options.replicates + 1):
-        traded = np.random.default_rng(i).permutation(labels) if i else labels
-        relabelled = data.assign_coords(label=("sample", traded[groups]))
-        if options.choose:
-            fit, candidates = chosen_fit(relabelled, effects)
-        else:
-            model = bs.StPCA(
-                5,
-                transformation="asinh",
-                scale=options.scale,
-                unequal_components=True,
-                effects=effects,
-            )
-            fit = bs.laplace(model, relabelled, draws=400, progress=False)
-            candidates = 1
-        table = bs.compare_effects(fit, candidates=candidates, progress=False)
-        found.append(table.loc["label", "log_bayes_factor"])
-        print(f"{i}: {found[-1]:.1f}", flush=True)
-    passed = np.sum(np.array(found[1:]) >= math.log(10))
-    print(f"True labels: {found[0]:.1f} nats. {passed} of {len(found) - 1} others reach 10.")
+        relabelled = _traded(data, np.random.default_rng(i)) if i else data
+        fit = bs.laplace(model, relabelled, draws=400, progress=False)
+        logs.append(bs.compare_effects(fit, progress=False).loc["label", "log_bayes_factor"])
+        print(f"{i}: {logs[-1]:.1f}", flush=True)
+    passed = np.sum(np.array(logs[1:]) >= math.log(10))
+    print(f"True labels: {logs[0]:.1f} nats. {passed} of {len(logs) - 1} others reach 10.")
 
 
-def _peers(data: xr.DataArray, test: xr.DataArray) -> Iterator[tuple[str, np.ndarray]]:
-    """Each tuned for its log loss in inner folds, over components, scaling and a transformation."""
-    x, new = (array.values.reshape(len(array), -1) for array in (data, test))
-    folds = [*StratifiedGroupKFold(3).split(x, data["label"], data["group"])]
-    root = FunctionTransformer(lambda values: np.arcsinh(values / np.median(np.abs(x))))
-    for name, reducer in {"PCA + LDA": PCA(random_state=0), "PLS-DA": PLSScores()}.items():
-        pipeline = make_pipeline(root, StandardScaler(), reducer, LinearDiscriminantAnalysis())
-        first, second, third, _ = pipeline.named_steps
-        grid = {first: [root, "passthrough"], f"{second}__with_std": [True, False]}
-        grid[f"{third}__n_components"] = COMPONENTS
-        search = GridSearchCV(pipeline, grid, scoring="neg_log_loss", cv=folds)
-        yield name, search.fit(x, data["label"].values).predict_proba(new)
+def _timed(data: xr.DataArray, name: str, options: argparse.Namespace) -> Validation:
+    model = bs.choose_model(data, progress=False).model if options.choose else None
+    start = time.process_time()
+    validation = validate(
+        data, name, model=model, folds=options.folds, seed=options.seed, progress=False
+    )
+    print(f"Validation took {time.process_time() - start:.1f} CPU seconds.")
+    return validation
 
 
-def classes(data: xr.DataArray, options: argparse.Namespace) -> None:
-    """Accuracy and log loss in folds of whole groups, with every choice made inside them."""
-    levels = np.unique(data["label"])
-    found = {}
-    folds = StratifiedGroupKFold(options.folds, shuffle=True, random_state=0)
-    for training, test in folds.split(data["label"], data["label"], data["group"]):
-        fit = chosen_fit(data[training], study_effects(data[training], {})[0])[0]
-        ours = fit.predict(data[test], "label")["probability"].values
-        for name, values in [("ours", ours), *_peers(data[training], data[test])]:
-            found.setdefault(name, np.empty((len(data), len(levels))))[test] = values
-            print(name, f"{log_loss(data['label'][test], values, labels=levels):.2f}", flush=True)
-    is_true = data["label"].values[:, None] == levels
-    for name, values in found.items():
-        accuracy = np.mean(levels[values.argmax(1)] == data["label"].values)
-        loss = -np.log(values[is_true].clip(_LEAST)).mean()
-        print(f"{name}: accuracy {accuracy:.2f}, log loss {loss:.2f}")
+def _folds(validation: Validation) -> Iterator[np.ndarray]:
+    fold = validation.predictions["fold"].to_numpy()
+    return (fold == number for number in np.unique(fold))
 
 
-def numbers(folder: Path) -> None:
-    """Glucose from the 21 calibration spectra of `chemotools`, each left out in turn."""
-    spectra = pd.read_csv(folder / "train_spectra.csv").rename(columns=float).loc[:, 950:1550]
-    glucose = pd.read_csv(folder / "train_hplc.csv")["glucose"].to_numpy()
-    coords = {"wavenumber": spectra.columns.to_numpy(), "glucose": ("sample", glucose)}
-    data = xr.DataArray(spectra.to_numpy(), coords, ("sample", "wavenumber"))
-    rows = []
-    for training, test in KFold(len(data)).split(glucose):
-        found = chosen_fit(data[training], ["glucose"])[0].predict(data[test], "glucose")
-        grid = {"n_components": range(1, 11)}
-        inner = KFold(5, shuffle=True, random_state=0)
-        pls = GridSearchCV(PLSRegression(), grid, scoring="neg_mean_squared_error", cv=inner)
-        guess = pls.fit(data.values[training], glucose[training]).predict(data.values[test])
-        # PLS's interval is normal, with its inner folds' error.
-        reach = 1.645 * math.sqrt(-pls.best_score_)
-        ours = [found[name].item() for name in ("mean", "low", "high")]
-        rows.append([ours, guess[0] + reach * np.array([0, -1, 1])])
-    for name, (mean, low, high) in zip(("ours", "PLS"), np.transpose(rows, (1, 2, 0)), strict=True):
-        error = np.sqrt(np.mean((mean - glucose) ** 2))
-        inside = (low < glucose) & (glucose < high)
-        print(f"{name}: error {error:.2f} g/L, coverage {inside.mean():.2f}")
+def _flat(data: xr.DataArray) -> np.ndarray:
+    return data.values.reshape(len(data), -1).astype(float)
 
 
-def planted(replicates: int) -> None:
-    """Coverage of a planted effect's map, and calibration of predictions in unseen batches."""
-    t = np.linspace(0, 10, 60)
-    covered = []
-    stated = []
-    happened = []
-    model = bs.StPCA(3, unequal_components=True, effects=["label", "batch"])
-    for seed in range(replicates):
-        rng = np.random.default_rng(seed)
-        order = np.arange(160)
-        loadings = np.exp(-((t - rng.uniform(1, 9, (3, 1))) ** 2) / 4) * [[3], [2], [1]]
-        is_case = order % 2 == 0
-        batch = order // 10
-        shift = rng.normal(size=3)
-        scores = rng.normal(size=(160, 3)) + np.outer(is_case, shift)
-        scores += 0.7 * rng.normal(size=(16, 3))[batch]
-        coords = {
-            "label": ("sample", np.where(is_case, "case", "control")),
-            "batch": ("sample", batch),
-        }
-        values = scores @ loadings + 0.3 * rng.normal(size=(160, 60))
-        data = xr.DataArray(values, coords | {"t": t}, ("sample", "t"))
-        fit = bs.nuts(model, data[:40], chains=2, draws=500, progress=False)
-        found = fit.effect("label", between=("case", "control"))
-        truth = shift @ loadings
-        covered.append(((found["low"] < truth) & (truth < found["high"])).mean().item())
-        stated.append(fit.predict(data[40:], "label")["probability"].sel(level="case").values)
-        happened.append(is_case[40:])
-    print(f"Coverage {np.mean(covered):.3f} ± {np.std(covered) / math.sqrt(replicates):.3f}")
-    table = pd.DataFrame({"stated": np.ravel(stated), "happened": np.ravel(happened)})
-    print(table.groupby(pd.cut(table["stated"], np.linspace(0, 1, 6)), observed=True).mean())
+def _traded(data: xr.DataArray, rng: np.random.Generator) -> xr.DataArray:
+    groups = sample_groups(data)
+    labels = data["label"].values[np.unique(groups, return_index=True)[1]]
+    return data.assign_coords(label=("sample", rng.permutation(labels)[groups]))
+
+
+def _simulated(rng: np.random.Generator, repeats: int, batch_sd: float) -> xr.DataArray:
+    """200 traces in batches of ten. A class and a dose each shift three broad peaks."""
+    time_axis = np.linspace(0, 10, 60)
+    loadings = np.exp(-((time_axis - rng.uniform(1, 9, (3, 1))) ** 2) / 4) * [[3], [2], [1]]
+    group = np.arange(200) // repeats
+    batch = np.arange(200) // 10
+    is_case = group % 2 == 0
+    dose = rng.normal(size=200)[group]
+    scores = 0.9 * rng.normal(size=(200, 3))[group] + 0.45 * rng.normal(size=(200, 3))
+    scores += np.outer(is_case, rng.normal(size=3)) + np.outer(dose, rng.normal(size=3))
+    scores += batch_sd * rng.normal(size=(20, 3))[batch]
+    columns = {"label": np.where(is_case, "case", "control"), "dose": dose, "group": group}
+    if batch_sd:
+        columns["batch"] = batch
+    coords = {name: ("sample", column) for name, column in columns.items()} | {"time": time_axis}
+    values = scores @ loadings + 0.3 * rng.normal(size=(200, 60))
+    return xr.DataArray(values, coords, ("sample", "time"))
 
 
 def main() -> None:
     """Run one of the measurements."""
+    on_a_file = {step.__name__: step for step in (classes, peak, random, null)}
+    others = {step.__name__: step for step in (numbers, calibration, size)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("step", choices=["null", "classes", "numbers", "planted"])
+    parser.add_argument("step", choices=[*on_a_file, *others])
     parser.add_argument("file", type=Path, nargs="?")
     parser.add_argument("--bin", type=int)
-    parser.add_argument("--scale")
     parser.add_argument("--choose", action="store_true", help="choose the model as analyse does")
-    parser.add_argument("--replicates", type=int, default=30)
-    parser.add_argument("--folds", type=int, default=3)
-    parser.add_argument("--group", help="a coordinate to take as the group")
+    parser.add_argument("--replicates", type=int, default=20)
+    parser.add_argument("--folds", type=int)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--samples", type=int, default=1500)
+    parser.add_argument("--scan", action="store_true")
     options = parser.parse_args()
-    if options.step == "planted":
-        return planted(options.replicates)
-    if options.step == "numbers":
-        return numbers(options.file)
-    data = bs.read(options.file, bin=options.bin)
-    if options.group:  # Its levels then get two arbitrary labels, in turn.
-        codes = np.unique(data[options.group], return_inverse=True)[1]
-        data = data.assign_coords(group=("sample", codes), label=("sample", codes % 2))
-    return {"null": null, "classes": classes}[options.step](data, options)
+    warnings.simplefilter("ignore", ConvergenceWarning)  # Of the peers' weakest penalties.
+    with numerics():
+        if options.step in others:
+            others[options.step](options)
+        else:
+            on_a_file[options.step](bs.read(options.file, bin=options.bin), options)
 
 
 if __name__ == "__main__":

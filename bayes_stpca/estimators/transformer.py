@@ -1,12 +1,9 @@
 """Any of the models as a scikit-learn transformer."""
 
 import warnings
-from collections.abc import Callable
-from functools import partial
 from typing import Self
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
@@ -21,19 +18,16 @@ from sklearn.utils.validation import (
 )
 
 from bayes_stpca._errors import InputError, require_choice
-from bayes_stpca.data.features import column_order, labelled
+from bayes_stpca._progress import Progress
+from bayes_stpca._runtime import numerics
+from bayes_stpca.data.features import labelled
 from bayes_stpca.data.observations import MIN_SAMPLES
-from bayes_stpca.inference.approximate.laplace import laplace
-from bayes_stpca.inference.sampling.nuts import nuts
+from bayes_stpca.estimators.inputs import on_headers
+from bayes_stpca.inference.methods import METHODS
+from bayes_stpca.inference.posterior import Posterior
+from bayes_stpca.inference.sampling.sampler import Settings
 from bayes_stpca.models.base import Model, require_model
 from bayes_stpca.models.stpca.model import StPCA
-from bayes_stpca.results.fit import Fit
-
-_METHODS: dict[str, Callable[..., Fit]] = {
-    "laplace": laplace,
-    "block": partial(laplace, variant="block"),
-    "nuts": nuts,
-}
 
 
 class BayesianPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -50,7 +44,7 @@ class BayesianPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         Such as `GsPPCA(3)`, with any of its options; `StPCA(2)` by default. With an array, `y`
         stands for the model's one effect; a DataArray brings its own coordinates.
     method
-        "laplace", the thesis's "block" Laplace for StPCA, or "nuts".
+        "laplace", the thesis's "block" Laplace for StPCA, "nuts" or "gibbs".
     locations
         (features, q) locations of an array's columns; by default a DataFrame's headers if they
         are all numbers, and else the columns' positions.
@@ -63,7 +57,7 @@ class BayesianPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         The `Fit`, with its draws and its verdict.
     components_ : (n_components, features)
         The posterior mean loadings in the data's units, after any transformation. They are not
-        of unit length.
+        of unit length. A constant feature has zeros, and one that is all NaN has NaN.
     mean_ : (features,)
         In the same units.
     n_components_
@@ -105,7 +99,7 @@ class BayesianPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
             (samples, features) values, a DataFrame or a DataArray. NaN marks a missing cell.
         y
             The values of the model's one effect, if `X` does not carry them. Otherwise it is
-            ignored.
+            ignored. Integers and text are classes, and floats are a quantity.
 
         Returns
         -------
@@ -126,7 +120,9 @@ class BayesianPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         >>> pca.fit(data).fit_.reliable
         True
         """
-        require_choice("method", self.method, tuple(_METHODS))
+        require_choice("method", self.method, tuple(METHODS))
+        method = METHODS[self.method]
+        settings = Settings.checked(Settings().chains, None, self.draws, None, self.seed)
         model = StPCA(2) if self.model is None else require_model(self.model)
         if self.n_components is not None:
             model = model._replace(n_components=self.n_components)
@@ -138,27 +134,34 @@ class BayesianPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
             values = validate_data(
                 self, X, dtype=np.float64, ensure_all_finite="allow-nan", **least
             )
-            X = _on_headers(values, X) if self.locations is None else values
+            X = on_headers(values, X) if self.locations is None else values
             self._has_axis = X is not values
         X = labelled(X, self.locations)
         if y is not None and len(model.effects) == 1 and model.effects[0] not in X.coords:
             check_consistent_length(X, y)
-            X = X.assign_coords({model.effects[0]: ("sample", column_or_1d(y))})
-        draws = {} if self.draws is None else {"draws": self.draws}
-        self.fit_ = _METHODS[self.method](model, X, seed=self.seed, progress=False, **draws)
+            X = X.assign_coords({model.effects[0]: ("sample", _effect_values(y))})
+        method.check(model)
+        with numerics():
+            posterior = Posterior.of(model, X)
+            method.require_feasible(posterior.model, posterior.observations, settings)
+            self.fit_ = method.fit(posterior, settings, Progress(False))
         if problems := self.fit_.problems:
             warnings.warn(" ".join(problems), ConvergenceWarning, stacklevel=2)
 
         observations = self.fit_.observations
         k = model.n_components
         features = observations.features
-        rows = observations.offset[None]
+        is_constant = ~np.isnan(observations.constants).ravel()
+        loadings = np.zeros((0, len(observations.scale)))
         if k:
-            loadings = self.fit_.idata["feature_summary"]["loadings_mean"]
-            rows = np.vstack([rows, features.flatten(loadings.transpose("component", ...).values)])
-        rows = features.expand(rows * observations.scale, "row").values.reshape(k + 1, -1)
-        self.mean_ = rows[0]
-        self.components_ = rows[1:]
+            means = self.fit_.idata["feature_summary"]["loadings_mean"]
+            loadings = features.flatten(means.transpose("component", ...).values)
+        components = features.expand(loadings * observations.scale, "component").values
+        self.components_ = np.where(is_constant, 0.0, components.reshape(k, is_constant.size))
+        mean = features.expand(observations.offset * observations.scale).values.ravel()
+        with np.errstate(divide="ignore", invalid="ignore"):  # A constant may have no log.
+            constants = observations.transformation.forward(observations.constants.ravel())
+        self.mean_ = np.where(is_constant, constants, mean)
         self.n_components_, self.n_features_in_ = self.components_.shape
         return self
 
@@ -188,7 +191,7 @@ class BayesianPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         return self.fit_.transform(samples).values
 
     def inverse_transform(self, X: ArrayLike) -> np.ndarray:
-        """The (samples, features) signal that scores stand for; NaN where a feature is masked.
+        """The (samples, features) signal that scores stand for; NaN for an unseen feature.
 
         Parameters
         ----------
@@ -221,7 +224,10 @@ class BayesianPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
                 f"The scores have {scores.shape[1]} columns, but there are {self.n_components_} "
                 "components."
             )
-        return self.fit_.observations.transformation.inverse(self.mean_ + scores @ self.components_)
+        observations = self.fit_.observations
+        signal = observations.transformation.inverse(self.mean_ + scores @ self.components_)
+        constants = observations.constants.ravel()
+        return np.where(np.isnan(constants), signal, constants)
 
     def score_samples(self, X: ArrayLike) -> np.ndarray:
         """The log posterior predictive density of each sample.
@@ -290,19 +296,10 @@ class BayesianPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         values = validate_data(
             self, X, dtype=np.float64, ensure_all_finite="allow-nan", reset=False
         )
-        return _on_headers(values, X) if getattr(self, "_has_axis", False) else values
+        return on_headers(values, X) if self._has_axis else values
 
 
-def _on_headers(values: np.ndarray, frame: object) -> np.ndarray | xr.DataArray:
-    """The values in their own order, located by the frame's headers if those are all numbers."""
-    headers = list(getattr(frame, "columns", ()))
-    if not headers or headers == list(range(len(headers))):
-        return values
-    try:
-        row = labelled(pd.DataFrame(np.nan_to_num(values[:MIN_SAMPLES]), columns=headers))
-    except InputError:
-        return values
-    dim = row.dims[1]
-    if row.shape[1:] != values.shape[1:] or row[dim].dtype.kind != "f":
-        return values
-    return xr.DataArray(values, {dim: row.sel(column_order(row))[dim].variable}, ("sample", dim))
+def _effect_values(y: object) -> np.ndarray:
+    """Integers are classes, as everywhere in scikit-learn, and only floats are a quantity."""
+    values = column_or_1d(y)
+    return values.astype(str) if values.dtype.kind in "iu" else values

@@ -1,6 +1,5 @@
 """Every view at every penalty, weighted by how well it predicts held-out groups."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,9 +8,10 @@ import numpy as np
 from bayes_stpca._runtime import checkpoint
 from bayes_stpca.data.folds import Split, split
 from bayes_stpca.prediction import linear
+from bayes_stpca.prediction.filters import Filters
 from bayes_stpca.prediction.linear import Rule
 from bayes_stpca.prediction.question import Blend, Question
-from bayes_stpca.prediction.views import Samples, View
+from bayes_stpca.prediction.views import Samples, View, views_of
 
 GUESSING = "guessing"
 _FOLDS = 8
@@ -24,6 +24,7 @@ class _Member(NamedTuple):
     """A view's rules at the penalties that have some weight."""
 
     view: View
+    columns: np.ndarray | slice  # Those of the view that the rules read.
     rule: Rule
     candidates: np.ndarray  # Their positions in the blend.
 
@@ -40,8 +41,8 @@ class Average:
     @classmethod
     def of(
         cls,
-        views: list[View],
         training: Samples,
+        filters: Filters,
         question: Question,
         groups: np.ndarray,
         rng: np.random.Generator,
@@ -49,26 +50,24 @@ class Average:
         """Weigh the candidates in folds of whole groups, and then fit them to all the samples."""
         splits = _inner_splits(question, groups, rng)
         tested = np.concatenate([np.zeros(0, dtype=int), *(test for _, test in splits)])
+        everyone = np.arange(len(groups))
+        subsets = [*(used for used, _ in splits), everyone]
+        views = views_of(training, filters, question.design, subsets)
         # Only one view's columns are held at a time, as each may be larger than the data.
         outputs = [_held_out(view, training, question, splits) for view in views]
         blend = question.blend(np.concatenate(outputs), tested, len(np.unique(groups[tested])))
 
-        names = [name for view in views for name in _names(view)]
-        weights = blend.weights.reshape(len(names), len(question.penalties))
-        is_kept = dict(zip(names, weights >= _NEGLIGIBLE * weights.max(), strict=True))
+        weights = blend.weights.reshape(len(views), len(question.penalties))
         members = []
-        everyone = np.arange(len(groups))
-        for view in views:
-            if not any(is_kept[name].any() for name in _names(view)):
-                continue
-            for part, columns in _parts(view, training, question):
-                if (kept := np.flatnonzero(is_kept[part.name])).size:
-                    penalties = question.penalties[kept]
-                    rule = question.rule(columns, training.adjusted, everyone, penalties)
-                    first = names.index(part.name) * len(question.penalties)
-                    members.append(_Member(part, rule, first + kept))
+        for i, view in enumerate(views):
+            if (kept := np.flatnonzero(weights[i] >= _NEGLIGIBLE * weights.max())).size:
+                fitted, columns = view.fitted(training)
+                chosen = slice(None) if view.chosen is None else view.chosen[-1]
+                penalties = question.penalties[kept]
+                rule = question.rule(columns[:, chosen], training.adjusted, everyone, penalties)
+                members.append(_Member(fitted, chosen, rule, i * weights.shape[1] + kept))
 
-        by_view = dict(zip(names, weights.sum(1).tolist(), strict=True))
+        by_view = {view.name: float(row.sum()) for view, row in zip(views, weights, strict=True)}
         if blend.guessing:
             by_view[GUESSING] = blend.guessing
         return cls(members, blend, dict(sorted(by_view.items(), key=lambda p: -p[1])), tested)
@@ -76,7 +75,8 @@ class Average:
     def predict(self, samples: Samples) -> np.ndarray:
         """A row for each sample, as the blend gives it."""
         outputs = [
-            rule.outputs(view.columns(samples), samples.adjusted) for view, rule, _ in self.members
+            rule.outputs(view.columns(samples)[:, chosen], samples.adjusted)
+            for view, chosen, rule, _ in self.members
         ]
         candidates = np.concatenate([member.candidates for member in self.members])
         return self.blend.predict(np.concatenate(outputs), candidates)
@@ -93,40 +93,16 @@ def _inner_splits(question: Question, groups: np.ndarray, rng: np.random.Generat
     ]
 
 
-def _names(view: View) -> list[str]:
-    return [f"{count} {view.name}" for count in view.counts] or [view.name]
-
-
 def _held_out(view: View, training: Samples, question: Question, splits: list[Split]) -> np.ndarray:
-    """The (parts × penalties, t, c) outputs for the folds' test samples, end to end."""
+    """The (penalties, t, c) outputs for the folds' test samples, end to end."""
     columns = view.fitted(training)[1]
-    adjusted = training.adjusted
-    if not view.counts:
+    if view.chosen is None:
         columns = linear.in_fewest_columns(columns)
-    candidates = len(_names(view)) * len(question.penalties)
-    by_fold = [np.zeros((candidates, 0, question.outputs))]
-    for used, test in splits:
+    adjusted = training.adjusted
+    by_fold = [np.zeros((len(question.penalties), 0, question.outputs))]
+    for fold, (used, test) in enumerate(splits):
         checkpoint()
-        parts = [columns]
-        if view.counts:  # Chosen anew in each fold, or the held-out samples would flatter them.
-            best = linear.best_columns(columns, question.design, adjusted, used, max(view.counts))
-            parts = [columns[:, best[:count]] for count in view.counts]
-        outputs = []
-        for part in parts:
-            rule = question.rule(part[used], adjusted[used], used, question.penalties)
-            outputs.append(rule.outputs(part[test], adjusted[test]))
-        by_fold.append(np.concatenate(outputs))
+        chosen = columns if view.chosen is None else columns[:, view.chosen[fold]]
+        rule = question.rule(chosen[used], adjusted[used], used, question.penalties)
+        by_fold.append(rule.outputs(chosen[test], adjusted[test]))
     return np.concatenate(by_fold, axis=1)
-
-
-def _parts(view: View, training: Samples, question: Question) -> Iterator[tuple[View, np.ndarray]]:
-    """The fitted views that this one stands for, each with the training samples' columns."""
-    fitted, columns = view.fitted(training)
-    if not view.counts:
-        yield fitted, columns
-        return
-    everyone = np.arange(len(columns))
-    most = max(view.counts)
-    best = linear.best_columns(columns, question.design, training.adjusted, everyone, most)
-    for name, count in zip(_names(view), view.counts, strict=True):
-        yield fitted.narrowed(name, best[:count]), columns[:, best[:count]]

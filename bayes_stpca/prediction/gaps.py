@@ -1,102 +1,140 @@
 """Missing cells, which the views cannot take: a best guess, and the guesses that would do too."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-import scipy.linalg
 
 from bayes_stpca.data import missing
 from bayes_stpca.data.features import Sites
 
-_MOST_AXES = 20
-_DONORS = 32
-_LEAST_NOISE = 1e-9  # Of a standardised feature's variance.
+_MOST_REFERENCES = 128  # Each sample with gaps costs an eigendecomposition of this size.
+_SWEEPS = 2  # Over the references' own gaps.
+_PENALTIES = np.logspace(-6, 1, 8)  # In mean eigenvalues.
+_JUDGING_GAPS = 64  # The penalty is chosen on about so many of a sample's gaps.
+_FREE_MEAN = 1e3  # The intercept's prior variance, in mean eigenvalues.
+_COMPLETIONS = 32
 
 
 @dataclass(frozen=True, eq=False)
 class Filler:
-    """A probabilistic PCA of the standardised training samples, which never sees a label."""
+    """Regresses a sample's gaps on its other cells, among training samples. It sees no label."""
 
     mean: np.ndarray  # (d,)
     sd: np.ndarray  # (d,) zero where training shows no variation.
-    loadings: np.ndarray  # (k, d) for scores of unit variance.
-    noise: float
-    donors: np.ndarray  # (J, d) standardised training samples.
+    references: np.ndarray  # (n, d) standardised training samples, with their own gaps filled.
     lines: np.ndarray  # (d,) features that lie in order along one line share a number.
 
     @classmethod
     def of(cls, values: np.ndarray, sites: Sites) -> "Filler":
-        """From (n, d) training values, which may have gaps themselves."""
-        is_seen = ~np.isnan(values).all(0)
-        values = np.where(is_seen, values, 0.0)
-        if np.isnan(values).any():
-            values[np.isnan(values)] = missing.rough_cells(values)
-        n, d = values.shape
-        mean = values.mean(0)
-        sd = np.where(np.ptp(values, axis=0) > 0, values.std(0), 0.0)
-        values -= mean
-        values /= np.where(sd > 0, sd, np.inf)
+        """From (N, d) training values, of which the most complete become the references."""
+        gaps = np.isnan(values).sum(1)
+        # The golden ratio spreads equally complete samples over the whole order of measurement.
+        order = np.lexsort([np.arange(len(values)) * 0.6180339887 % 1, gaps])
+        is_seen = ~np.isnan(values)
+        counts = is_seen.sum(0).clip(1)
+        mean = values.sum(0, where=is_seen) / counts
+        sd = np.sqrt(((values - mean) ** 2).sum(0, where=is_seen) / counts)
+        sd[~(np.fmax.reduce(values) > np.fmin.reduce(values))] = 0.0
 
-        k = min(_MOST_AXES, n // 4, d // 2)
-        loadings = np.zeros((0, d))
-        if k:
-            wide = values if n <= d else values.T
-            top = (len(wide) - k, len(wide) - 1)
-            sizes, axes = scipy.linalg.eigh(wide @ wide.T, subset_by_index=top)
-            loadings = axes.T @ values if n <= d else (axes * np.sqrt(sizes.clip(0))).T
-            loadings /= np.sqrt(n)
-        noise = (np.count_nonzero(sd) - (loadings**2).sum()) / (d - k)
-        donors = values[np.linspace(0, n - 1, min(n, _DONORS)).astype(int)]
-        return cls(mean, sd, loadings, max(noise, _LEAST_NOISE), donors, _lines(sites))
+        references = _standardised(values[order[:_MOST_REFERENCES]], mean, sd)
+        references[:, np.isnan(references).all(0) | (sd == 0)] = 0.0
+        is_missing = np.isnan(references)
+        lines = _lines(sites)
+        if is_missing.any():
+            references[is_missing] = missing.rough_cells(references)
+            for _ in range(_SWEEPS if len(references) > 2 else 0):
+                gram = references @ references.T
+                before = references.copy()
+                for i in np.flatnonzero(is_missing.any(1)):
+                    others = np.arange(len(before)) != i
+                    among = _Regression(before[others], gram[np.ix_(others, others)], lines)
+                    references[i, is_missing[i]] = among.guess(before[i], is_missing[i])[0]
+        return cls(mean, sd, references, lines)
 
     def filled(self, values: np.ndarray) -> np.ndarray:
         """(m, d) values with the best guess in each gap."""
-        is_missing = np.isnan(values)
-        if not is_missing.any():
+        if not np.isnan(values).any():
             return values
-        values = values.copy()
-        for i in np.flatnonzero(is_missing.any(1)):
-            gaps = is_missing[i]
-            standardised = (values[i] - self.mean) / np.where(self.sd > 0, self.sd, np.inf)
-            guess = self._guess(standardised[None], gaps)[0]
-            values[i, gaps] = self.mean[gaps] + self.sd[gaps] * guess
+        values = np.where(np.isnan(values) & (self.sd == 0), self.mean, values)
+        for i in np.flatnonzero(np.isnan(values).any(1)):
+            values[i, np.isnan(values[i])] = self._guess(values[i])[0]
         return values
 
     def completions(self, sample: np.ndarray) -> np.ndarray:
-        """(2J, d) versions of one (d,) sample, which differ in its gaps as far as they are in doubt.
+        """(J, d) versions of one (d,) sample, whose gaps differ as far as they are in doubt.
 
         Each adds to the best guess, or takes from it, the error that the same guess makes in a
-        training sample with the same gaps.
+        held-out training sample with the same gaps.
         """
-        gaps = np.isnan(sample)
-        errors = self.sd[gaps] * (self.donors[:, gaps] - self._guess(self.donors, gaps))
-        versions = np.repeat(self.filled(sample[None]), 2 * len(errors), axis=0)
-        versions[:, gaps] += np.vstack([errors, -errors])
+        guess, errors = self._guess(sample)
+        errors = errors[:_COMPLETIONS]
+        versions = np.tile(sample, (2 * len(errors), 1))
+        versions[:, np.isnan(sample)] = guess + np.vstack([errors, -errors])
         return versions
 
-    def _guess(self, rows: np.ndarray, gaps: np.ndarray) -> np.ndarray:
-        """The gaps of standardised rows: the PCA's mean, and its residuals interpolated."""
-        seen = self.loadings[:, ~gaps]
-        precision = seen @ seen.T + self.noise * np.eye(len(seen))
-        scores = np.linalg.solve(precision, seen @ rows[:, ~gaps].T).T
-        signal = scores @ self.loadings
-        before, after, share = self._neighbours(gaps)
-        residuals = np.where(gaps, 0.0, rows - signal)
-        return signal[:, gaps] + (1 - share) * residuals[:, before] + share * residuals[:, after]
+    @cached_property
+    def _regression(self) -> "_Regression":
+        return _Regression(self.references, self.references @ self.references.T, self.lines)
+
+    def _guess(self, sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """`_Regression.guess` in the data's units."""
+        gaps = np.isnan(sample)
+        guess, errors = self._regression.guess(_standardised(sample, self.mean, self.sd), gaps)
+        return self.mean[gaps] + self.sd[gaps] * guess, self.sd[gaps] * errors
+
+
+@dataclass(frozen=True, eq=False)
+class _Regression:
+    """Ridge regression of any features on all the others, among n complete rows."""
+
+    rows: np.ndarray  # (n, d)
+    gram: np.ndarray  # (n, n) of the rows.
+    lines: np.ndarray  # (d,)
+
+    def guess(self, sample: np.ndarray, gaps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The (g,) guess for a sample's gaps, and its (n, g) errors in each left-out row.
+
+        With K the rows' Gram matrix over the seen cells, k their products with the sample, and
+        A = (K + λI)⁻¹, a column z has the guess kᵀAz and the errors (Az)ᵢ / Aᵢᵢ. The λ is that of
+        least error. Smooth noise shows in the residuals beside a gap, so these are interpolated,
+        and added as far as that lessens the errors.
+        """
+        sample = np.where(gaps, 0.0, sample)
+        hidden = self.rows[:, gaps]
+        gram = self.gram - hidden @ hidden.T
+        typical = max(np.trace(gram) / len(gram), 1e-6)
+        sizes, axes = np.linalg.eigh(gram + _FREE_MEAN * typical)
+        inverses = (axes / (sizes.clip(0) + typical * _PENALTIES[:, None, None])) @ axes.T
+        judging = hidden[:, :: 1 + hidden.shape[1] // _JUDGING_GAPS]
+        left_out = inverses / np.einsum("lii->li", inverses)[..., None]
+        best = ((left_out @ judging) ** 2).sum((1, 2)).argmin()
+        weights = inverses[best] @ (self.rows @ sample + _FREE_MEAN * typical)
+
+        before, after, shares = self._neighbours(gaps)
+        beside = shares[0] * self.rows[:, before] + shares[1] * self.rows[:, after]
+        residual = shares[0] * sample[before] + shares[1] * sample[after] - weights @ beside
+        errors = left_out[best] @ hidden
+        residuals = left_out[best] @ beside
+        slope = np.clip((errors * residuals).sum() / max((residuals**2).sum(), 1e-12), 0, 1)
+        return weights @ hidden + slope * residual, errors - slope * residuals
 
     def _neighbours(self, gaps: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For each gap, the nearest seen cell of its line on each side, and the second's share.
+        """For each gap, the nearest seen cell on each side, and their (2, g) shares.
 
-        Where a side has none, the gap stands in for it, and so gives a residual of zero.
+        A cell on another line has no share, and leaves all to the other side.
         """
         positions = np.arange(len(gaps))
+        at = positions[gaps]
         before = np.maximum.accumulate(np.where(gaps, 0, positions))[gaps]
         after = np.minimum.accumulate(np.where(gaps, len(gaps) - 1, positions)[::-1])[::-1][gaps]
-        at = positions[gaps]
-        is_between = (self.lines[before] == self.lines[after]) & ~gaps[before] & ~gaps[after]
-        before = np.where(is_between, before, at)
-        after = np.where(is_between, after, at)
-        return before, after, (at - before) / (after - before).clip(1)
+        sides = np.array([before, after])
+        nearness = ((self.lines[sides] == self.lines[at]) & ~gaps[sides]) / abs(sides - at).clip(1)
+        return before, after, nearness / nearness.sum(0).clip(1e-12)
+
+
+def _standardised(values: np.ndarray, mean: np.ndarray, sd: np.ndarray) -> np.ndarray:
+    return (values - mean) / np.where(sd > 0, sd, np.inf)
 
 
 def _lines(sites: Sites) -> np.ndarray:

@@ -26,8 +26,8 @@ def shrunk_solutions(
     """The (L, r, c) solutions (RᵀR + λI)⁻¹T, for (n, r) rows R and (r, c) targets T.
 
     Each λ is a penalty times the mean of the eigenvalues of RᵀR that can differ from zero, of which
-    the rows' degrees of `freedom` allow no more. With more columns than rows, and RRᵀ = U diag(s) Uᵀ,
-    the solution is (T − RᵀU diag(1 / (s + λ)) UᵀRT) / λ, which needs only n × n matrices.
+    the rows' degrees of `freedom` allow no more. With more columns than rows it needs only n × n
+    matrices: if RRᵀ = U diag(s) Uᵀ, the solution is (T − RᵀU diag(1 / (s + λ)) UᵀRT) / λ.
     """
     n, r = rows.shape
     is_wide = r > n
@@ -62,26 +62,24 @@ def in_fewest_columns(columns: np.ndarray) -> np.ndarray:
     return axes * np.sqrt(sizes.clip(0))
 
 
-def best_columns(
-    columns: np.ndarray, design: np.ndarray, adjusted: np.ndarray, used: np.ndarray, count: int
+def explained(
+    columns: np.ndarray, design: np.ndarray, adjusted: np.ndarray, used: np.ndarray
 ) -> np.ndarray:
-    """The positions of the `count` columns that the design explains best, best first.
+    """The (r,) partial R² of the design in each of (n, r) standardised columns.
 
-    They are ranked by their partial R², given the mean and the adjusted columns, among the samples
-    at the positions `used`.
+    It is given the mean and the adjusted columns, and among the samples at the positions `used`.
     """
     nuisance = np.column_stack([np.ones(len(used)), adjusted[used]])
     is_used = np.zeros(len(columns))
     is_used[used] = 1
 
-    def explained(regressors: np.ndarray) -> np.ndarray:
+    def fitted_squares(regressors: np.ndarray) -> np.ndarray:
         basis = scipy.linalg.orth(regressors, RCOND)
         padded = np.zeros((len(columns), basis.shape[1]))  # Saves a copy of the columns.
         padded[used] = basis
         return ((padded.T @ columns) ** 2).sum(0)
 
-    by_nuisance = explained(nuisance)
-    gain = explained(np.hstack([nuisance, design[used]])) - by_nuisance
+    by_nuisance = fitted_squares(nuisance)
+    gain = fitted_squares(np.hstack([nuisance, design[used]])) - by_nuisance
     total = np.einsum("i,ij,ij->j", is_used, columns, columns) - by_nuisance
-    share = gain / (total.clip(0) + RCOND * len(used))
-    return np.argsort(-share, kind="stable")[:count]
+    return gain / (total.clip(0) + RCOND * len(used))

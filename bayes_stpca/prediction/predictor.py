@@ -15,7 +15,7 @@ from bayes_stpca.prediction.filters import Filters
 from bayes_stpca.prediction.gaps import Filler
 from bayes_stpca.prediction.numbers import NumberBlend, Numbers
 from bayes_stpca.prediction.outcome import Outcome
-from bayes_stpca.prediction.views import Samples, views_of
+from bayes_stpca.prediction.views import Samples
 
 _CELLS_AT_ONCE = 2**23
 
@@ -61,7 +61,7 @@ class AveragedPredictor:
         design.require_part_outside(outcome.header, question.design)
 
         training = Samples(filler.filled(values), scores[outcome.known], design.columns[:, 1:])
-        average = Average.of(views_of(training, filters), training, question, outcome.groups, rng)
+        average = Average.of(training, filters, question, outcome.groups, rng)
         return cls(outcome, features, design, filler, average)
 
     def predict(self, new: xr.DataArray, scores: np.ndarray) -> xr.Dataset:

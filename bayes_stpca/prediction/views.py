@@ -1,14 +1,16 @@
 """The ways of looking at the samples, in each of which a linear rule is tried."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
-import scipy.sparse
 
 from bayes_stpca.data.transformation import Transformation, choose_knee
-from bayes_stpca.prediction.filters import Filters
+from bayes_stpca.data.windows import Windows
+from bayes_stpca.prediction import linear
+from bayes_stpca.prediction.filters import Filters, SomeWindows
 
 WINDOW_COUNTS = (3, 10, 30, 100)
 _CONSTANT = 1e-10  # A column whose sd is a smaller share of its size varies only by rounding.
@@ -24,19 +26,17 @@ class Samples(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class View:
-    """Columns made from the samples: transformed, filtered, centred and scaled, in that order.
-
-    A view with `counts` stands for several. Each has only so many of the columns: those that go
-    best with what is predicted.
-    """
+    """Columns made from the samples: transformed, filtered, centred and scaled, in that order."""
 
     name: str
     transformation: Transformation | None  # None for the view of the scores.
-    filter: scipy.sparse.csr_array | None = None
+    filter: Callable[[np.ndarray], np.ndarray] | None = None
     standardised: bool = False
-    counts: tuple[int, ...] = ()
     centre: np.ndarray | float = 0.0
     factor: np.ndarray | float = 1.0
+    # (folds, w) the columns that each inner fold may use, and last those for all the samples.
+    # None if all of them may use every column.
+    chosen: np.ndarray | None = None
 
     def columns(self, samples: Samples) -> np.ndarray:
         """The samples' (m, columns) values in this view."""
@@ -45,7 +45,7 @@ class View:
         else:
             columns = self.transformation.forward(samples.values)
         if self.filter is not None:
-            columns = (self.filter @ columns.T).T
+            columns = self.filter(columns)
         columns = columns - self.centre
         columns *= self.factor
         return columns
@@ -53,29 +53,18 @@ class View:
     def fitted(self, training: Samples) -> tuple["View", np.ndarray]:
         """This view with the training samples' centre and scale, and their columns in it."""
         columns = self.columns(training)
-        centre = columns.mean(0)
-        columns -= centre
-        squares = np.einsum("ij,ij->j", columns, columns)
-        along = scipy.linalg.orth(training.adjusted).T @ columns
-        left = squares - (along**2).sum(0)
-        sd = np.sqrt(left.clip(0) / len(columns))
-        varies = (sd > _CONSTANT * np.abs(centre)) & (left > _CONSTANT * squares)
-        factor = np.zeros(len(sd))
-        if varies.any():
-            factor[varies] = 1 / (sd[varies] if self.standardised else sd[varies].max())
-        columns *= factor
+        centre, factor = _rescale(columns, training.adjusted, self.standardised)
         return replace(self, centre=centre, factor=factor), columns
 
-    def narrowed(self, name: str, kept: np.ndarray) -> "View":
-        """A fitted view with a filter, cut down to the columns at these positions."""
-        assert self.filter is not None
-        centre = np.asarray(self.centre)[kept]
-        factor = np.asarray(self.factor)[kept]
-        return View(name, self.transformation, self.filter[kept], centre=centre, factor=factor)
 
+def views_of(
+    training: Samples, filters: Filters, design: np.ndarray, subsets: list[np.ndarray]
+) -> list[View]:
+    """Those that the samples allow, not yet fitted.
 
-def views_of(training: Samples, filters: Filters) -> list[View]:
-    """Those that the samples allow, not yet fitted."""
+    The windows that go best with the (n, ·) `design` are chosen anew among each of the `subsets` of
+    the samples, as the held-out samples would flatter a choice that they had a part in.
+    """
     measured = Transformation()
     asinh = Transformation("asinh", choose_knee(training.values))
     views = [
@@ -86,9 +75,47 @@ def views_of(training: Samples, filters: Filters) -> list[View]:
     if filters.slopes is not None:
         views.append(View("slope", measured, filters.slopes))
         views.append(View("transformed slope", asinh, filters.slopes, standardised=True))
-    counts = tuple(count for count in WINDOW_COUNTS if count < filters.windows.shape[0])
-    if counts:
-        views.append(View("windows", asinh, filters.windows, standardised=True, counts=counts))
     if training.scores.shape[1]:
         views.append(View("scores", None, standardised=True))
+
+    transformed = training._replace(values=asinh.forward(training.values))
+    best = _best_windows(filters.windows, transformed, design, subsets)
+    for count in WINDOW_COUNTS:
+        if count < len(filters.windows):
+            positions, chosen = np.unique(best[:, :count], return_inverse=True)
+            some = SomeWindows(filters.windows, positions)
+            chosen = chosen.reshape(len(subsets), count)
+            views.append(View(f"{count} windows", asinh, some, standardised=True, chosen=chosen))
     return views
+
+
+def _best_windows(
+    windows: Windows, training: Samples, design: np.ndarray, subsets: list[np.ndarray]
+) -> np.ndarray:
+    """(subsets, w) positions of the windows that the design explains best, best first."""
+    shares = []
+    for block in windows.blocks(training.values):
+        columns = block.copy()
+        _rescale(columns, training.adjusted, is_standardised=True)
+        shares.append([linear.explained(columns, design, training.adjusted, s) for s in subsets])
+    return np.argsort(-np.hstack(shares), axis=1, kind="stable")[:, : max(WINDOW_COUNTS)]
+
+
+def _rescale(
+    columns: np.ndarray, adjusted: np.ndarray, is_standardised: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """Centre and scale the columns in place, and give the centre and the factor.
+
+    The sd of what the adjustment leaves becomes one: in each column, or else in the largest.
+    """
+    centre = columns.mean(0)
+    columns -= centre
+    squares = np.einsum("ij,ij->j", columns, columns)
+    left = squares - ((scipy.linalg.orth(adjusted).T @ columns) ** 2).sum(0)
+    sd = np.sqrt(left.clip(0) / len(columns))
+    varies = (sd > _CONSTANT * np.abs(centre)) & (left > _CONSTANT * squares)
+    factor = np.zeros(len(sd))
+    if varies.any():
+        factor[varies] = 1 / (sd[varies] if is_standardised else sd[varies].max())
+    columns *= factor
+    return centre, factor

@@ -2,7 +2,7 @@
 
 import json
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -19,8 +19,8 @@ from bayes_stpca.data.observations import Observations
 from bayes_stpca.models.base import Model
 from bayes_stpca.results import layout
 from bayes_stpca.results.draws import FlatDraws
+from bayes_stpca.results.effect_prediction import SCORE_DRAWS, EffectPredictor, predictable_effect
 from bayes_stpca.results.imputation import MOST_NUMBERS, imputed
-from bayes_stpca.results.inversion import predict
 from bayes_stpca.results.outliers import find_outliers
 from bayes_stpca.results.prediction import Predictor
 
@@ -70,7 +70,7 @@ class SampleMethods:
             predictor = self.predictor()
             data = self.matched(new, locations)
             scores = self._draw(predictor, data, False) if draws else predictor.mean_scores(data)
-        array = xr.DataArray(scores, dims=("draws", "sample", "component")[not draws :])
+        array = xr.DataArray(scores, dims=(*_leading(draws), "component"))
         array = array.assign_coords(component=np.arange(self.model.n_components))
         return labelled_by_sample(array, predictor, data, "scores")
 
@@ -119,8 +119,7 @@ class SampleMethods:
                 )
             else:
                 signal = self._draw(predictor, data, True)
-        signal = self.observations.to_data_units(signal)
-        array = self.observations.features.expand(signal, *("draws", "sample")[not draws :])
+        array = self.observations.as_data(signal, *_leading(draws))
         return labelled_by_sample(array, predictor, data, "signal")
 
     def log_predictive(
@@ -164,11 +163,15 @@ class SampleMethods:
             density = predictor.log_density(data, own_means=False)
         if not draws:
             density = scipy.special.logsumexp(density, axis=0) - math.log(len(predictor.draws))
-        array = xr.DataArray(density, dims=("draws", "sample")[not draws :])
+        array = xr.DataArray(density, dims=_leading(draws))
         return labelled_by_sample(array, predictor, data, "log_predictive")
 
     def predict(self, new: Data, name: str, *, locations: Data = None) -> xr.Dataset:
-        """The value of an effect in new samples, whose subjects and batches are taken as unseen.
+        """The value of an effect in new samples, which are taken to come from new groups.
+
+        It is an average of linear rules in several views of the training samples, of which this
+        fit's scores are one. Each rule is weighted by how well it predicts held-out groups.
+        `validate` measures how well the average does.
 
         Parameters
         ----------
@@ -180,8 +183,10 @@ class SampleMethods:
         Returns
         -------
         For text, the `probability` (sample, level), with the training frequencies as the prior.
-        For a number, its `mean`, `sd` and 90% interval `low` and `high`, under a normal prior with
-        the training mean and sd.
+        For a number, its `mean`, `sd` and 90% interval `low` and `high`. The attribute `views`
+        names the views, heaviest first, and `view_weights` has their weights. An attribute
+        `caution` is there if training had too few groups to test the predictions. The new samples'
+        own values of the effect are never read, so the result does not say how right it is.
 
         Raises
         ------
@@ -197,9 +202,14 @@ class SampleMethods:
         >>> fit.predict(scans, "label")["probability"].shape
         (3, 2)
         """
+        name = predictable_effect(self.model, self.observations.data, name)
         with numerics():
             data = self.matched(new, locations)
-            return predict(self.predictor(), data, name, self._stream("effect"))
+            if name not in self._effect_predictors:
+                scorer = self.predictor(SCORE_DRAWS)
+                predictor = EffectPredictor(scorer, name, self._stream("inner folds"))
+                self._effect_predictors[name] = predictor
+            return self._effect_predictors[name].predict(data)
 
     def outliers(self, new: Data = None, *, locations: Data = None) -> pd.DataFrame:
         """Flag samples that lie far out along the components, or far away from them.
@@ -247,7 +257,8 @@ class SampleMethods:
         -------
         `mean`, `sd`, and the 90% interval from `low` to `high`, shaped like the data and in their
         units. They are of the value that would have been measured, noise included. An observed
-        cell keeps its value, with an sd of zero, and a masked feature stays NaN.
+        cell keeps its value, with an sd of zero, and so does a constant feature. A feature that
+        is NaN in every training sample stays NaN.
 
         Raises
         ------
@@ -280,12 +291,8 @@ class SampleMethods:
     def observations(self) -> Observations:
         """For the package's own use: the data as the model sees them."""
         data = self.idata["observed_data"].to_dataset()["X"]
-        observations = self.model.observe(data)
-        observations.data.attrs.update(data.attrs)  # With the order of a DataFrame's columns.
-        scale = observations.features.flatten(
-            self.idata["constant_data"].to_dataset()["scale"].values
-        )
-        observations = replace(observations, scale=scale)  # As it was estimated then.
+        scale = self.idata["constant_data"].to_dataset()["scale"]
+        observations = self.model.observe_again(data, scale)
         if not observations.has_gaps:
             return observations
         return observations.completed(
@@ -308,11 +315,20 @@ class SampleMethods:
         self.observations.transformation.check(data, self.observations.features)
         return data
 
+    @cached_property
+    def _effect_predictors(self) -> dict[str, EffectPredictor]:
+        """By effect, as learning takes far longer than predicting."""
+        return {}
+
     def _draw(self, predictor: Predictor, data: xr.DataArray, signal: bool) -> np.ndarray:
         return predictor.draw(data, self._stream("prediction"), signal=signal)
 
     def _stream(self, purpose: str) -> np.random.Generator:
         return generator(json.loads(self.idata.attrs["settings"]).get("seed", 0), purpose)
+
+
+def _leading(has_draws: bool) -> tuple[str, ...]:
+    return ("draws", "sample") if has_draws else ("sample",)
 
 
 def labelled_by_sample(

@@ -101,3 +101,18 @@ def test_a_transformation_is_undone_and_y_stands_for_the_effect():
     assert list(pca.fit_.idata["posterior"]["kind"].values) == list(y)
     restored = pca.inverse_transform(pca.transform(X))
     assert np.log(restored / X).std() < 0.4  # The noise's sd.
+
+
+def test_integer_classes_are_classes():
+    X = traces().values
+    codes = np.arange(len(X)) % 3
+    pca = BayesianPCA(model=bs.StPCA(2, effects=["kind"]), draws=50)
+    as_text = pca.fit(X, np.array(list("abc"))[codes]).transform(X)
+    np.testing.assert_allclose(pca.fit(X, codes).transform(X), as_text)
+
+
+def test_a_constant_feature_comes_back():
+    X = np.insert(traces().values, 4, 7.0, axis=1)
+    pca = BayesianPCA(2, draws=100).fit(X)
+    assert not pca.components_[:, 4].any() and pca.mean_[4] == 7
+    assert (pca.inverse_transform(pca.transform(X))[:, 4] == 7).all()
