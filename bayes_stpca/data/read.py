@@ -14,7 +14,7 @@ import xarray as xr
 from bayes_stpca._errors import InputError
 from bayes_stpca.data.axes import Range, Ranges
 from bayes_stpca.data.censoring import censored_sides, has_censoring, with_sides
-from bayes_stpca.data.columns import column_name, column_names
+from bayes_stpca.data.columns import SAMPLE_ROLES, column_name, column_names
 from bayes_stpca.data.formats.arrays import ARRAYS, read_array
 from bayes_stpca.data.formats.choosing import checked_values
 from bayes_stpca.data.formats.files import ending, require_known_format
@@ -23,7 +23,6 @@ from bayes_stpca.data.formats.frames import read_frame
 from bayes_stpca.data.formats.gaps import missing_option, unmarked
 from bayes_stpca.data.formats.instruments import instrument_reader
 from bayes_stpca.data.formats.options import (
-    ROLES,
     Missing,
     Options,
     Sheet,
@@ -213,11 +212,11 @@ def from_frame(frame: pd.DataFrame) -> xr.DataArray:
 
 def _with_sheet(options: Options, path: Path) -> Options:
     """With a sheet, the roles name its columns and not the source's, but for the folder."""
-    roles = options.roles
-    for role in ROLES[1:]:
-        if key(roles.get(role)) == FOLDER and not has_column(path, FOLDER, options):
-            del roles[role]
-    return replace(options, sheet=Sheet(path, tuple(roles.items())), **dict.fromkeys(roles))
+    folders = {role: FOLDER for role in SAMPLE_ROLES if key(options.roles.get(role)) == FOLDER}
+    if folders and has_column(path, FOLDER, options):
+        folders = {}
+    headers = tuple(pair for pair in options.roles.items() if pair[0] not in folders)
+    return replace(options.with_roles(folders), sheet=Sheet(path, headers))
 
 
 def _read_source(

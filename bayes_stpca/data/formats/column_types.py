@@ -227,7 +227,7 @@ def _levels(texts: np.ndarray, attrs: dict[Any, Any]) -> xr.Variable:
     for text, _ in Counter(texts.tolist()).most_common():
         # The cells that mean "not known" are blank by now, so an NA that is left is a level.
         spellings[level_key(text) or text.casefold()].append(text)
-    chosen = {}
+    chosen: dict[str, str] = {}
     merges = []
     for alike in spellings.values():
         level = min(alike, key=len) if _PLAIN_NUMBER.fullmatch(alike[0]) else alike[0]

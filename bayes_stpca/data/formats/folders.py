@@ -4,7 +4,6 @@ import glob
 import itertools
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +22,7 @@ from bayes_stpca.data.formats.files import require_known_format
 from bayes_stpca.data.formats.gaps import longest, padded, unmarked
 from bayes_stpca.data.formats.instruments import instrument_reader
 from bayes_stpca.data.formats.jcamp import JCAMP
-from bayes_stpca.data.formats.options import ROLES, Options, key, listing, option
+from bayes_stpca.data.formats.options import Options, key, listing, option
 from bayes_stpca.data.formats.samples import FOLDER, annotate, roster, with_columns
 from bayes_stpca.data.formats.traces import read_trace
 from bayes_stpca.data.formats.units import require_same_quantity
@@ -79,9 +78,9 @@ def read_files(
             )
     ids = xr.Variable("sample", _ids(files))
     samples = annotate(roster({"id": ids}, len(files)), options, source, files)
-    layout = replace(options, **dict.fromkeys(ROLES))
+    layout = options.with_roles({})
     data = _stack([files[position] for position in samples.values], layout, window, resampling)
-    return with_columns(data, samples)
+    return with_columns(data, samples, options, source)
 
 
 def _stack(

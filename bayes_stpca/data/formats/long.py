@@ -49,7 +49,7 @@ def read_long(table: Table, options: Options) -> xr.DataArray:
     axes = axes or _shared_axes(table, owners, varying)
     if not axes:
         raise InputError(f"{table.source}: name the coordinate columns with {option('axes')}.")
-    return with_columns(_measurements(table, owners, value, axes), samples)
+    return with_columns(_measurements(table, owners, value, axes), samples, options, table.source)
 
 
 def _varies(table: Table, column: int, first_rows: np.ndarray) -> np.ndarray:

@@ -1,10 +1,10 @@
 """The options of `read` that say how a file is laid out."""
 
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass, fields
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 from unicodedata import normalize
 
 from bayes_stpca._errors import InputError, require_choice, require_count
@@ -74,6 +74,13 @@ class Options:
     def roles(self) -> dict[str, str]:
         """The name that the user gave for each of id, label, group and batch."""
         return {role: str(name) for role in ROLES if (name := getattr(self, role)) is not None}
+
+    def with_roles(self, roles: Mapping[str, str]) -> Self:
+        """With these roles, and no others."""
+        get = roles.get
+        return replace(
+            self, id=get("id"), label=get("label"), group=get("group"), batch=get("batch")
+        )
 
     def allow_only(self, names: tuple[str, ...], source: str, kind: str) -> None:
         """Refuse an option that would have no effect on this kind of file."""

@@ -5,7 +5,6 @@ that is left out cannot be the cause of a refusal.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -40,7 +39,8 @@ def annotate(
         samples = samples.assign_coords(sample=np.arange(samples.sizes["sample"]))
     has_no_row = np.zeros(samples.sizes["sample"], dtype=bool)
     if options.sheet is not None:
-        samples, has_no_row = _with_sheet(samples, options, files)
+        layout = Options(encoding=options.encoding).with_roles(dict(options.sheet.roles))
+        samples, has_no_row = join_sheet(samples, options.sheet.path, layout, files)
     if files:
         samples = _with_folders(samples, options, files)
 
@@ -53,24 +53,15 @@ def annotate(
     return _with_roles(samples.assign_coords(columns), source)
 
 
-def with_columns(data: xr.DataArray, samples: xr.DataArray) -> xr.DataArray:
+def with_columns(
+    data: xr.DataArray, samples: xr.DataArray, options: Options, source: str
+) -> xr.DataArray:
     """The measurements with the ids, columns and attributes of an annotated roster."""
     if clashes := [name for name in column_names(samples) if name in data.coords]:
-        raise InputError(
-            f"{samples.attrs.get('sample_sheet', 'The table').partition(',')[0]}: rename the "
-            f"column {clashes[0]!r}, which names a dimension."
-        )
+        holder = source if options.sheet is None else options.sheet.path.name
+        raise InputError(f"{holder}: rename the column {clashes[0]!r}, which names a dimension.")
     columns = {name: column.variable for name, column in samples.coords.items()}
     return data.assign_coords(columns).assign_attrs(samples.attrs)
-
-
-def _with_sheet(
-    samples: xr.DataArray, options: Options, files: Sequence[Path]
-) -> tuple[xr.DataArray, np.ndarray]:
-    assert options.sheet is not None
-    path, roles = options.sheet
-    layout = replace(Options(encoding=options.encoding), **dict(roles))
-    return join_sheet(samples, path, layout, files)
 
 
 def _with_folders(samples: xr.DataArray, options: Options, files: Sequence[Path]) -> xr.DataArray:

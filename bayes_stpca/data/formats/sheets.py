@@ -33,7 +33,7 @@ class Join(NamedTuple):
     duplicate: tuple[int, int] | None  # The first two rows that name one sample.
 
     @property
-    def count(self) -> int:
+    def matched(self) -> int:
         """The number of samples that have a row."""
         return int(np.sum(self.rows != _NO_ROW))
 
@@ -113,12 +113,12 @@ def _choose_join(
     joins = [_join(table, column, sample_names, len(ids), by_folder=False) for column in columns]
     by_folder = [_join(table, column, folder_names, len(ids), by_folder=True) for column in columns]
     # In a sheet of files, a column of classes or subjects may repeat the folders' names.
-    if not any(2 * join.count > len(ids) for join in joins):
+    if not any(2 * join.matched > len(ids) for join in joins):
         joins += by_folder
     else:
         joins += [join for join in by_folder if join.duplicate is None]
-    best = max(joins, key=lambda join: join.count)
-    rivals = [join for join in joins if 2 * join.count > len(ids)]
+    best = max(joins, key=lambda join: join.matched)
+    rivals = [join for join in joins if 2 * join.matched > len(ids)]
     if not rivals or named is not None:
         return best
 
@@ -127,7 +127,7 @@ def _choose_join(
     headed_alike = [join for join in rivals if own_header and headers[join.column] == own_header]
     headed_as_ids = [join for join in rivals if ID_NAME.fullmatch(headers[join.column])]
     rivals = headed_alike or headed_as_ids or rivals
-    best = max(rivals, key=lambda join: join.count)
+    best = max(rivals, key=lambda join: join.matched)
     doubted = [join.column for join in rivals if _disagree(join, best)]
     if INDEX_NAME.fullmatch(headers[best.column]) or _ORDER_NAME.fullmatch(headers[best.column]):
         is_numbered = np.isfinite(table.numbers[:, best.column]).all()

@@ -86,7 +86,7 @@ def by_rows(
         data = data.assign_coords(feature=("feature", names, attrs))
     if table.sides is not None:
         data = with_sides(data, table.censoring(features))
-    return with_columns(data, samples)
+    return with_columns(data, samples, options, table.source)
 
 
 def _wide(table: Table, options: Options) -> xr.DataArray:
