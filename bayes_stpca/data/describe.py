@@ -34,7 +34,7 @@ def describe(data: xr.DataArray, used: Iterable[str] = ()) -> list[str]:
     lines += [_dimension(data, str(dim)) for dim in data.dims if dim != "sample"]
     lines += _cells(data)
     if "left_out" in data.attrs:
-        lines.append(f"left out: {_count(int(data.attrs['left_out']), 'sample')}, as was asked")
+        lines.append(f"left out: {data.attrs['left_out']}")
     if data["sample"].dtype.kind in "OUT":
         lines.append(f"ids: {listing(data['sample'].values, 3)}")
     if "sample_sheet" in data.attrs:

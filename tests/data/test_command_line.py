@@ -66,7 +66,7 @@ def test_samples_are_chosen_by_flags(tmp_path):
     path = write(tmp_path / "table.csv", text)
     assert "ids: a, b\n" in run(path, "--drop", "label=qc,", "--drop", "sample=e")
     assert "ids: a, c\n" in run(path, "--keep", 'Label="ill, acute",QC')
-    assert "left out: 1 sample," in run(path, "--drop", "label=")
+    assert "left out: 1 of 5 samples," in run(path, "--drop", "label=")
 
 
 def test_limits_and_derivatives_have_flags(tmp_path):

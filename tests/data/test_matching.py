@@ -1,4 +1,4 @@
-"""New samples are put on the training data's axes and columns, or refused with advice that works."""
+"""New samples go on the training data's axes and columns, or get advice that works."""
 
 import numpy as np
 import pandas as pd

@@ -12,7 +12,7 @@ from bayes_stpca.data.features import labelled
 from bayes_stpca.data.matching import match
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.data.read import read
-from tests.data.helpers import assert_refused
+from tests.data.helpers import assert_refused, write
 
 HALVES = ["control"] * 6 + ["case"] * 6
 
@@ -87,6 +87,14 @@ def test_a_control_character_is_spelled_out(failing):
     text = "\n".join(describe(read(failing / "labels" / "label_escape.csv")))
     assert "\x1b" not in text
     assert r"ill\x1b[31m" in text
+
+
+def test_files_must_hold_measurements_of_one_kind(failing, tmp_path):
+    assert_refused(
+        failing / "formats" / "mixed_yunits", "in transmittance, but a.jdx in absorbance"
+    )
+    assert_refused([failing / "labels" / "spectrum_empty.csv"])
+    assert_refused([write(tmp_path / "a.csv", "nm,absorbance\n400,\n401,\n410,\n450,\n")])
 
 
 def test_long_tables_of_elements_and_of_times(failing):

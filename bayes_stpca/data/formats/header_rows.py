@@ -29,7 +29,8 @@ def turned(table: Table) -> Table:
 def has_axis_in_corner(table: Table, options: Options) -> bool:
     """Whether a turned table's corner names its axis or its ids, and no option has claimed it."""
     corner = column_key(str(table.cells[0, 0]))
-    is_claimed = ANNOTATION_NAME.fullmatch(corner) or corner in map(key, options.roles.values())
+    is_annotation = ANNOTATION_NAME.fullmatch(corner) and not corner.startswith("sample")
+    is_claimed = is_annotation or corner in map(column_key, options.roles.values())
     if is_claimed or "id" in options.roles or len(table.cells) < 2:
         return False
     return bool(table.is_text[0, 0] or table.is_text[1:, 0].all())

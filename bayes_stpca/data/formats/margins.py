@@ -96,7 +96,8 @@ def _headers(above: list[Row], first: Row, width: int) -> list[Row]:
         if width > 2:
             return 2 * filled > width or row.width == first.width
         is_setting = len(above) > 1 and _holds_number(row) and not is_axis_name(str(row.cells[0]))
-        return row.width == first.width and not is_setting
+        names_empty_column = first.width == 1 and row.width == len(first.cells)
+        return (row.width == first.width or names_empty_column) and not is_setting
 
     # A rule, or a word such as DATA, may part the names from the numbers.
     above = above[:-1] if len(above) > 1 and above[-1].width == 1 < width else above

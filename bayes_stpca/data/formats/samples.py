@@ -48,7 +48,10 @@ def annotate(
     if options.sheet is not None and (has_no_row & chosen).any():
         raise no_row_refusal(options.sheet.path, samples["sample"].values[has_no_row & chosen])
     if not chosen.all():
-        samples = samples.isel(sample=chosen).assign_attrs(left_out=int(np.sum(~chosen)))
+        left_out = f"{int(np.sum(~chosen)):,} of {len(chosen):,} samples, as was asked"
+        if "left_out" in samples.attrs:
+            left_out = f"{samples.attrs['left_out']}; {left_out}"
+        samples = samples.isel(sample=chosen).assign_attrs(left_out=left_out)
     columns = {name: read_column(samples[name], options) for name in column_names(samples)}
     return _with_roles(samples.assign_coords(columns), source)
 

@@ -112,11 +112,10 @@ def _choose_join(
     folder_names = _folder_names(files)
     joins = [_join(table, column, sample_names, len(ids), by_folder=False) for column in columns]
     by_folder = [_join(table, column, folder_names, len(ids), by_folder=True) for column in columns]
-    # In a sheet of files, a column of classes or subjects may repeat the folders' names.
+    # A column of classes may repeat the folders' names, so it counts only if nothing else does.
+    joins += [join for join in by_folder if join.duplicate is None]
     if not any(2 * join.matched > len(ids) for join in joins):
         joins += by_folder
-    else:
-        joins += [join for join in by_folder if join.duplicate is None]
     best = max(joins, key=lambda join: join.matched)
     rivals = [join for join in joins if 2 * join.matched > len(ids)]
     if not rivals or named is not None:
