@@ -10,18 +10,20 @@ import xarray as xr
 
 from bayes_stpca._arrays import Array, Data
 from bayes_stpca._errors import InputError
-from bayes_stpca._runtime import Progress, generator, numerics
+from bayes_stpca._progress import Progress
+from bayes_stpca._runtime import generator, numerics
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.inference import outside
 from bayes_stpca.inference.posterior import Posterior
 from bayes_stpca.models import priors
 from bayes_stpca.models.base import Model
+from bayes_stpca.models.draws import Draws
 from bayes_stpca.models.parts import COMPONENT_PAIRS, FEATURES, Variable
 from bayes_stpca.models.scales import NOISE_SCALE
 from bayes_stpca.results import layout
 from bayes_stpca.results.alignment import alignments, canonical
 from bayes_stpca.results.fit import Fit
-from bayes_stpca.targets.base import Draws, Job, batches, split
+from bayes_stpca.targets.base import Job, batches, split
 
 _CENTRE_DRAWS = 200
 _CENTRE_ROUNDS = 5

@@ -3,6 +3,7 @@
 import copy
 import json
 import os
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,7 +13,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayes_stpca._errors import InputError
+from bayes_stpca._errors import InputError, require_count
 from bayes_stpca._runtime import generator, numerics
 from bayes_stpca.data.anomalies import anomalies, constant_features
 from bayes_stpca.data.artefacts import artefacts
@@ -20,13 +21,14 @@ from bayes_stpca.data.describe import describe
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.models.base import Model
 from bayes_stpca.models.specification import decode, encode
-from bayes_stpca.results import layout, statistics
+from bayes_stpca.results import export, layout, statistics
+from bayes_stpca.results.draws import FlatDraws
 from bayes_stpca.results.effect_methods import EffectMethods
 from bayes_stpca.results.generative import site_values
+from bayes_stpca.results.leave_one_out import densities
 from bayes_stpca.results.migration import migrated
-from bayes_stpca.results.sample_methods import labelled_by_sample
-from bayes_stpca.results.spread import score_spread
 from bayes_stpca.results.storage import RECORDS, read_tree, stamp, write_tree
+from bayes_stpca.results.variances import BY_RANK
 from bayes_stpca.results.verdict import Verdict, judge, table_problems
 from bayes_stpca.results.workflow import with_workflow_groups
 
@@ -111,7 +113,7 @@ class Fit(EffectMethods):
         """
         posterior = self.idata["posterior"].to_dataset()
         names = [variable.name for variable in self.model.variables() if variable.is_small]
-        names += ["component_variance", "explained_variance"]
+        names += [*BY_RANK, "explained_variance"]
         small = posterior[[name for name in names if name in posterior]]
         if self.model.by and self.model.by in small.dims:  # A masked level has no values.
             small = small.isel(
@@ -192,25 +194,93 @@ class Fit(EffectMethods):
         with numerics():
             return site_values(self.flat_draws(), generator(0, "generative"))
 
-    def workflow(self, *, draws: int | None = None, seed: int = 0) -> xr.DataTree:
-        """A copy of `idata` for ArviZ's predictive, prior and sensitivity functions.
+    def leave_one_out(self) -> pd.DataFrame:
+        """How well each sample is predicted by the others, without refitting.
+
+        The loadings, the mean, and the sample's own scores and noise scale are integrated out, and
+        the rest is reweighted. The sample's effects are taken as known, and its repeats stay in: to
+        leave out whole groups, use `compare_models(folds=)`.
+
+        Returns
+        -------
+        A row for each sample: `elpd`, its log density in nats and in the data's own units; and
+        `pareto_k`, over 0.7 where that estimate cannot be trusted.
+
+        Raises
+        ------
+        InputError
+            For SpStPCA, and for data with missing or censored cells.
+
+        Examples
+        --------
+        >>> import numpy as np, bayes_stpca as bs
+        >>> data = np.random.default_rng(0).normal(size=(12, 30))
+        >>> data[4] *= 2
+        >>> table = bs.laplace(bs.StPCA(0), data, progress=False).leave_one_out()
+        >>> int(table["elpd"].idxmin())
+        4
+        """
+        return densities.by_sample(self._left_out_densities, self.observations)
+
+    def to_arviz(self, *, draws: int | None = None) -> Any:
+        """The fit as the installed `arviz` takes it, ready for `loo`, `compare` and its plots.
 
         ArviZ needs the names `sample`, `component` and `group` for itself, so here they are
-        `observation`, `principal_component` and `sample_group`. Where `log_likelihood` is thinned,
-        the posterior is thinned to match.
+        `observation`, `principal_component` and `sample_group`.
 
         Parameters
         ----------
         draws
-            Of the prior and the two predictive groups: 500, or fewer if they would pass 128 MB.
+            How many to take, evenly from the chains: 1,000 by default, and at most all.
+
+        Returns
+        -------
+        A DataTree for ArviZ 1, and an InferenceData before that. Its `log_likelihood` holds the
+        integrated densities of `leave_one_out`. Where there are none, a warning says what to use.
+
+        Examples
+        --------
+        >>> import arviz as az, numpy as np, bayes_stpca as bs
+        >>> data = np.random.default_rng(0).normal(size=(12, 30))
+        >>> fit = bs.laplace(bs.StPCA(0), data, progress=False)
+        >>> az.loo(fit.to_arviz(), pointwise=True).pareto_k.shape
+        (12,)
+        """
+        count = densities.DRAWS if draws is None else require_count("draws", draws)
+        taken = self._spread_draws(count)
+        groups = export.groups_at(self.idata, taken)
+        try:
+            is_usual = count == densities.DRAWS
+            by_draw = self._left_out_densities if is_usual else densities.log_densities(taken)
+        except InputError as error:
+            cautions = [str(error)]
+        else:
+            groups["log_likelihood"] = export.by_draw(taken, {"X": by_draw})
+            cautions = densities.repeats_note(self.observations.data)
+        for caution in cautions:
+            warnings.warn(caution, stacklevel=2)
+        return export.for_installed_arviz(export.as_tree(groups, self.idata.attrs))
+
+    def workflow(self, *, draws: int | None = None, seed: int = 0) -> xr.DataTree:
+        """A copy of `idata` for ArviZ's predictive, prior and sensitivity functions.
+
+        Its names are those of `to_arviz`. The posterior is thinned to the draws that have
+        predictive data, unless those are fewer than 20.
+
+        Parameters
+        ----------
+        draws
+            Of the prior and the two predictive groups: 1,000, or fewer if they would pass 128 MB.
         seed
             The same seed gives the same draws.
 
         Returns
         -------
-        The tree, with `prior`, `prior_predictive`, `posterior_predictive` and `log_prior`. The
-        prior's data lie about the samples' own mean, and the posterior's are the same samples with
-        new noise. `log_prior` holds the free hyper-parameters.
+        The tree, with `prior`, `prior_predictive`, `posterior_predictive`, `log_prior` and
+        `log_likelihood`. The prior's data lie about the samples' own mean, and the posterior's are
+        the same samples with new noise. `log_prior` holds the free hyper-parameters. In
+        `log_likelihood`, `X` is as in `to_arviz`, and all the variables sum to the joint log
+        likelihood, which power scaling needs.
 
         Raises
         ------
@@ -306,15 +376,22 @@ class Fit(EffectMethods):
         object.__setattr__(fit, "idata", tree)
         return fit
 
+    @cached_property
+    def _left_out_densities(self) -> np.ndarray:
+        return densities.log_densities(self._spread_draws(densities.DRAWS))
+
+    def _spread_draws(self, count: int) -> FlatDraws:
+        return export.spread_over(self.flat_draws(with_loadings=False), count)
+
     def verdict(self) -> Verdict:
         """For the package's own use: the sampler's diagnostics."""
         return judge(self.model, self.idata) if self.is_exact else Verdict({}, [], [], [])
 
     def _problems(self, verdict: Verdict) -> list[str]:
         attrs = self.idata.attrs
-        found = json.loads(attrs["problems"]) + table_problems(attrs["table_error"])
-        found = verdict.faults + verdict.slow_mixing + found
-        return self._anomalies + found if found else []  # The likeliest cause comes first.
+        problems = verdict.faults + verdict.slow_mixing + json.loads(attrs["problems"])
+        problems += table_problems(attrs["table_error"])
+        return self._anomalies + problems if problems else []  # The likeliest cause comes first.
 
     def notes(self, verdict: Verdict) -> list[str]:
         """For the package's own use: what is worth knowing, but no reason for distrust."""
@@ -322,9 +399,6 @@ class Fit(EffectMethods):
         notes += json.loads(self.idata.attrs.get("notes", "[]"))
         notes += self._artefacts
         notes += constant_features(self.observations) + verdict.notes + self.model.cautions()
-        spread = score_spread(self.model, self.idata["posterior"].to_dataset())
-        if spread and spread.advice:
-            notes.append(spread.advice)
         return notes
 
 
@@ -338,17 +412,6 @@ def assemble(
     if not observations.has_gaps:  # Else its fill comes from the draws, as a loaded fit's does.
         vars(fit)["observations"] = observations
     return fit
-
-
-def add_log_likelihood(fit: Fit) -> None:
-    """Add the group that ArviZ's `loo` needs: each sample's density, its scores integrated out."""
-    predictor = fit.predictor()
-    observations = fit.observations
-    density = predictor.log_density(observations.data, own_means=True)
-    array = labelled_by_sample(
-        xr.DataArray(density, dims=("draws", "sample")), predictor, observations.data, "X"
-    )
-    fit.idata["log_likelihood"] = xr.DataTree(array.transpose(..., "sample").to_dataset())
 
 
 def require_fit(fit: object) -> Fit:

@@ -14,7 +14,8 @@ import scipy.special
 import xarray as xr
 
 from bayes_stpca._errors import Failure, InputError, require_choice
-from bayes_stpca._runtime import Progress, generator, numerics
+from bayes_stpca._progress import Progress
+from bayes_stpca._runtime import generator, numerics
 from bayes_stpca.data.anomalies import anomalies, constant_features
 from bayes_stpca.data.features import labelled
 from bayes_stpca.data.observations import Observations

@@ -27,7 +27,10 @@ ANSWERS = {
 }
 # The breaks that the changelog lists.
 REMOVED_ARGUMENTS = {"candidates"}
-RENAMED = {"log_likelihood": "conditional_log_likelihood"}
+RENAMED = {
+    "log_likelihood": "conditional_log_likelihood",
+    "component_variance": "loading_eigenvalue",
+}
 
 
 def renamed(key):

@@ -1,5 +1,8 @@
-"""The tree that ArviZ's workflow functions read."""
+"""The trees that ArviZ reads."""
 
+import warnings
+
+import arviz as az
 import arviz_plots
 import arviz_stats
 import jax
@@ -10,7 +13,7 @@ import pytest
 import scipy.stats
 
 import bayes_stpca as bs
-from bayes_stpca.results import collection, workflow
+from bayes_stpca.results.workflow import with_workflow_groups
 from tests.cases import traces
 
 NAMES = ["noise_variance", "length"]
@@ -49,14 +52,54 @@ def test_a_prior_of_any_family_that_fights_the_data_is_found():
     assert sensitivity[0]["noise_variance"] < 0.05 < sensitivity[1]["noise_variance"]
 
 
-def test_large_data_stay_within_the_budget(monkeypatch):
-    for module in (collection, workflow):
-        monkeypatch.setattr(module, "FEATURE_BUDGET", 100_000)
-    fit = bs.laplace(bs.StPCA(2), traces(), progress=False)
+def test_each_replicate_is_from_the_posterior_draw_of_its_label(exact, tree):
+    posterior = tree["posterior"].to_dataset()
+    signal = posterior["scores"].dot(posterior["loadings"], dim="principal_component")
+    noise = tree["posterior_predictive"]["X"] - signal - posterior["mean"]
+    assert noise.shape == (4, 50, 12, 30)
+    assert float((noise**2 / posterior["noise_variance"]).mean()) == pytest.approx(1, abs=0.02)
+    assert arviz_stats.loo_pit(tree)["X"].shape == (12, 30)
+
+
+def test_power_scaling_gets_the_joint_likelihood(tree):
+    posterior = tree["posterior"].to_dataset()
+    signal = posterior["scores"].dot(posterior["loadings"], dim="principal_component")
+    squares = (tree["observed_data"]["X"] - signal - posterior["mean"]) ** 2
+    variance = posterior["noise_variance"]
+    joint = -(squares / variance + np.log(2 * np.pi * variance)).sum(["observation", "time"]) / 2
+    terms = tree["log_likelihood"]
+    np.testing.assert_allclose(terms["X"].sum("observation") + terms["joint_remainder"], joint)
+
+
+def test_arviz_takes_the_fit_as_it_is(exact):
+    data = exact.to_arviz()
+    assert {"noise_variance", "component_variance[0]"} <= set(az.summary(data).index)
+    assert az.extract(data)["scores"].shape == (12, 2, 1000)
+    estimate = az.loo(data, pointwise=True)
+    by_sample = estimate.loo_i if az.__version__.startswith("0.") else estimate.elpd_i
+    np.testing.assert_allclose(by_sample, exact.leave_one_out()["elpd"], atol=0.05)
+    noise = bs.laplace(bs.StPCA(0), traces(), progress=False).to_arviz()
+    assert noise.log_likelihood["X"].shape == (1, 1000, 12)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Estimated shape parameter")  # It lacks the components.
+        assert list(az.compare({"noise": noise, "two": data}).index) == ["two", "noise"]
+    az.plot_trace(data, var_names=NAMES)
+    assert len(plt.gcf().axes) >= len(NAMES)
+    plt.close("all")
+
+
+def test_repeats_are_said_to_stay_in():
+    data = traces().assign_coords(group=("sample", np.arange(12) // 2))
+    fit = bs.laplace(bs.StPCA(0), data, draws=30, progress=False)
+    with pytest.warns(UserWarning, match="repeats in.*folds="):
+        assert "sample_group" in fit.to_arviz().observed_data.coords
+
+
+def test_large_data_stay_within_the_budget(exact):
     with pytest.warns(UserWarning, match="would pass the budget"):
-        tree = fit.workflow(draws=1000)
+        tree = with_workflow_groups(exact.idata, exact.flat_draws(), 1000, 0, budget=104_000)
     added = ("prior", "prior_predictive", "posterior_predictive")
-    assert sum(v.nbytes for name in added for v in tree[name].data_vars.values()) <= 101_000
+    assert sum(v.nbytes for name in added for v in tree[name].data_vars.values()) <= 105_000
     assert len(arviz_stats.psense_summary(tree, var_names=NAMES)) == 2
 
 

@@ -7,7 +7,8 @@ import numpy as np
 import scipy.special
 
 from bayes_stpca._errors import InputError, require_choice, require_count
-from bayes_stpca._runtime import Progress, generator, numerics
+from bayes_stpca._progress import Progress
+from bayes_stpca._runtime import generator, numerics
 from bayes_stpca.inference.approximate.importance import MIN_DRAWS, Importance, log_densities
 from bayes_stpca.inference.geometry import Preconditioned, precondition
 from bayes_stpca.inference.memory import require_memory
@@ -21,11 +22,11 @@ from bayes_stpca.results.fit import Fit
 from bayes_stpca.targets.base import (
     MAX_COST,
     TABLE_TOLERANCE,
-    TOO_COSTLY,
     Approximation,
     Augmented,
     Target,
 )
+from bayes_stpca.targets.cells.paths import require_integrable
 from bayes_stpca.targets.search.modes import MIN_MASS
 
 DRAWS = 1000
@@ -127,8 +128,8 @@ def approximate(
         approximation = published(posterior.observations, draws, progress)
         importance = None
     else:
-        if corrected and posterior.model.marginal_cost(posterior.observations) > MAX_COST:
-            raise InputError(TOO_COSTLY)
+        if corrected:
+            require_integrable(posterior.model, posterior.observations)
         posterior = posterior.within(MAX_COST, progress)
         approximation, importance = _at_modes(posterior, draws, rng, progress, corrected)
     # A Laplace fit is judged by its mode, so a high k-hat counts only against its correction.

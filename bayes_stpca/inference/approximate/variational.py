@@ -8,7 +8,8 @@ import numpy as np
 import scipy.special
 
 from bayes_stpca._errors import InputError, require_choice, require_count
-from bayes_stpca._runtime import Progress, generator, numerics
+from bayes_stpca._progress import Progress
+from bayes_stpca._runtime import generator, numerics
 from bayes_stpca.inference.approximate.importance import Importance
 from bayes_stpca.inference.geometry import precondition
 from bayes_stpca.inference.memory import require_memory

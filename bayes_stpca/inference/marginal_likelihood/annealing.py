@@ -11,7 +11,8 @@ import blackjax
 import jax
 import numpy as np
 
-from bayes_stpca._runtime import Progress, checkpoint, compiled, parallel_map, random_key
+from bayes_stpca._progress import Progress
+from bayes_stpca._runtime import checkpoint, compiled, parallel_map, random_key
 from bayes_stpca.inference.geometry import Geometry
 from bayes_stpca.inference.marginal_likelihood.bridge import log_normal, log_ratio
 from bayes_stpca.targets.base import Density

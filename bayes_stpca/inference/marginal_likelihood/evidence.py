@@ -8,17 +8,23 @@ import numpy as np
 
 from bayes_stpca._errors import require_choice
 from bayes_stpca._fork import require_jax
-from bayes_stpca._runtime import Progress, generator, numerics
+from bayes_stpca._progress import Progress
+from bayes_stpca._runtime import generator, numerics
+from bayes_stpca.data.censoring import has_censoring
+from bayes_stpca.data.observations import Observations
 from bayes_stpca.inference.geometry import Preconditioned
 from bayes_stpca.inference.marginal_likelihood.integration import MAX_DRAWS, integrate, total
 from bayes_stpca.inference.posterior import Posterior
 from bayes_stpca.inference.sampling.mixture import Mixture
 from bayes_stpca.inference.sampling.sampler import Settings
 from bayes_stpca.models import priors
+from bayes_stpca.models.base import Model
+from bayes_stpca.models.draws import Draws
 from bayes_stpca.results.evidence import Evidence
 from bayes_stpca.results.fit import Fit, require_fit
 from bayes_stpca.results.verdict import table_problems
-from bayes_stpca.targets.base import MAX_COST, TABLE_TOLERANCE, TOO_COSTLY, Draws, Target
+from bayes_stpca.targets.base import TABLE_TOLERANCE, TOO_COSTLY, Target
+from bayes_stpca.targets.cells.paths import CellPath, path_for
 
 MAX_ERROR = 1.0  # Nats.
 
@@ -40,7 +46,7 @@ def evidence(fit: Fit, *, method: str = "auto", seed: int = 0, progress: bool = 
 
     Returns
     -------
-    An `Evidence`. It is NaN, with the reason, where large data have missing cells.
+    An `Evidence`. It is NaN, with the reason, where cells are censored or large data have gaps.
 
     Raises
     ------
@@ -67,31 +73,41 @@ def estimate_evidence(
     progress: Progress,
 ) -> Evidence:
     """`evidence`, within a call that has its own random stream and progress."""
-    if fit.model.marginal_cost(fit.observations) > MAX_COST:
-        return Evidence(math.nan, math.nan, fit.method, (TOO_COSTLY,))
+    if obstacle := evidence_obstacle(fit.model, fit.observations):
+        return Evidence(math.nan, math.nan, fit.method, (obstacle,))
     if not fit.is_exact:
         return _own_evidence(fit)
     require_jax()
     for name, prior in fit.model.hyperparameters().items():
         priors.require_proper(name, prior, "The evidence is not defined")
     if method == "auto" and "evidence_of_modes" in fit.idata.attrs:
-        found = Evidence(**json.loads(fit.idata.attrs["evidence_of_modes"]))
+        estimate = Evidence(**json.loads(fit.idata.attrs["evidence_of_modes"]))
     elif len(modes := Posterior.behind(fit).modes(progress)) == 1:
-        found = _from_draws(fit, modes[0], method, rng, progress)
+        estimate = _from_draws(fit, modes[0], method, rng, progress)
     else:  # A light mode has too few of the fit's draws, so each is sampled afresh.
         sizes = fit.idata["posterior"].sizes
         mixture = Mixture(modes, Settings(sizes["chain"]), sizes["draw"], rng, progress)
-        found = total(mixture.integrate(method))
+        estimate = total(mixture.integrate(method))
 
-    error = found.error
+    error = estimate.error
     problems = [f"The fit is not reliable. {problem}" for problem in fit.problems]
-    problems += found.problems
-    if not (found.problems or error <= MAX_ERROR):
+    problems += estimate.problems
+    if not (estimate.problems or error <= MAX_ERROR):
         problems.append(
             f"The Monte Carlo error, {error:.1f} nats, is over {MAX_ERROR:g}: rely only on Bayes "
             "factors that are many times as large, or use fewer components."
         )
-    return Evidence(float(found.log_evidence), error, found.method, tuple(problems))
+    return Evidence(float(estimate.log_evidence), error, estimate.method, tuple(problems))
+
+
+def evidence_obstacle(model: Model, observations: Observations) -> str:
+    """Why a resolved model has no evidence for these data, with the remedy; or nothing."""
+    if has_censoring(observations.data):
+        return (
+            "Censored cells are drawn and not integrated out, so there is no evidence: compare "
+            "models by compare_models(folds=)."
+        )
+    return TOO_COSTLY if path_for(model, observations) is CellPath.IN_TURNS else ""
 
 
 def _own_evidence(fit: Fit) -> Evidence:
@@ -123,8 +139,8 @@ def _from_draws(
         target = better
     progress.stage("Estimating the evidence")
     step = _step_size(fit, points.shape[-1])
-    found = integrate(target, mode.geometry, points, step, method, rng, progress)
-    return replace(found, problems=(*table_problems(table_error), *found.problems))
+    estimate = integrate(target, mode.geometry, points, step, method, rng, progress)
+    return replace(estimate, problems=(*table_problems(table_error), *estimate.problems))
 
 
 def _step_size(fit: Fit, dimensions: int) -> float:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import scipy.special
 
-from bayes_stpca._runtime import Progress
+from bayes_stpca._progress import Progress
 from bayes_stpca.inference.geometry import Geometry
 from bayes_stpca.inference.marginal_likelihood.bridge import MIN_OVERLAP, Evaluated, cross_bridge
 from bayes_stpca.inference.marginal_likelihood.smc import temper

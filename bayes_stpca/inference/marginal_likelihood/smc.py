@@ -13,7 +13,8 @@ import numpy as np
 import scipy.optimize
 import scipy.special
 
-from bayes_stpca._runtime import Progress, parallel_map
+from bayes_stpca._progress import Progress
+from bayes_stpca._runtime import parallel_map
 from bayes_stpca.inference.geometry import Geometry
 from bayes_stpca.inference.marginal_likelihood.bridge import log_normal
 from bayes_stpca.targets.base import Density
