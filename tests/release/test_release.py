@@ -90,7 +90,13 @@ def test_a_saved_fit_gives_the_same_answers(name, tmp_path):
     numbers = answers.numbers(fit, answers.new_samples(fit, released))
     for key, expected in released["numbers"].items():
         given = numbers[renamed(key)]
-        np.testing.assert_allclose(given, expected, rtol=1e-7, atol=1e-9, err_msg=key)
+        # The verdict judges one more quantity than it did, so its worst figures can only be worse.
+        if key == "diagnostics r_hat":
+            assert given >= expected - 1e-9
+        elif key.startswith("diagnostics ess"):
+            assert given <= expected + 1e-9
+        else:
+            np.testing.assert_allclose(given, expected, rtol=1e-7, atol=1e-9, err_msg=key)
     assert fit.method in str(fit)
     if "log_evidence" in released:
         assert bs.evidence(fit, progress=False).log_evidence == released["log_evidence"]

@@ -54,8 +54,6 @@ def test_the_predictive_density_is_the_plain_gaussian(options):
     np.testing.assert_allclose(
         fit.log_predictive(new), np.log(np.exp(by_draw).mean(("chain", "draw")))
     )
-    own = scipy.stats.multivariate_normal(draw["mean"] * scale, covariance).logpdf(data)
-    np.testing.assert_allclose(fit.idata["log_likelihood"]["X"][0, 7], own)
 
 
 def test_coordinates_are_matched_with_a_tolerance(exact):

@@ -82,6 +82,7 @@ def test_arviz_takes_the_fit_as_it_is(exact):
     assert noise.log_likelihood["X"].shape == (1, 1000, 12)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Estimated shape parameter")  # It lacks the components.
+        warnings.filterwarnings("ignore", "The inplace keyword")  # pandas, to ArviZ 0.23.
         assert list(az.compare({"noise": noise, "two": data}).index) == ["two", "noise"]
     az.plot_trace(data, var_names=NAMES)
     assert len(plt.gcf().axes) >= len(NAMES)
