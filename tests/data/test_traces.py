@@ -55,3 +55,11 @@ def test_an_axis_without_measurements_is_refused(tmp_path, rows):
     path = write(tmp_path / "a.csv", f"wavelength,absorbance\n{rows}")
     assert_refused([path], "no column of numbers but what looks like its axis", "--columns")
     assert_array_equal(read([path], columns="1"), [[400, 402.5, 405]])
+
+
+def test_a_bound_in_a_trace_is_censored(tmp_path):
+    write(tmp_path / "a.csv", "time,CO\n0,<0.2\n1,0.5\n2,0.4\n3,>9\n")
+    write(tmp_path / "b.csv", "time,CO\n0,0.3\n1,0.6\n2,<LOD\n3,0.4\n")
+    data = read(tmp_path, limits=(0.1, None))
+    assert_array_equal(data, [[0.2, 0.5, 0.4, 9], [0.3, 0.6, 0.1, 0.4]])
+    assert_array_equal(data["censored"], [[-1, 0, 0, 1], [0, 0, -1, 0]])

@@ -24,8 +24,6 @@ _IONVISION_SETTINGS = ("Vb", "PP", "PW")
 # What a GC-IMS header's units are in ms, and in kHz.
 _MILLISECONDS = {b"": 1, b"ms": 1, b"s": 1e3, b"us": 1e-3, b"\xb5s": 1e-3}
 _KILOHERTZ = {b"": 1, b"kHz": 1, b"Hz": 1e-3, b"MHz": 1e3}
-_SAME_UNITS = {"abs": "absorbance", "a": "absorbance", "au": "arbitrary", "arb": "arbitrary"}
-_SAME_UNITS |= {"sec": "s", "seconds": "s", "cm-1": "1/cm"}
 
 
 def instrument_reader(path: Path) -> Callable[[Path], xr.DataArray] | None:
@@ -44,31 +42,6 @@ def instrument_reader(path: Path) -> Callable[[Path], xr.DataArray] | None:
     if suffix in (".txt", ".asc") and re.search(rb"(?m)^//", start):
         return read_lonestar if is_named_so or start.count(b"\n") > 20 else None
     return None
-
-
-def require_same_kind(
-    sample: xr.DataArray, name: str, first: xr.DataArray, first_name: str
-) -> None:
-    """Refuse to stack two files that state different settings, quantities or units of an axis."""
-    if sample.attrs.get("settings") != first.attrs.get("settings"):
-        raise InputError(
-            f"{name} was measured with the settings {sample.attrs.get('settings')}, but "
-            f"{first_name} with {first.attrs.get('settings')}: give scans of one setting."
-        )
-    compared = {"its values": (sample, first)}
-    compared |= {str(dim): (sample[dim], first[dim]) for dim in sample.dims if dim in first.dims}
-    for what, holders in compared.items():
-        units, first_units = (str(holder.attrs.get("units", "")) for holder in holders)
-        if units and first_units and _unit_key(units) != _unit_key(first_units):
-            raise InputError(
-                f"{name} has {what} in {units}, but {first_name} in {first_units}: export all the "
-                "files in the same units."
-            )
-
-
-def _unit_key(units: str) -> str:
-    spelling = re.sub(r"[\s.^]|units$", "", units.casefold())
-    return _SAME_UNITS.get(spelling, spelling)
 
 
 def read_ionvision(path: Path) -> xr.DataArray:

@@ -8,6 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from bayes_stpca._errors import InputError
+from bayes_stpca.data.censoring import with_sides
 from bayes_stpca.data.formats.cells import Table, read_table
 from bayes_stpca.data.formats.dates import date_readings
 from bayes_stpca.data.formats.headers import (
@@ -78,11 +79,12 @@ def read_trace(path: Path, options: Options) -> xr.DataArray:
         locations = _locations(table, axis)
         attrs = attrs or table.shared_units([axis])
     trace = xr.DataArray(
-        table.values(sensors, gaps=True).T,
+        table.values(sensors, gaps=True, bounds=True).T,
         dims=("sensor", name),
         coords={"sensor": ("sensor", *table.features(sensors)), name: (name, locations, attrs)},
         attrs=table.shared_units(sensors),
     )
+    trace = with_sides(trace, table.censoring(sensors).T)
     return trace.squeeze("sensor", drop=True) if len(sensors) == 1 else trace
 
 

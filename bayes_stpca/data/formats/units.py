@@ -18,8 +18,8 @@ _SPELLINGS = {
     "v": ("volt", "volts"),
     "deg": ("°", "degree", "degrees"),
     "m/z": ("m_z", "m∕z"),
-    "absorbance": ("abs",),
-    "": ("au", "a.u.", "a.u", "arbitrary_units", "arb._units", "-"),
+    "absorbance": ("abs", "a"),
+    "": ("au", "a.u.", "a.u", "arbitrary", "arbitrary_units", "arb._units", "-"),
 }
 _USUAL = {spelling: unit for unit, spellings in _SPELLINGS.items() for spelling in spellings}
 
