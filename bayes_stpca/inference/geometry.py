@@ -13,11 +13,12 @@ import numpy as np
 from bayes_stpca._runtime import Progress
 from bayes_stpca.inference.mode import Mode, find_mode, still_stands
 from bayes_stpca.inference.warp import Warp
-from bayes_stpca.targets.base import Target
+from bayes_stpca.targets.base import FAR_EXCURSION, Target
 from bayes_stpca.targets.search.optimisation import evaluate, optimise
 
 _MAX_REBUILDS = 8
 _MAX_RESTARTS = 2
+_MAX_STAGES = 20  # Of a climb that is cut short whenever it has gone far.
 
 
 class Geometry(NamedTuple):
@@ -157,25 +158,48 @@ def precondition(target: Target, reach: float, progress: Progress) -> Preconditi
         rebuilds = rebuilds + 1
         if error == np.inf or not still_stands(target, mode):
             progress.stage("Measuring the curvature at the mode")
-            start = optimise(target.surrogate, mode.point, mode.free, mode.root)[0]
+            start = optimise(
+                target.surrogate, mode.point, mode.free, mode.root, excursion=target.excursion
+            )[0]
             mode = find_mode(target, start)
             geometry = Geometry.at_mode(target, mode)
 
 
 def _climbed(target: Target, progress: Progress) -> tuple[Target, np.ndarray]:
     """A point near the mode, and the target with tables that have followed the optimiser there."""
-    point = target.start
+    target, point = _in_stages(target, progress)
     restarts = 0
     for _ in range(_MAX_REBUILDS):
-        progress.stage("Finding the mode")
-        free = np.flatnonzero(~target.is_fixed)
-        point = optimise(target.surrogate, point, free, target.scale[free])[0]
         if restarts < _MAX_RESTARTS and (fresh := target.restarted(point, progress)):
-            target = fresh
-            point = fresh.start
-            restarts = restarts + 1
+            target, point = _in_stages(fresh, progress)
+            restarts += 1
         elif moved := target.follow(point, progress):
             target = moved
+            point = _climb(target, point, progress)
         else:
             break
     return target, point
+
+
+def _in_stages(target: Target, progress: Progress) -> tuple[Target, np.ndarray]:
+    """Climb from the start, and take new coordinates and tables before the old ones fail."""
+    for _ in range(_MAX_STAGES):
+        point = _climb(target, target.start, progress, FAR_EXCURSION)
+        if target.excursion(point) <= FAR_EXCURSION:
+            return target, point
+        fresh = target.restarted(point, progress)
+        if fresh is None:
+            return target, _climb(target, point, progress)
+        target = fresh
+    return target, _climb(target, target.start, progress)
+
+
+def _climb(
+    target: Target, point: np.ndarray, progress: Progress, stop_at: float = np.inf
+) -> np.ndarray:
+    progress.stage("Finding the mode")
+    free = np.flatnonzero(~target.is_fixed)
+    scale = target.scale[free]
+    return optimise(
+        target.surrogate, point, free, scale, excursion=target.excursion, stop_at=stop_at
+    )[0]

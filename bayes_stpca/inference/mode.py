@@ -11,7 +11,8 @@ from bayes_stpca.targets.base import Density, Target
 from bayes_stpca.targets.search.optimisation import evaluate, optimise
 
 MANY = 600  # Coordinates, beyond which a whole Hessian costs as much as sampling.
-_STILL, _NEARLY_STILL = 1e-3, 0.05  # Nats gained by a further optimisation.
+_STILL = 1e-3  # Nats gained by a further optimisation.
+_NEARLY_STILL = 0.05
 
 
 class Mode(NamedTuple):
@@ -49,7 +50,7 @@ def find_mode(target: Target, point: np.ndarray, *, exact: bool = False) -> Mode
     for _ in range(5):
         root, is_peak = _covariance_root(density, point, free, target.scale[free], measured)
         before = value
-        point, value = optimise(density, point, free, root)
+        point, value = optimise(density, point, free, root, excursion=target.excursion)
         if value - before < (_STILL if len(free) <= MANY else _NEARLY_STILL):
             break
     slope = np.linalg.norm(evaluate(density, point)[1][free] @ root)
@@ -68,9 +69,11 @@ def centre_of(target: Target, mode: np.ndarray) -> Draws:
         return target.centre(mode)
     anchored = target.anchored()
     free = np.flatnonzero(~anchored.is_fixed)
-    return anchored.centre(
-        optimise(anchored.surrogate, anchored.start, free, anchored.scale[free])[0]
+    scale = anchored.scale[free]
+    peak, _ = optimise(
+        anchored.surrogate, anchored.start, free, scale, excursion=anchored.excursion
     )
+    return anchored.centre(peak)
 
 
 def _covariance_root(

@@ -10,6 +10,7 @@ from bayes_stpca._errors import InputError, require_count
 from bayes_stpca._runtime import generator, numerics
 from bayes_stpca.data.features import Features, labelled
 from bayes_stpca.data.observations import Observations
+from bayes_stpca.data.terms import used_columns
 from bayes_stpca.data.transformation import Transformation
 from bayes_stpca.inference.memory import MAX_BYTES
 from bayes_stpca.models.base import Model, require_model
@@ -140,7 +141,8 @@ def _dataset(
     }
     if NOISE_SCALE in model.variables():
         variables[NOISE_SCALE.name] = ("sample", simulated.noise_scales)
-    coords = {name: simulated.samples[name].variable for name in model.design_coordinates}
+    names = used_columns(observations.data, model.terms)
+    coords = {name: simulated.samples[name].variable for name in names}
     return xr.Dataset(variables, coords | {"sample": np.arange(count), "rank": np.arange(k)})
 
 

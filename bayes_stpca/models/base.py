@@ -301,8 +301,8 @@ class Model(Specification, ABC):
             )
 
     @property
-    def design_coordinates(self) -> tuple[str, ...]:
-        """The coordinates of the samples that the effects, the drift and the adjustment read."""
+    def terms(self) -> tuple[str, ...]:
+        """The names of the effects, the drift and what is adjusted for."""
         terms = (*self.effects, self.drift, *self.adjust)
         return tuple(term for term in terms if term)
 

@@ -13,6 +13,9 @@ from bayes_stpca.models.draws import Draws
 from bayes_stpca.models.priors import Parameters
 
 TABLE_TOLERANCE = 0.01  # Nats. A fit whose density is further from the direct formula is flagged.
+# Of `Target.excursion`: where new coordinates are due, and where a density is not to be believed.
+FAR_EXCURSION = 3.0
+MAX_EXCURSION = 8.0
 # Dense operations in a density with missing cells: what NUTS can afford, and what anything can.
 QUICK_COST = 4e6
 MAX_COST = 3e8
@@ -88,6 +91,10 @@ class Target(ABC):
     def follow(self, point: np.ndarray, progress: Progress) -> "Target | None":
         """With wider tables around a point that an optimiser took to their edge, if it did."""
         return None
+
+    def excursion(self, point: np.ndarray) -> float:
+        """The log of the factor by which the errors of its tables grow at a point."""
+        return 0.0
 
     def restarted(self, point: np.ndarray, progress: Progress) -> "Target | None":
         """In new coordinates, if an optimiser went so far from the pilot that these serve badly."""

@@ -67,11 +67,17 @@ class Coordinates(NamedTuple):
             batch = x.shape[:-1]
             weighted = Weighted(scores, xp.ones((*batch, 1)), xp.zeros((*batch, r, 0)), self.logdet)
             return Point(scalars, values, z, scores, None, weighted)
-        own = xp.concatenate([x[..., h:first], x[..., first + self.chart.size :]], -1)
-        log_scales = self.scales.log_scales(own, values, xp)
+        log_scales = self.log_scales(x, xp)
         weighted = self.scales.weighted(scores, log_scales, xp)
         weighted = weighted._replace(logdet=weighted.logdet + self.logdet)
         return Point(scalars, values, z, scores, log_scales, weighted)
+
+    def log_scales(self, x: Array, xp: Namespace = np) -> Array:
+        """(..., N) logs of the sampled noise scales, from (..., D) coordinates."""
+        assert self.scales is not None
+        h = len(self.parameters)
+        z = xp.concatenate([x[..., h : h + 1], x[..., h + 1 + self.chart.size :]], -1)
+        return self.scales.log_scales(z, self.parameters.values(x[..., :h], xp), xp)
 
     def log_prior(self, point: Point) -> jax.Array:
         """The prior density of one point's coordinates, times its mode's share of that point."""

@@ -111,6 +111,11 @@ class Share(NamedTuple):
             np.float64(_MARGIN / max(margins.min(initial=np.inf), 1.0)),
         )
 
+    def moved(self, old: Frame, new: Frame) -> "Share":
+        """The same share of each point, for a target in another frame that spans as much."""
+        change = new.to_rows.T @ np.linalg.pinv(old.to_rows.T)
+        return self._replace(anchors=change @ self.anchors)
+
     def log_share(self, scalars: jax.Array, scores: jax.Array, gram: jax.Array) -> jax.Array:
         """At the hyper-parameters' coordinates, the (m, k) scores in the basis, and VᵀV."""
 

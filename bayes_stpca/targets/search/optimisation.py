@@ -1,14 +1,18 @@
 """Evaluating a compiled density from NumPy, and optimising it."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.optimize
 
 from bayes_stpca._runtime import checkpoint, compiled, parallel_map
-from bayes_stpca.targets.base import Density
+from bayes_stpca.targets.base import MAX_EXCURSION, Density
 
-_SMALL_SIZE, _SMALL_ARRAY = 5000, 10**6  # Coordinates, and numbers in any of a density's arrays.
+_SMALL_SIZE = 5000  # Coordinates.
+_SMALL_ARRAY = 10**6  # Numbers in any of a density's arrays.
+_BARRED = 1e12  # The loss where there is no density.
 _BATCH = 32
 _BATCH_NUMBERS = 2**13
 
@@ -24,9 +28,9 @@ def _evaluate_rows(density: Density, points: jax.Array, count: int) -> jax.Array
     It loops, as batched LAPACK calls from two threads can deadlock XLA.
     """
 
-    def fill(i: int, found: jax.Array) -> jax.Array:
+    def fill(i: int, rows: jax.Array) -> jax.Array:
         row = jnp.append(*jax.value_and_grad(density)(points[i]))
-        return jax.lax.dynamic_update_index_in_dim(found, row, i, 0)
+        return jax.lax.dynamic_update_index_in_dim(rows, row, i, 0)
 
     return jax.lax.fori_loop(0, count, fill, jnp.zeros((len(points), 1 + points.shape[1])))
 
@@ -43,9 +47,9 @@ def _evaluate_batch(density: Density, points: np.ndarray) -> np.ndarray:
     count, size = points.shape
     padded = np.zeros((_batch_size(size), size))
     padded[:count] = points
-    found = np.array(_EVALUATE[is_small(density, size)](density, padded, count))[:count]
-    found[~np.isfinite(found).all(1)] = np.append(-np.inf, np.zeros(size))
-    return found
+    rows = np.array(_EVALUATE[is_small(density, size)](density, padded, count))[:count]
+    rows[~np.isfinite(rows).all(1)] = np.append(-np.inf, np.zeros(size))
+    return rows
 
 
 def evaluate(density: Density, x: np.ndarray) -> tuple[float, np.ndarray]:
@@ -55,9 +59,20 @@ def evaluate(density: Density, x: np.ndarray) -> tuple[float, np.ndarray]:
 
 
 def optimise(
-    density: Density, start: np.ndarray, free: np.ndarray, root: np.ndarray, iterations: int = 400
+    density: Density,
+    start: np.ndarray,
+    free: np.ndarray,
+    root: np.ndarray,
+    iterations: int = 400,
+    *,
+    excursion: Callable[[np.ndarray], float] = lambda point: 0.0,
+    stop_at: float = np.inf,
 ) -> tuple[np.ndarray, float]:
-    """Maximise over `start + root @ y` in the `free` positions. A vector is a diagonal root."""
+    """Maximise over `start + root @ y` in the `free` positions. A vector is a diagonal root.
+
+    No step goes where a target's `excursion` passes `MAX_EXCURSION`, as the density's errors there
+    could be the highest ground of all. The climb ends early once it passes `stop_at`.
+    """
     base = evaluate(density, start)[0]
     times = np.multiply if root.ndim == 1 else np.matmul
 
@@ -68,24 +83,30 @@ def optimise(
 
     def loss(y: np.ndarray) -> tuple[float, np.ndarray]:
         checkpoint()
+        if excursion(at(y)) > MAX_EXCURSION:
+            return _BARRED, np.zeros(len(y))
         value, gradient = evaluate(density, at(y))
-        return min(base - value, 1e12), -times(gradient[free], root)
+        return min(base - value, _BARRED), -times(gradient[free], root)
+
+    def watch(y: np.ndarray) -> None:
+        if excursion(at(y)) > stop_at:
+            raise StopIteration
 
     options = {"maxiter": iterations, "gtol": 1e-3, "ftol": 1e-11, "maxcor": 15}
-    found = scipy.optimize.minimize(
-        loss, np.zeros(len(free)), jac=True, method="L-BFGS-B", options=options
+    result = scipy.optimize.minimize(
+        loss, np.zeros(len(free)), jac=True, method="L-BFGS-B", callback=watch, options=options
     )
-    return at(found.x), base - found.fun
+    return at(result.x), base - result.fun
 
 
 def evaluate_all(density: Density, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """`evaluate` at (..., D) points."""
     flat = points.reshape(-1, points.shape[-1])
-    found = np.empty((len(flat), 1 + flat.shape[1]))
+    rows = np.empty((len(flat), 1 + flat.shape[1]))
     step = _batch_size(flat.shape[1])
 
     def fill(start: int) -> None:
-        found[start : start + step] = _evaluate_batch(density, flat[start : start + step])
+        rows[start : start + step] = _evaluate_batch(density, flat[start : start + step])
 
     list(parallel_map(fill, range(0, len(flat), step)))
-    return found[:, 0].reshape(points.shape[:-1]), found[:, 1:].reshape(points.shape)
+    return rows[:, 0].reshape(points.shape[:-1]), rows[:, 1:].reshape(points.shape)

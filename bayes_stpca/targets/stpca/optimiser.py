@@ -81,8 +81,9 @@ def standardised(problem: Problem, rows: np.ndarray) -> np.ndarray:
 class Optimiser:
     """The steps of the ascent. With several blocks they take turns, and then move the scores."""
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, *, holds_scales: bool = False) -> None:
         self.problem = problem
+        self._holds_scales = holds_scales
         self.blocks = problem.blocks
         self.k = problem.k
         self.n = len(problem.observations.rows)
@@ -178,7 +179,8 @@ class Optimiser:
     def rescale(self, state: State, solvers: Solvers) -> State:
         """Refit the noise scales to the residuals and the scores to the scales, until both rest."""
         for _ in range(_SCALE_ROUNDS):
-            if not (old := state.rows.whitening):
+            old = state.rows.whitening
+            if self._holds_scales or not old:
                 break
             residual = old.lift(np.eye(self.n) - state.directions @ state.directions.T)
             squares = np.zeros(len(residual))

@@ -55,13 +55,15 @@ def pilot_from(
     problem: Problem,
     x: np.ndarray,
     scores: np.ndarray,
-    scales: np.ndarray | None,
+    whitening: Whitening | None,
     progress: Progress,
 ) -> Pilot:
-    """The peak nearest to these hyper-parameters, (n, k) scores and noise scales."""
-    search = _Search(problem, progress)
-    design = problem.observations.design
-    whitening = None if scales is None else Whitening.of(design, scales)
+    """The peak nearest to these hyper-parameters and (n, k) scores, at these very noise scales.
+
+    The pilot fits a scale to what the components leave of a sample. So it cannot see that a sample
+    which has a component to itself is far quieter than the rest, and would undo that finding.
+    """
+    search = _Search(problem, progress, holds_scales=True)
     first = search.optimiser.first_state(whitening)
     white = first.rows.basis.T @ (whitening.whiten(scores) if whitening else scores)
     directions, sizes, _ = np.linalg.svd(white, full_matrices=False)
@@ -69,10 +71,10 @@ def pilot_from(
 
 
 class _Search:
-    def __init__(self, problem: Problem, progress: Progress) -> None:
+    def __init__(self, problem: Problem, progress: Progress, *, holds_scales: bool = False) -> None:
         self.problem = problem
         self.progress = progress
-        self.optimiser = Optimiser(problem)
+        self.optimiser = Optimiser(problem, holds_scales=holds_scales)
         self.peaks: list[tuple[State, Pilot]] = []
         self.problems: list[str] = []
 

@@ -14,11 +14,20 @@ from bayes_stpca._errors import InputError
 from bayes_stpca._progress import Progress
 from bayes_stpca.models.draws import Draws
 from bayes_stpca.models.levels import Level
-from bayes_stpca.models.scales import NOISE_SCALE
+from bayes_stpca.models.scales import Whitening
 from bayes_stpca.solvers.base import Smoother, Solver, Variances
 from bayes_stpca.solvers.sharing import group_shapes
 from bayes_stpca.solvers.table import Table, stacked
-from bayes_stpca.targets.base import Density, Job, Review, Target, Targets, batches, split
+from bayes_stpca.targets.base import (
+    FAR_EXCURSION,
+    Density,
+    Job,
+    Review,
+    Target,
+    Targets,
+    batches,
+    split,
+)
 from bayes_stpca.targets.charts.chart import orthonormal
 from bayes_stpca.targets.charts.coordinates import ChartedScores, Coordinates, chart_around
 from bayes_stpca.targets.search.modes import Pilot, Share
@@ -184,19 +193,33 @@ class CollapsedTarget(ChartedScores, Target):  # type: ignore[override]
         moved = tuple(t.follow(visits, progress) for t in self.tabulations)
         return None if moved == self.tabulations else replace(self, tabulations=moved)
 
+    def excursion(self, point: np.ndarray) -> float:
+        """The largest |log w|. A table's errors, and rounding, are multiplied by the weights w."""
+        scales = self.coordinates.scales
+        if scales is None:
+            return 0.0
+        with np.errstate(all="ignore"):
+            shifts = np.abs(self.coordinates.log_scales(point) - scales.pilot)
+        return float(np.nan_to_num(shifts, nan=np.inf).max())
+
     def restarted(self, point: np.ndarray, progress: Progress) -> Target | None:
-        found = self.coordinates.unpack(point)
+        reached = self.coordinates.unpack(point)
+        share = self.coordinates.share
         anchors = self.frame.anchors
-        cosines = np.linalg.svd(orthonormal(found.scores)[:anchors], compute_uv=False)
-        shifts = np.abs(np.log(found.weighted.weights))  # Of the noise scales.
-        is_near = cosines.min(initial=1) > _SAME_SPAN and shifts.max() < _SAME_SCALES
-        # Rival modes have already divided the space between them.
-        if is_near or self.coordinates.share.is_used.sum() > 1:
+        cosines = np.linalg.svd(orthonormal(reached.scores)[:anchors], compute_uv=False)
+        excursion = self.excursion(point)
+        is_near = cosines.min(initial=1) > _SAME_SPAN and excursion < _SAME_SCALES
+        # Rival modes have divided the space between them, so only a failing table moves one.
+        if is_near or (share.is_used.sum() > 1 and excursion < FAR_EXCURSION):
             return None
-        draws = self.draws(found._replace(scores=found.scores[None]), np.zeros(1), None)
-        scales = draws.variables[NOISE_SCALE.name][0] if draws.variables else None
-        pilot = pilot_from(self.problem, found.scalars, draws.scores[0], scales, progress)
-        target = _around(pilot, Share.of([pilot], 0), self.problem, progress)
+        draws = self.draws(reached._replace(scores=reached.scores[None]), np.zeros(1), None)
+        whitening = self.frame.whitening
+        if whitening and reached.log_scales is not None:
+            values = {name: float(reached.values[name]) for name in whitening.values}
+            scales = np.exp(reached.log_scales)
+            whitening = Whitening.of(whitening.design, scales, values)._replace(sd=whitening.sd)
+        pilot = pilot_from(self.problem, reached.scalars, draws.scores[0], whitening, progress)
+        target = _around(pilot, share.moved(self.frame, pilot.frame), self.problem, progress)
         return target.anchored() if self.anchors > anchors else target
 
     def narrowed(self, mode: np.ndarray, sd: np.ndarray, progress: Progress) -> Target:
