@@ -1,1 +1,5 @@
-"""Each effect's Bayes factor."""
+"""What a fit says of each of its effects: the Bayes factor, the design's caveats, maps and words.
+
+It joins the evidence of the components, which may take a refit, with that of the scan. The report,
+`analyse` and the command line may import it.
+"""

@@ -6,11 +6,17 @@ import numpy as np
 import scipy.linalg
 import xarray as xr
 
-from bayes_stpca.data.design import Term, sample_times
+from bayes_stpca.data.columns import column_name, column_names, header_of
+from bayes_stpca.data.design import sample_times
+from bayes_stpca.data.folds import GROUP
+from bayes_stpca.data.nesting import count, fixing_columns, level_codes
 from bayes_stpca.data.observations import Observations
-from bayes_stpca.models.effects import Effects
+from bayes_stpca.data.terms import Roles, effect_term, is_group
+from bayes_stpca.data.units import SAMPLE, Units
 
-_WHOLLY, _LARGELY = 0.99, 0.8  # Shares of one variable's variation that another accounts for.
+# Shares of one variable's variation that another accounts for.
+_WHOLLY = 0.99
+_LARGELY = 0.8
 _DRIFT_DEGREE = 3  # Of the polynomials that stand for a slow drift.
 
 
@@ -21,53 +27,72 @@ class Caveat(NamedTuple):
     is_fatal: bool = False
 
 
-def caveats(effects: Effects, observations: Observations) -> dict[str, list[Caveat]]:
-    """By effect. A `group` or `batch` counts even where the model leaves it out."""
-    known = (*effects.names, *observations.adjust)
-    left_out = [n for n in ("group", "batch") if n not in known and divides(observations.data, n)]
-    spans = {name: _span(name, effects, observations) for name in (*effects.names, *left_out)}
-    spans = {name: span for name, span in spans.items() if span.size}
-
-    def inside(name: str, other: str) -> float:
-        return float(np.sum((spans[other].T @ spans[name]) ** 2) / spans[name].shape[1])
-
-    def is_same(name: str, other: str) -> bool:
-        return min(inside(name, other), inside(other, name)) > _WHOLLY
-
-    found: dict[str, list[Caveat]] = {name: [] for name in effects.names}
-    for name, own in found.items():
-        for other in (other for other in spans if other != name and name in spans):
-            share = inside(name, other)
-            if other in left_out and any(is_same(other, e) for e in found if e != name):
-                continue  # The model has it under another name.
-            if is_same(name, other):
-                own.append(_same(name, other))
-            elif other in left_out:
-                own += _left_out(name, other, share)
-            elif share > _LARGELY and other != "group":  # Subjects are meant to be nested.
-                own.append(_nested(name, other, share, is_drift=name == effects.drift))
-    return found
+def caveats(units: Units, roles: Roles, observations: Observations) -> list[Caveat]:
+    """On one effect. A column of the design counts even where the model leaves it out."""
+    data = observations.data
+    name = units.term.name
+    overlaps = _Overlaps(roles, observations)
+    remarks = []
+    for other in overlaps.others(name):
+        share = overlaps.inside(name, other)
+        if overlaps.is_same(name, other):
+            remarks.append(_same(name, other))
+        elif other in overlaps.left_out:
+            remarks.append(_left_out(name, other, share))
+        elif share > _LARGELY and not is_group(data, other):  # Subjects are meant to be nested.
+            remarks.append(_nested(name, other, share))
+    if not (units.is_nuisance or name == roles.drift):
+        ignored = fixing_columns(data, units.term, (*roles.names, *overlaps.left_out))
+        remarks += [_ignored(name, column.name, header_of(data[column.name])) for column in ignored]
+    if units.is_confounded and not any(remark.is_fatal for remark in remarks):
+        remarks.append(_no_freedom(units))
+    return remarks
 
 
 def divides(data: xr.DataArray, name: str) -> bool:
     """Whether the samples have this coordinate, with several levels and a repeat in some level."""
-    is_there = name in data.coords and data[name].dims == ("sample",)
-    return is_there and 0 < int(level_codes(data, name).max()) < len(data) - 1
+    return name in column_names(data) and 1 < count(level_codes(data, name)) < len(data)
 
 
-def level_codes(data: xr.DataArray, name: str) -> np.ndarray:
-    """Each sample's level as an integer. Blanks count as one level."""
-    return np.unique(data[name].values.astype(str), return_inverse=True)[1]
+class _Overlaps:
+    """How much of each variable's variation lies in the span of each other one."""
+
+    def __init__(self, roles: Roles, observations: Observations) -> None:
+        data = observations.data
+        self._modelled = [name for name in (*roles.effects, roles.drift) if name]
+        named = {GROUP if is_group(data, n) else column_name(data, n) for n in roles.names}
+        self.left_out = [n for n in (GROUP, "batch") if n not in named and divides(data, n)]
+        spans = {n: _span(n, roles, observations) for n in (*self._modelled, *self.left_out)}
+        self._spans = {name: span for name, span in spans.items() if span.size}
+
+    def others(self, name: str) -> list[str]:
+        """All but those that are left out, and that the model has under another name."""
+        modelled = [other for other in self._modelled if other != name and other in self._spans]
+        left_out = [other for other in self.left_out if other in self._spans]
+        left_out = [o for o in left_out if not any(self.is_same(o, each) for each in modelled)]
+        return modelled + left_out if name in self._spans else []
+
+    def inside(self, name: str, other: str) -> float:
+        """The share of the first that the second accounts for."""
+        span = self._spans[name]
+        return float(np.sum((self._spans[other].T @ span) ** 2) / span.shape[1])
+
+    def is_same(self, name: str, other: str) -> bool:
+        """Whether each accounts for the other."""
+        return min(self.inside(name, other), self.inside(other, name)) > _WHOLLY
 
 
-def _span(name: str, effects: Effects, observations: Observations) -> np.ndarray:
+def _span(name: str, roles: Roles, observations: Observations) -> np.ndarray:
     """An orthonormal basis of the differences between samples that a variable can make."""
     data = observations.data
-    if name == effects.drift:
+    if name == roles.drift:
         times = sample_times(data, name)
         columns = np.vander((times - times.mean()) / times.std(), _DRIFT_DEGREE + 1)
-    elif name in effects.names:
-        columns = Term.of(data, name).columns(data)
+    elif name in roles.effects:
+        term = effect_term(data, name)
+        is_known = term.is_known(data)
+        columns = term.columns(data)
+        columns[~is_known] = columns[is_known].mean(0)
     else:
         codes = level_codes(data, name)
         columns = np.eye(codes.max() + 1)[codes]
@@ -84,13 +109,11 @@ def _same(name: str, other: str) -> Caveat:
     )
 
 
-def _nested(name: str, other: str, share: float, *, is_drift: bool) -> Caveat:
+def _nested(name: str, other: str, share: float) -> Caveat:
     if share > _WHOLLY:
-        # Subjects differ at random, but batches need not; a drift is told apart by its smoothness.
         return Caveat(
-            f"{name} is fully confounded with {other}, which determines it, so a difference counts "
-            f"only if the values of {other} otherwise differ at random: vary it within {other}.",
-            is_fatal=other == "batch" and not is_drift,
+            f"{name} is fixed by {other}, so a difference counts only if the values of {other} "
+            f"otherwise differ at random: vary {name} within {other} to be sure."
         )
     return Caveat(
         f"{name} is largely confounded with {other}, which accounts for {share:.0%} of its "
@@ -98,17 +121,37 @@ def _nested(name: str, other: str, share: float, *, is_drift: bool) -> Caveat:
     )
 
 
-def _left_out(name: str, other: str, share: float) -> list[Caveat]:
-    if other == "group":
+def _left_out(name: str, other: str, share: float) -> Caveat:
+    if other == GROUP:
         sentence = (
             "The model leaves out the data's group, so replicates of a subject pass for "
             "independent evidence: add group to the effects."
         )
-        return [Caveat(sentence, is_fatal=share > 1 - _WHOLLY)]
+        return Caveat(sentence, is_fatal=share > 1 - _WHOLLY)
     if share > _LARGELY:
         sentence = (
             f"{name} is {'fully' if share > _WHOLLY else 'largely'} confounded with batch, which "
             "the model leaves out: add batch to the effects."
         )
-        return [Caveat(sentence, is_fatal=True)]
-    return [Caveat("The model leaves out the data's batch: add it to the effects.")]
+        return Caveat(sentence, is_fatal=True)
+    return Caveat("The model leaves out the data's batch: add it to the effects.")
+
+
+def _ignored(name: str, column: str, header: str) -> Caveat:
+    return Caveat(
+        f"Samples that share a {header} always share their {name}, and the model leaves {header} "
+        f"out, so repeats may pass for evidence: read with group={header!r} or batch={header!r} "
+        f"and add that to the effects. If it only follows from {name}, fit "
+        f"data.drop_vars({column!r}).",
+        is_fatal=True,
+    )
+
+
+def _no_freedom(units: Units) -> Caveat:
+    name = units.term.name
+    what = "samples" if units.name == SAMPLE else f"values of {units.name}"
+    return Caveat(
+        f"{name} is fully confounded with the other terms, which leave none of the {units.count} "
+        f"{what} to test it with: measure more of those, or fit fewer terms.",
+        is_fatal=True,
+    )

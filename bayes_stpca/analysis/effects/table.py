@@ -5,31 +5,28 @@ import math
 import numpy as np
 import pandas as pd
 
-from bayes_stpca._errors import InputError, require_count
-from bayes_stpca._runtime import Progress, generator, numerics
+from bayes_stpca._errors import InputError
+from bayes_stpca._progress import Progress
+from bayes_stpca._runtime import generator, numerics
 from bayes_stpca.analysis.effects.confounding import caveats
-from bayes_stpca.analysis.effects.factors import DECISIVE, BayesFactors, Factor
-from bayes_stpca.analysis.effects.remainder import Remainder, remainders
+from bayes_stpca.analysis.effects.factors import BayesFactors, Factor
 from bayes_stpca.models import priors
 from bayes_stpca.results.fit import Fit, require_fit
 from bayes_stpca.results.statistics import INTERVAL
+from bayes_stpca.scan.regression import Regression
+from bayes_stpca.scan.spreads import excess_variance
 
-SIGNIFICANT = 0.01  # For the residuals' test.
-_MOSTLY_HELD = 0.9
+SIGNIFICANT = 0.01
+_HELD_DRAWS = 100
 
 
-def compare_effects(
-    fit: Fit, *, candidates: int | None = None, seed: int = 0, progress: bool = True
-) -> pd.DataFrame:
+def compare_effects(fit: Fit, *, seed: int = 0, progress: bool = True) -> pd.DataFrame:
     """Each effect's share of the scores' variance, and the evidence that it exists.
 
     Parameters
     ----------
     fit
         Of a model with `effects` or a `drift`, by any method, fresh or loaded.
-    candidates
-        How many models competed in predicting the first effect, as `choose_model` reports. That
-        effect's Bayes factor is divided by it. By default 1, or what `analyse` saved in the fit.
     seed, progress
         As for `nuts`. Where the fit's own draws cannot give a Bayes factor, the model is refitted
         without that effect.
@@ -41,11 +38,17 @@ def compare_effects(
     share, low, high
         The posterior mean and the 90% interval.
     log_bayes_factor, error
-        Against the same model without the effect, and the Monte Carlo error, in nats. The error
-        leaves out the bias of an approximate fit.
-    held, residual_p
-        The share of the raw difference that the components hold, and a permutation test of the
-        residuals for the rest. A drift has neither.
+        For a difference against none, and the Monte Carlo error, in nats. The Bayes factor is the
+        mean of the next two, and NaN if the design leaves nothing to test the effect with. The
+        error leaves out the bias of an approximate fit.
+    components_log_bayes_factor
+        For a shift of the scores, against the same model without the effect. Where the classes or
+        the subjects vary more than the model supposes, it is cut to what allows for that.
+    local_log_bayes_factor
+        For a difference in some window of the features. An effect that only groups the samples,
+        as a subject does, has none, and its whole Bayes factor is the components'.
+    held
+        The share of the raw difference that the components hold. A drift has none.
     reliable, note
         Whether the computation and the study's design support the Bayes factor, and what to know.
 
@@ -63,8 +66,6 @@ def compare_effects(
     True
     """
     effects = require_fit(fit).model.score_prior.effects
-    candidates = fit.idata.attrs.get("candidates", 1) if candidates is None else candidates
-    candidates = require_count("candidates", candidates)
     rng = generator(seed, "compare_effects")
     if not effects.names:
         raise InputError(
@@ -75,57 +76,87 @@ def compare_effects(
         for name, prior in variable.priors.items():
             priors.require_proper(name, prior, "A Bayes factor is not defined")
     with numerics(), Progress(progress) as bar:
-        design = caveats(effects, fit.observations)
-        rests = remainders(fit, rng)
-        factors = [*map(BayesFactors(fit, rng, bar).of, effects.names)]
-
-    draws = fit.flat_draws(with_loadings=False).variables["effect_share"]
-    ends = np.quantile(draws, [(1 - INTERVAL) / 2, (1 + INTERVAL) / 2], axis=0)
-    doubts = [f"The fit is not reliable. {problem}" for problem in fit.problems[:1]]
-    rows = []
-    for i, (name, factor) in enumerate(zip(effects.names, factors, strict=True)):
-        rest = rests.get(name, Remainder(math.nan, math.nan))
-        price = candidates if i == 0 and effects.effects else 1
-        notes = [caveat.sentence for caveat in design[name]]
-        notes += [*doubts, *factor.problems, *factor.notes, *_remainder(fit, name, rest, factor)]
-        notes += _remarks(fit, price)
-        is_spoilt = any(caveat.is_fatal for caveat in design[name])
-        rows.append(
-            {
-                "share": draws[:, i].mean(),
-                "low": ends[0, i],
-                "high": ends[1, i],
-                "log_bayes_factor": factor.value - math.log(price),
-                "error": factor.error,
-                "held": rest.held,
-                "residual_p": rest.p_value,
-                "reliable": not (is_spoilt or doubts or factor.problems),
-                "note": " ".join(notes),
-            }
-        )
+        factors = BayesFactors(fit, rng, bar)
+        rows = [_row(fit, name, factors.of(name)) for name in effects.names]
     return pd.DataFrame(rows, pd.Index(effects.names, name="effect"))
 
 
-def _remainder(fit: Fit, name: str, rest: Remainder, factor: Factor) -> list[str]:
-    """Of real data a little is always left, which matters only if the effect is in doubt."""
-    is_settled = rest.held >= _MOSTLY_HELD and factor.value > DECISIVE
-    if is_settled or name == "group" or not rest.p_value <= SIGNIFICANT:
-        return []
-    remedy = "more components" + ", or white noise" * (not fit.model.noise.is_white)
-    return [
-        f"The components hold {rest.held:.0%} of the raw difference, and the residuals still "
-        f"differ by {name} (p = {rest.p_value:.3f}): try {remedy}."
-    ]
+def _row(fit: Fit, name: str, of_components: Factor) -> dict[str, object]:
+    scanner = fit.scanner
+    units = scanner.units(name)
+    local = math.nan
+    if not units.is_nuisance:
+        local = scanner.log_bayes_factor(name)
+        of_components = _guarded(fit, name, of_components)
+    whole = of_components.value
+    error = of_components.error
+    if units.is_confounded and not units.is_nuisance:
+        whole = math.nan
+    elif not units.is_nuisance:
+        whole = float(np.logaddexp(of_components.value, local)) - math.log(2)
+        error *= math.exp(of_components.value - whole) / 2
+
+    design = caveats(units, scanner.roles, fit.observations)
+    doubts = [f"The fit is not reliable. {problem}" for problem in fit.problems[:1]]
+    doubts += of_components.problems
+    notes = [caveat.sentence for caveat in design]
+    notes += [*doubts, *of_components.notes, *_remarks(fit)]
+    shares = fit.flat_draws(with_loadings=False).variables["effect_share"]
+    shares = shares[:, fit.model.score_prior.effects.names.index(name)]
+    low, high = np.quantile(shares, [(1 - INTERVAL) / 2, (1 + INTERVAL) / 2])
+    return {
+        "share": shares.mean(),
+        "low": low,
+        "high": high,
+        "log_bayes_factor": whole,
+        "error": error,
+        "components_log_bayes_factor": of_components.value,
+        "local_log_bayes_factor": local,
+        "held": math.nan if name == fit.model.drift else _held(fit, name),
+        "reliable": not (doubts or any(caveat.is_fatal for caveat in design)),
+        "note": " ".join(notes),
+    }
 
 
-def _remarks(fit: Fit, price: int) -> list[str]:
+def _guarded(fit: Fit, name: str, factor: Factor) -> Factor:
+    """The components' factor, cut to the robust one if the model understates the variance."""
+    if name == fit.model.drift:
+        return factor
+    draws = fit.flat_draws(with_loadings=False)
+    medians = {key: float(np.median(values)) for key, values in draws.values.items()}
+    others = fit.model.score_prior.effects.without(name).covariance(fit.observations.data)
+    excess = excess_variance(fit.scanner, name, None if others is None else others.root(medians))
+    if excess is None or excess.log_bayes_factor >= factor.value:
+        return factor
+    note = (
+        f"The scores' difference by {name} has {excess.ratio:.2g} times the variance that the "
+        "model supposes, as when one class has a larger spread or subjects differ in few ways, so "
+        "the components' Bayes factor is that of tests which allow for it."
+    )
+    return Factor(excess.log_bayes_factor, 0.0, factor.problems, (note,))
+
+
+def _held(fit: Fit, name: str) -> float:
+    """The share of the raw differences' sum of squares that the components remove."""
+    scanner = fit.scanner
+    units = scanner.units(name)
+    weights = Regression.of(units, scanner.contrasts(name)).weights
+    weights = weights[~np.isnan(weights).any(1)]
+    if not len(weights):
+        return math.nan
+    by_sample = weights @ units.average(np.eye(len(units.row)))
+    draws = fit.flat_draws(_HELD_DRAWS)
+    raw = by_sample @ scanner.observations.values
+    held = np.tensordot(by_sample @ draws.scores, draws.loadings, ((0, 2), (0, 1))) / len(draws)
+    return float(np.clip(1 - np.sum((raw - held) ** 2) / max(np.sum(raw**2), 1e-300), 0, 1))
+
+
+def _remarks(fit: Fit) -> list[str]:
     model = fit.model
-    found = []
+    remarks = []
     is_equal = model.has_option("unequal_components") and not model.unequal_components
     if model.n_components > 1 and is_equal:
-        found.append("Equal components can hide an effect: set unequal_components=True.")
-    if price > 1:
-        found.append(f"The Bayes factor is divided by {price}, for the models that were tried.")
+        remarks.append("Equal components can hide an effect: set unequal_components=True.")
     if not fit.is_exact:
-        found.append("The fit is an approximation, whose bias the error leaves out.")
-    return found
+        remarks.append("The fit is an approximation, whose bias the error leaves out.")
+    return remarks
