@@ -1,10 +1,12 @@
-"""How reading grows with the file: `python -m benchmarks.reading`.
+"""How reading grows with the file: `python -m benchmarks.reading [WORD ...]`.
 
 Each layout is written at one size and at ten times that. The time is the best of three readings,
 in CPU seconds, and the memory is the peak that Python and NumPy allocate during one more.
+With words, only the layouts whose names hold one of them are timed.
 """
 
 import gzip
+import sys
 import tempfile
 import time
 import tracemalloc
@@ -49,6 +51,56 @@ def spectra(folder: Path, files: int, points: int, **options: object) -> Reading
     return partial(read, folder, **options)
 
 
+def sensors(folder: Path, size: int, *, rows_of_headers: int) -> Reading:
+    frame = table(20, 2000 * size)
+    names = pd.MultiIndex.from_product([["W1C", "W5S", "W3C", "W6S"], range(500 * size)])
+    frame.columns = names if rows_of_headers == 2 else names.map("{0[0]}_{0[1]}".format)
+    return wide(folder / "a.csv", frame)
+
+
+def bins(folder: Path, size: int) -> Reading:
+    frame = table(20, 2000 * size)
+    frame.columns = [f"{low / 100}...{(low + 1) / 100}" for low in range(frame.shape[1])]
+    return wide(folder / "a.csv", frame.T.rename_axis("ppm"), transpose=True)
+
+
+def rows_above(folder: Path, size: int) -> Reading:
+    frame = table(100 * size, 400)
+    codes = np.arange(len(frame))
+    levels = [codes // 2, codes % 3, frame.index]
+    frame.index = pd.MultiIndex.from_arrays(levels, names=["Oil:", "Label:", "Wavenumber"])
+    return wide(folder / "a.csv", frame.T, transpose=True)
+
+
+def sheet(folder: Path, size: int) -> Reading:
+    frame = table(1000 * size, 10)
+    rows = np.arange(len(frame))
+    columns = {
+        "order": rows[::-1],
+        "label": np.array(["ill", "ILL", "well", "QC", "?"])[rows % 5],
+        "patient_id": rows // 2,
+        "date": pd.date_range("1990-01-01", periods=len(rows)).strftime("%d/%m/%Y"),
+        "age": 50 + 10 * noise(len(rows), 1)[:, 0],
+    }
+    pd.DataFrame(columns, frame.index).to_csv(folder / "sheet.csv")
+    return wide(folder / "a.csv", frame, sample_sheet=folder / "sheet.csv", drop={"label": "QC"})
+
+
+def subjects(folder: Path, size: int) -> Reading:
+    names = [f"p{number}" for number in range(10 * size)]
+    for name in names:
+        (folder / "runs" / name).mkdir(parents=True)
+        spectra(folder / "runs" / name, 2, 100)
+    labels = pd.Series(np.arange(len(names)) % 2, pd.Index(names, name="subject"), name="label")
+    labels.to_csv(folder / "sheet.csv")
+    return partial(read, folder / "runs", sample_sheet=folder / "sheet.csv")
+
+
+def bounds(folder: Path, size: int) -> Reading:
+    frame = table(40 * size, 1000)
+    return wide(folder / "a.csv", frame.astype(object).where(frame > -0.8, "<-0.8"))
+
+
 def jcamp(folder: Path, size: int) -> Reading:
     rows = (1000 * noise(5000 * size, 10)).astype(int)
     labels = f"##TITLE=a\n##FIRSTX=1\n##LASTX={rows.size}\n##NPOINTS={rows.size}\n"
@@ -73,6 +125,14 @@ LAYOUTS: dict[str, Callable[[Path, int], Reading]] = {
         at / "a.csv", table(20, 5000 * n).T.rename_axis("nm"), transpose=True
     ),
     "table, compressed": lambda at, n: wide(at / "a.csv.gz", table(100 * n, 1000)),
+    "sensors side by side": partial(sensors, rows_of_headers=1),
+    "sensors over times": partial(sensors, rows_of_headers=2),
+    "sensors end to end": lambda at, n: wide(at / "a.csv", table(20, 2000 * n), sensors=4),
+    "bins named by ranges": bins,
+    "several header rows": rows_above,
+    "sheet of samples": sheet,
+    "sheet of folders": subjects,
+    "censored cells": bounds,
     "workbook": lambda at, n: wide(at / "a.xlsx", table(20 * n, 500)),
     "long table": long,
     "spectra, more files": lambda at, n: spectra(at, 10 * n, 1000),
@@ -118,10 +178,12 @@ def refusal(path: Path) -> float:
     raise AssertionError(f"{path.name} was read.")
 
 
-def main() -> None:
+def main(words: list[str]) -> None:
     print(machine.describe())
     print(f"{'':44}{'seconds':>9}{'ratio':>7}{'MB':>7}{'ratio':>7}")
     for name, layout in LAYOUTS.items():
+        if words and not any(word in name for word in words):
+            continue
         costs = []
         for size in (1, 10):
             with tempfile.TemporaryDirectory() as folder:
@@ -129,10 +191,12 @@ def main() -> None:
         (seconds, memory) = costs[1]
         ratios = np.divide(costs[1], costs[0])
         print(f"{name:44}{seconds:9.2f}{ratios[0]:7.1f}{memory:7.0f}{ratios[1]:7.1f}", flush=True)
+    if words:
+        return
     with tempfile.TemporaryDirectory() as folder:
         for name in ("a.csv.gz", "a.zip"):
             print(f"{name} of 3 GiB is refused in {refusal(Path(folder, name)):.2f} s")
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])

@@ -157,6 +157,10 @@ def test_levels_that_differ_in_case_can_be_kept_apart(table):
     assert_array_equal(read(table(label=genotypes), categorical="label")["label"], genotypes)
 
 
+def test_a_full_stop_or_wide_letters_make_no_new_level(table):
+    assert_array_equal(read(table(label=["ill", "ill.", "ｉｌｌ", "ill"]))["label"], ["ill"] * 4)
+
+
 def test_long_numbers_stay_distinct_groups(table):
     groups = ["12345678901234567890", "12345678901234567891"]
     assert_array_equal(read(table(group=groups))["group"], groups)

@@ -131,3 +131,12 @@ def test_a_row_of_classes_asks_for_transposing(tmp_path, row):
     assert_array_equal(data, ROWS)
     assert_array_equal(data["label"], classes)
     assert_array_equal(data["sample"], IDS)
+
+
+def test_a_row_of_headings_above_the_names_is_named(tmp_path):
+    wide = write(tmp_path / "wide.csv", "Who,,Spectrum,\nid,label,400,402\na,x,1.5,2\nb,y,2.5,1\n")
+    assert_refused(wide, "line 2", "header=2")
+    assert_array_equal(read(wide, header=2)["label"], ["x", "y"])
+    long = write(tmp_path / "long.csv", "Who,,What\nid,t,v\na,1,1.5\na,2,2.5\n")
+    assert_refused(long, "line 2", "header=2", value="v")
+    assert_array_equal(read(long, value="v", header=2), [[1.5, 2.5]])

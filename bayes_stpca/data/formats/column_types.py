@@ -108,14 +108,15 @@ def cell_texts(values: np.ndarray) -> np.ndarray:
 
 
 def level_key(text: str) -> str:
-    """What the spellings of one level share: no case, no padding, and one form of a number."""
+    """What the spellings of one level share: no case, padding or full stop, one number format."""
     if _NO_LEVEL.fullmatch(text):
         return ""
+    text = normalize("NFKC", text)
     if _PLAIN_NUMBER.fullmatch(text):
         # Not a float, which would round two long ids to one.
         digits = f"{Decimal(text.replace(',', '.')):f}"
         return digits.rstrip("0").removesuffix(".") if "." in digits else digits
-    return _PADDING.sub("", text.casefold())
+    return _PADDING.sub("", text.casefold()).removesuffix(".")
 
 
 def subject_column(data: xr.DataArray, names: Sequence[str]) -> str | None:

@@ -9,6 +9,7 @@ from bayes_stpca._errors import InputError
 from bayes_stpca.data.formats.cells import Table
 from bayes_stpca.data.formats.headers import (
     DATE_NAME,
+    ID_NAME,
     SPECTRAL_NAME,
     TIME_NAME,
     column_key,
@@ -16,7 +17,7 @@ from bayes_stpca.data.formats.headers import (
     is_axis_name,
     name_and_units,
 )
-from bayes_stpca.data.formats.options import key, option
+from bayes_stpca.data.formats.options import Options, key, option
 from bayes_stpca.data.formats.patterns import (
     counts_rows,
     is_ordered,
@@ -92,6 +93,22 @@ def require_one_header(table: Table, values: np.ndarray) -> None:
             raise InputError(
                 f"{_second_header(table, row)}; if it is a sample, give {option('header')} the "
                 "line of the true header."
+            )
+
+
+def require_no_heading(table: Table, options: Options) -> None:
+    """Refuse a row of headings that each span several columns, above the row of their names."""
+    if options.header is not None or len(table.cells) < 3 or (table.cells[0, 1:] != "").all():
+        return
+    for column in np.flatnonzero(table.is_text[1]):
+        name = table.cells[1, column]
+        is_header = ID_NAME.fullmatch(key(name)) or _CLASS_ROW.fullmatch(key(name))
+        if is_header and np.sum(table.cells[:, column] == name) == 1:
+            place = table.row_places[1]
+            number = place.split()[-1]
+            raise InputError(
+                f"{table.source}, {place}: this looks like a second header, below a row of "
+                f"headings; make it the header with header={number} (--header {number})."
             )
 
 

@@ -9,6 +9,7 @@ from bayes_stpca._errors import InputError
 from bayes_stpca.data.censoring import with_sides
 from bayes_stpca.data.formats import header_rows, strays
 from bayes_stpca.data.formats.cells import Table, read_table
+from bayes_stpca.data.formats.dates import is_date_header
 from bayes_stpca.data.formats.headers import (
     ANNOTATION_NAME,
     DATE_NAME,
@@ -31,6 +32,7 @@ def read_samples(path: Path, options: Options) -> xr.DataArray:
     table = read_table(path, options)
     if options.value is not None:
         options.allow_only((*TABLE_SYNTAX, *ROLES, "axes", "value"), path.name, "a long table")
+        strays.require_no_heading(table, options)
         return read_long(table, options)
     options.allow_only((*TABLE_SYNTAX, *ROLES, "columns", "transpose"), path.name, "a wide table")
     if options.transpose:
@@ -39,6 +41,7 @@ def read_samples(path: Path, options: Options) -> xr.DataArray:
             return _below_axis_name(table.with_header(), options)
     elif options.header != 0:
         table = header_rows.with_joined_headers(table)
+        strays.require_no_heading(table, options)
     return _wide(table.with_header() if _has_header(table, options) else table, options)
 
 
@@ -54,6 +57,7 @@ def feature_columns(table: Table, free: list[int]) -> list[int]:
         for column in free
         if not has_no_numbers[column] and not is_annotation(table, column)
         if not DATE_NAME.fullmatch(name_and_units(table.names[column])[0])
+        if not is_date_header(table.names[column])
     ]
     if 2 * len(located) <= len(numeric):
         return numeric

@@ -40,7 +40,11 @@ def to_number(cell: object, decimal: str | None = None) -> float | None:
         cell = cell.replace(OTHER_MARK[decimal], "")
     try:
         # Python would read the id 2024_01 as a number.
-        return None if "_" in cell else float(cell.replace(",", ".").replace("−", "-"))
+        return (
+            None
+            if "_" in cell
+            else float(cell.replace(",", ".").replace("−", "-").replace("．", "."))
+        )
     except ValueError:
         return math.nan if cell.casefold() in MISSING else None
 
