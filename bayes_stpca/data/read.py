@@ -31,10 +31,12 @@ from bayes_stpca.data.formats.options import (
     listing,
     option,
 )
+from bayes_stpca.data.formats.parquet import PARQUET, read_parquet
 from bayes_stpca.data.formats.samples import FOLDER, annotate
 from bayes_stpca.data.formats.sensors import checked_sensors, split_sensors
 from bayes_stpca.data.formats.sheets import has_column
 from bayes_stpca.data.formats.tables import read_samples
+from bayes_stpca.data.formats.workbench import is_mwtab, read_mwtab
 from bayes_stpca.data.preparation import prepare, record_resampling
 from bayes_stpca.data.record import Derivatives, Exclusions, checked_limits, raw_window
 
@@ -82,9 +84,9 @@ def read(
     Parameters
     ----------
     source
-        A CSV, TSV, xlsx, npy, npz, netCDF or MATLAB file; or a folder, pattern or list of files
-        with one sample each: traces, spectra as text or JCAMP-DX, or IonVision, Lonestar, GC-IMS
-        or MCC-IMS measurements. A file may be compressed as .gz or .zip.
+        A CSV, TSV, xlsx, Parquet, mwTab, npy, npz, netCDF or MATLAB file; or a folder, pattern or
+        list of files with one sample each: traces, spectra as text or JCAMP-DX, or IonVision,
+        Lonestar, GC-IMS or MCC-IMS measurements. A file may be compressed as .gz or .zip.
     id, label, group, batch
         The columns (of the sample sheet, if there is one) or variables that hold these.
         ``"folder"`` is the folder of each sample's file.
@@ -233,6 +235,10 @@ def _read_source(
             require_known_format(path)
             if ending(path) in ARRAYS:
                 return annotate(read_array(path, options), options, name), name
+            if ending(path) in PARQUET:
+                return read_parquet(path, options), name
+            if is_mwtab(path):
+                return read_mwtab(path, options), name
             if ending(path) not in SPECTRA and instrument_reader(path) is None:
                 return read_samples(path, options), name
         sheet = options.sheet.path if options.sheet else None
