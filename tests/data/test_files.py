@@ -4,6 +4,7 @@ import gzip
 import zipfile
 
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 from numpy.testing import assert_array_equal
@@ -87,3 +88,13 @@ def test_a_known_format_that_is_not_read_is_named(tmp_path, name, start, fragmen
     (tmp_path / name).write_bytes(start + bytes(range(256)))
     for source in (tmp_path / name, tmp_path, [tmp_path / name]):
         assert_refused(source, name, "not read", *fragments)
+
+
+def test_parquet_is_read_as_the_same_table_in_text(tmp_path):
+    pytest.importorskip("pyarrow")
+    text = write(tmp_path / "x.csv", "id,class,400,402\na,ill,0.5,2.5\nb,well,1.5,1.25\n")
+    path = tmp_path / "x.parquet"
+    pd.read_csv(text).to_parquet(path)
+    xr.testing.assert_equal(read(path, label="class"), read(text, label="class"))
+    path.write_bytes(path.read_bytes()[:-12])
+    assert_refused(path, "x.parquet", "truncated")
