@@ -79,7 +79,9 @@ def read_ionvision(path: Path) -> xr.DataArray:
         ("separation_voltage", rows, {"units": "V"}),
         ("compensation_voltage", columns, {"units": "V"}),
     ]
-    attrs = {"units": "pA"} | ({"settings": ", ".join(settings)} if settings else {})
+    attrs = {"units": "pA"}
+    if settings:
+        attrs["settings"] = ", ".join(settings)
     return xr.DataArray(current, coords=coords, attrs=attrs)
 
 
@@ -178,6 +180,7 @@ def _numbers(
         except ValueError as error:
             cell = str(error).rpartition(": ")[2][:40]
             raise damaged(path, f"on line {number}, {cell} is not a number") from error
-        if len(rows[-1]) != (width := width or len(rows[0])):
+        width = width or len(rows[0])
+        if len(rows[-1]) != width:
             raise damaged(path, f"line {number} has {len(rows[-1])} values, not {width}")
     return np.stack(rows)
