@@ -1,13 +1,14 @@
-"""Precision, threads and random streams, none of which outlast a call."""
+"""Precision, compilation, threads and random streams."""
 
+import inspect
 import os
 import threading
 import zlib
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cache, wraps
+from functools import cache, lru_cache, wraps
 from typing import Any, TypeVar
 
 import jax
@@ -22,6 +23,9 @@ from bayes_stpca._progress import Progress  # noqa: F401  (going: import it from
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+KEPT_PROGRAMS = 12  # For each compiled function: enough for a comparison of models to reuse them.
+
+_programs_lock = threading.Lock()
 _blas = cache(ThreadpoolController)
 _blas_lock = threading.Lock()
 _blas_limit = ExitStack()
@@ -58,18 +62,37 @@ def _precise() -> Iterator[None]:
 
 
 def compiled(
-    function: Callable[..., Result], static: tuple[str, ...] = (), *, small: bool = False
+    function: Callable[..., Result],
+    static: tuple[str, ...] = (),
+    *,
+    small: bool = False,
+    nested: bool = False,
 ) -> Callable[..., Result]:
-    """`jax.jit` for a top-level function with `static` arguments; `small` if its products are."""
-    # Built on first use, since asking the compiler anything would start JAX at import.
-    build = cache(
-        lambda: jax.jit(function, static_argnames=static, compiler_options=_options(small))
-    )
+    """`jax.jit` with `static` arguments, which keeps only the programs that it used last.
+
+    JAX keeps a program for every shape that a function has ever had, at some 30 MB a fit. Say if
+    the function's products are `small`, or if it may be `nested` in another `jit`, which allows no
+    options for the compiler.
+    """
+    names = list(inspect.signature(function).parameters)
+
+    @lru_cache(KEPT_PROGRAMS)
+    def program(key: Hashable) -> Callable[..., Result]:
+        # JAX's caches refer weakly to the function, so what is compiled for this copy goes with it.
+        copy = wraps(function)(lambda *args, **kwargs: function(*args, **kwargs))
+        options = None if nested else _options(small)
+        return jax.jit(copy, static_argnames=static, compiler_options=options)
 
     @wraps(function)
     def call(*args: object, **kwargs: object) -> Result:
         require_jax()
-        return build()(*args, **kwargs)
+        arguments = dict(zip(names, args, strict=False)) | kwargs
+        constants = tuple(arguments.pop(name, None) for name in static)
+        leaves, structure = jax.tree.flatten(arguments)
+        shapes = tuple([getattr(leaf, "shape", ()) for leaf in leaves])
+        with _programs_lock:  # Or two threads would each make a copy, and each compile it.
+            jitted = program((constants, structure, shapes))
+        return jitted(*args, **kwargs)
 
     return call
 
@@ -106,10 +129,11 @@ def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> I
             yield function(item)
         return
     stop = threading.Event()
+    device = jax.config.jax_default_device  # type: ignore[attr-defined]
 
     def call(item: Item) -> Result:
         _worker.stop = stop
-        with _precise():  # Threads do not inherit it.
+        with _precise(), jax.default_device(device):  # Threads inherit neither.
             return function(item)
 
     pending: deque[Future[Result]] = deque()

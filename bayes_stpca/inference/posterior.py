@@ -15,7 +15,7 @@ from bayes_stpca._arrays import Array
 from bayes_stpca._errors import InputError
 from bayes_stpca._fork import require_jax
 from bayes_stpca._progress import Progress
-from bayes_stpca._runtime import generator, numerics
+from bayes_stpca._runtime import compiled, generator, numerics
 from bayes_stpca.data.anomalies import anomalies
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.inference import outside
@@ -36,7 +36,7 @@ from bayes_stpca.targets.cells.paths import CellPath, in_turns, path_for
 
 # Kept beside the fits and not in them, so that a fit pickles and saves without its tables.
 _OF_FITS: WeakKeyDictionary[Fit, "Posterior"] = WeakKeyDictionary()
-_log_density = jax.jit(log_density)  # Not `compiled`, whose options a user's own jit would refuse.
+_log_density = compiled(log_density, nested=True)
 
 
 @dataclass(eq=False, repr=False)

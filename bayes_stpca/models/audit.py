@@ -10,6 +10,7 @@ import numpyro.distributions as dist
 import scipy.integrate
 
 from bayes_stpca._errors import InputError
+from bayes_stpca._runtime import compiled
 from bayes_stpca.models.priors import Parameters, is_improper
 
 _DRAWS = 20_000
@@ -75,6 +76,6 @@ def _grid(draws: np.ndarray, low: float, high: float, bounded: tuple[bool, bool]
     return np.interp(np.arange((len(knots) - 1) * _STEPS + 1) / _STEPS, range(len(knots)), knots)
 
 
-@jax.jit
+@compiled
 def _log_priors(parameters: Parameters, x: np.ndarray) -> jax.Array:
     return jax.vmap(parameters.log_prior)(x)

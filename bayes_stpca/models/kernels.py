@@ -19,6 +19,7 @@ import scipy.spatial
 from bayes_stpca._arrays import Array, Namespace
 from bayes_stpca._errors import InputError, require_choice
 from bayes_stpca._fork import require_jax
+from bayes_stpca._runtime import compiled
 from bayes_stpca.data.features import Sites
 from bayes_stpca.models.parts import Values, Variable, flat_name
 from bayes_stpca.models.priors import Prior, checked, is_free, or_log_normal
@@ -480,7 +481,7 @@ def _pairwise(function: Callable[..., Array]) -> Callable[..., Array]:
     def pair(a: Array, b: Array, shape: Values) -> Array:
         return jnp.reshape(function(a, b, **shape), ())
 
-    return jax.jit(jax.vmap(jax.vmap(pair, (None, 0, None)), (0, None, None)))
+    return compiled(jax.vmap(jax.vmap(pair, (None, 0, None)), (0, None, None)), nested=True)
 
 
 def _required(function: Callable[..., Array], given: Values) -> list[str]:

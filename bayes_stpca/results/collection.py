@@ -65,6 +65,7 @@ class Collection:
             for name, dims in self._dims.items()
         }
         self._sums: dict[object, Array] = defaultdict(float)
+        self.rng: np.random.Generator | None = None  # For what is drawn later; a point has none.
 
     def run(self, jobs: list[Job], rng: np.random.Generator, progress: Progress) -> "Collection":
         """Fill the collection. Each job has its own random stream, so threads change no result."""
@@ -84,6 +85,7 @@ class Collection:
         for sums in parallel_map(run_job, zip(jobs, rng.spawn(len(jobs)), strict=True)):
             for key, value in sums.items():
                 self._sums[key] += value
+        self.rng = rng.spawn(1)[0]
         return self
 
     @classmethod

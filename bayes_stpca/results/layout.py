@@ -13,6 +13,7 @@ from bayes_stpca.models.base import Model
 from bayes_stpca.models.parts import FEATURES, Variable
 from bayes_stpca.models.priors import is_free
 from bayes_stpca.results.collection import Collection
+from bayes_stpca.results.shifts import EFFECT_SHIFT, shift_variable
 from bayes_stpca.results.variances import BY_RANK
 
 SAMPLE_DIMS = ("chain", "draw")
@@ -154,6 +155,11 @@ def _variables(
             small[name] = ((*SAMPLE_DIMS, "rank"), eigenvalues)
         small["explained_variance"] = ((*SAMPLE_DIMS, "component"), draws.explained_variance)
         small["scores"] = ((*SAMPLE_DIMS, "sample", "component"), draws.scores)
+        effects = model.score_prior.effects
+        if effects.names:
+            small[EFFECT_SHIFT] = shift_variable(
+                effects, observations.data, draws.values, draws.scores, draws.rng
+            )
         coords |= {"rank": np.arange(k), "component": np.arange(k)}
         coords |= sample_coordinates(observations.data)
         large = {"loadings": by_component(features, draws.loadings, *SAMPLE_DIMS)} | large

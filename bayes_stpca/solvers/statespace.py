@@ -5,7 +5,7 @@ its cells are independent scalar filters.
 """
 
 import math
-from functools import reduce
+from functools import partial, reduce
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,7 @@ import numpy as np
 import scipy.linalg
 
 from bayes_stpca._fork import require_jax
+from bayes_stpca._runtime import compiled
 from bayes_stpca.data.features import Grid
 from bayes_stpca.solvers.base import Correlation, Shifted, Solver
 from bayes_stpca.solvers.eigen import eigen
@@ -142,7 +143,7 @@ def advance(matrix: jax.Array, state: jax.Array) -> jax.Array:
     return reduce(jnp.add, [columns[j] * state[j] for j in range(len(matrix))])
 
 
-@jax.jit
+@partial(compiled, nested=True)
 def _filter(
     transition: jax.Array, innovation: jax.Array, observed: jax.Array, variances: jax.Array
 ) -> tuple[jax.Array, tuple[jax.Array, ...]]:
@@ -162,7 +163,7 @@ def _filter(
     return 2 * jnp.log(diagonals).sum(), (transition, whiteners, gains)
 
 
-@jax.jit
+@partial(compiled, nested=True)
 def _whiten(gains: tuple[jax.Array, ...], paths: jax.Array) -> jax.Array:
     """Apply L⁻¹, where LLᵀ = I + τR."""
 
@@ -175,7 +176,7 @@ def _whiten(gains: tuple[jax.Array, ...], paths: jax.Array) -> jax.Array:
     return jax.lax.scan(step, jnp.zeros((gains[0].shape[1], *paths.shape[1:])), (*gains, paths))[1]
 
 
-@jax.jit
+@partial(compiled, nested=True)
 def _unwhiten(gains: tuple[jax.Array, ...], surprises: jax.Array) -> jax.Array:
     """Apply L⁻ᵀ."""
 
@@ -188,7 +189,7 @@ def _unwhiten(gains: tuple[jax.Array, ...], surprises: jax.Array) -> jax.Array:
     return jax.lax.scan(step, start, (*gains, surprises), reverse=True)[1]
 
 
-@jax.jit
+@partial(compiled, nested=True)
 def _simulate(transition: jax.Array, roots: jax.Array, white: jax.Array) -> jax.Array:
     def step(state: jax.Array, inputs: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array]:
         state = advance(inputs[0], state) + advance(inputs[1], inputs[2])

@@ -15,6 +15,7 @@ import numpyro.distributions as dist
 
 from bayes_stpca._arrays import Array
 from bayes_stpca._errors import InputError
+from bayes_stpca._runtime import compiled
 from bayes_stpca.models.spstpca.curve import Curve
 from bayes_stpca.solvers.spectral import Basis, Spectral
 
@@ -129,7 +130,7 @@ def hmc(
     return z, penalties, controls
 
 
-@partial(jax.jit, static_argnames="count")
+@partial(compiled, static=("count",), nested=True)
 def draw_columns(column: Column, t: Array, key: jax.Array, count: int) -> jax.Array:
     """(count, d) independent draws of z."""
     return hmc(column, t, key, count, _FORGETTING)[0]

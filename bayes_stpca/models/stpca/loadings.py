@@ -107,7 +107,9 @@ class GaussianLoadings(LoadingPrior):
                     f"{count:,} features: bin them to at most {_MAX_DENSE:,}, or use simulate(fit)."
                 )
             at = level.positions(features)
-            white[:, at] = jax.lax.map(partial(whiten, level), (dict(values), loadings[:, at]))
+            # Without a `jit` of its own, JAX would keep the loop's program for ever.
+            loop = jax.jit(partial(jax.lax.map, partial(whiten, level)))
+            white[:, at] = loop((dict(values), loadings[:, at]))
         return {"white_loadings": white}
 
     def _root(self, level: Level, features: Features, values: Values) -> Array:

@@ -100,9 +100,9 @@ def _effects_given(
     tries = [priors.draw(own, rng) for _ in range(_TRIES)]
     values = {name: np.array([one[name] for one in tries]) for name in own}
     density = prior.density(observations, np.eye(len(scores)))
-    log_weights = np.asarray(
-        jax.lax.map(lambda one: density(jax.numpy.asarray(scores), one)[0], values)
-    )
+    # Without a `jit` of its own, JAX would keep the loop's program for ever.
+    loop = jax.jit(partial(jax.lax.map, lambda one: density(jax.numpy.asarray(scores), one)[0]))
+    log_weights = np.asarray(loop(values))
     weights = scipy.special.softmax(log_weights)
 
     def draw(count: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
