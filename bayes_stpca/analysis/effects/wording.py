@@ -19,7 +19,7 @@ from bayes_stpca.scan.scanner import Scanner
 from bayes_stpca.scan.spreads import wider_level
 
 _GRADES = ((100, "decisive"), (10, "strong"), (3, "weak"))  # Jeffreys's, but for the last word.
-_SOME_EVIDENCE = math.log(3)
+SOME_EVIDENCE = math.log(3)
 _PLAIN = math.log(100)  # For an interaction that nobody asked about.
 _MOST_CROSSED = 4  # Terms, whose pairs are scanned for one.
 _MOST_CELLS = 24  # In such a pair.
@@ -39,12 +39,17 @@ def effect_findings(fit: Fit, effects: pd.DataFrame) -> dict[str, list[str]]:
     return findings
 
 
+def grade_of(log_factor: float) -> str | None:
+    """How strong a Bayes factor is, for or against; None if it leaves the question open."""
+    return next((word for least, word in _GRADES if abs(log_factor) >= math.log(least)), None)
+
+
 def _verdict(scanner: Scanner, name: str, log_factor: float) -> str:
     """One sentence on whether a term makes a difference."""
     claim = _claim(scanner, name)
     if math.isnan(log_factor):
         return f"The study's design cannot tell whether {claim}, so there is no Bayes factor."
-    grade = next((word for least, word in _GRADES if abs(log_factor) >= math.log(least)), None)
+    grade = grade_of(log_factor)
     factor = f"Bayes factor {bayes_factor(log_factor)}"
     if grade is None:
         return f"The data leave open whether {claim} ({factor})."
@@ -65,7 +70,7 @@ def _on_effect(
         return [opening]
     if not row["reliable"]:
         return [f"Not to be trusted: {opening[0].lower()}{opening[1:]}"]
-    if row["components_log_bayes_factor"] >= _SOME_EVIDENCE and value >= _SOME_EVIDENCE:
+    if row["components_log_bayes_factor"] >= SOME_EVIDENCE and value >= SOME_EVIDENCE:
         opening += (
             f" That accounts for {row['share']:.0%} ({100 * row['low']:.0f} to {row['high']:.0%}) "
             "of the scores' variance."
@@ -74,7 +79,7 @@ def _on_effect(
         return [opening]
 
     sentences = [opening + _units(scanner, name)]
-    if value < _SOME_EVIDENCE:
+    if value < SOME_EVIDENCE:
         sentences.append(_what_could_be_seen(scanner, name))
     elif regions := scanner.regions(name):
         sentences += region_sentences(scanner.observations, name, regions)
