@@ -17,6 +17,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from scipy.io import savemat
 
 from bayes_stpca import InputError, read
 from benchmarks import machine
@@ -110,6 +111,29 @@ def jcamp(folder: Path, size: int) -> Reading:
     return partial(read, folder / "a.jdx")
 
 
+def mwtab(folder: Path, size: int) -> Reading:
+    frame = table(30 * size, 200)
+    frame.columns = [f"{low / 100}...{(low + 1) / 100}" for low in range(frame.shape[1])]
+    lines = ["#METABOLOMICS WORKBENCH STUDY_ID:ST1", "VERSION\t1", "#SUBJECT_SAMPLE_FACTORS:\tx"]
+    for row, name in enumerate(frame.index):
+        lines.append(f"SUBJECT_SAMPLE_FACTORS\t-\t{name}\tDiagnosis:{'ab'[row % 2]}\t")
+    binned = frame.T.to_csv(sep="\t", index_label="Bin range(ppm)", lineterminator="\n")
+    lines += ["#NMR_BINNED_DATA", "NMR_BINNED_DATA_START", f"{binned}NMR_BINNED_DATA_END", "#END\n"]
+    (folder / "a.txt").write_text("\n".join(lines))
+    return partial(read, folder / "a.txt")
+
+
+def struct(folder: Path, size: int) -> Reading:
+    study = {"X": noise(300 * size, 1000), "wavelength": np.arange(1000.0)}
+    savemat(folder / "a.mat", {"study": study}, do_compression=True)
+    return partial(read, folder / "a.mat")
+
+
+def parquet(folder: Path, size: int) -> Reading:
+    table(100 * size, 300).to_parquet(folder / "a.parquet")
+    return partial(read, folder / "a.parquet")
+
+
 def mccims(folder: Path, size: int) -> Reading:
     times = ",".join(map(str, range(300)))
     header = f"#,data type,IMS raw data\n\\,tR,{times}\n1/K0,tDcorr,{times}"
@@ -141,6 +165,9 @@ LAYOUTS: dict[str, Callable[[Path, int], Reading]] = {
         at, 3, 5000 * n, resample=True, align={"time": 50}, normalise="snv"
     ),
     "JCAMP-DX": jcamp,
+    "mwTab": mwtab,
+    "MATLAB struct": struct,
+    "Parquet": parquet,
     "MCC-IMS": mccims,
 }
 
