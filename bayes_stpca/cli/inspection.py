@@ -6,13 +6,14 @@ import xarray as xr
 
 from bayes_stpca._errors import InputError
 from bayes_stpca._files import atomic
+from bayes_stpca._text import printable
 from bayes_stpca.cli.console import DONE, say
 from bayes_stpca.cli.output import Folder
 from bayes_stpca.data.anomalies import anomalies, constant_features
 from bayes_stpca.data.artefacts import artefacts
 from bayes_stpca.data.column_notes import column_notes
 from bayes_stpca.data.columns import column_names
-from bayes_stpca.data.describe import describe, printable
+from bayes_stpca.data.describe import describe
 from bayes_stpca.data.features import labelled
 from bayes_stpca.data.observations import Observations
 

@@ -28,7 +28,7 @@ def artefacts(data: xr.DataArray, *, has_kernel: bool = True) -> list[str]:
     is_censored = censored_sides(data) != 0
     is_sentinel = _sentinel_cells(data.values) & ~is_censored
     notes = column_notes(data, {"label"} & set(column_names(data))) + gaps_by_label(data)
-    notes += _sentinels(data, is_sentinel) + _duplicates(data) + _joined_traces(data)
+    notes += _sentinels(data, is_sentinel) + _duplicates(data, is_censored) + _joined_traces(data)
     data = data.where(~(is_sentinel | is_censored))
     is_saturated = _saturated_cells(data)
     notes += _saturation(data, is_saturated)
@@ -134,7 +134,9 @@ def _stuck_stretches(data: xr.DataArray) -> list[str]:
     ]
 
 
-def _duplicates(data: xr.DataArray) -> list[str]:
+def _duplicates(data: xr.DataArray, is_censored: np.ndarray) -> list[str]:
+    """Equal samples, but for those that are so because nothing of them was measured."""
+    data = data[~is_censored.reshape(len(data), -1).all(axis=1)]
     ids = data["sample"].values
     first = dict[bytes, int]()
     pairs = [

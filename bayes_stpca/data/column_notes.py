@@ -10,12 +10,14 @@ from bayes_stpca._errors import InputError
 from bayes_stpca.data.columns import as_times, header_of, holds_numbers, is_unlabelled
 from bayes_stpca.data.formats.dates import are_run_together, date_readings, is_date_header
 from bayes_stpca.data.formats.options import key, listing, option
+from bayes_stpca.data.sentinels import is_code
 
 _CONTROL_SAMPLE = re.compile(
     r"(.*[^a-z])?(p?qcs?|quality.control|pool(ed)?|blanks?|blk|ltr|sst|calibra(nt|tor))([^a-z].*)?"
     r"|solvent|std.?\d*"
 )
 _SIGNIFICANT = 0.01
+_SENTINEL_RANGES = 3
 
 
 def column_notes(data: xr.DataArray, names: Iterable[str]) -> list[str]:
@@ -26,6 +28,8 @@ def column_notes(data: xr.DataArray, names: Iterable[str]) -> list[str]:
         column = data[name]
         if "fault" in column.attrs and is_unlabelled(column).any():
             notes.append(column.attrs["fault"])
+        if holds_numbers(column):
+            notes += _sentinel(column)
         if column.dtype.kind not in "OU":
             continue
         levels = np.unique(column.values[~is_unlabelled(column)].astype(str)).tolist()
@@ -64,6 +68,19 @@ def gaps_by_label(data: xr.DataArray) -> list[str]:
         "filling them in shrinks the difference: if they lie under a detection limit, write them "
         f"as <LOD and give {option('limits')} in place of {option('missing')}."
     ]
+
+
+def _sentinel(column: xr.DataArray) -> list[str]:
+    is_mark = is_code(column.values)
+    others = column.values[~is_mark & ~is_unlabelled(column)]
+    for mark in np.unique(column.values[is_mark]):
+        if others.size and abs(mark - np.median(others)) > _SENTINEL_RANGES * np.ptp(others):
+            return [
+                f"{header_of(column)} holds {mark:.10g}, which usually marks a missing value: "
+                f"correct it, or read it as one with missing=[{mark:.10g}] (--missing-value "
+                f"{mark:.10g})."
+            ]
+    return []
 
 
 def _control_samples(column: xr.DataArray, levels: list[str]) -> list[str]:

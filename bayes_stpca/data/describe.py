@@ -6,6 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 import xarray as xr
 
+from bayes_stpca._text import printable
 from bayes_stpca.data.censoring import ABOVE, BELOW, censored_sides, has_censoring
 from bayes_stpca.data.columns import (
     SAMPLE_ROLES,
@@ -48,12 +49,7 @@ def describe(data: xr.DataArray, used: Iterable[str] = ()) -> list[str]:
         lines.append(f"prepared: {'; '.join(Record.parse(data.attrs['preparation']).steps())}")
     if "credit" in data.attrs:
         lines.append(f"credit: {data.attrs['credit']}")
-    return list(map(printable, lines))
-
-
-def printable(text: str) -> str:
-    """Text with its control characters spelled out, so that a file cannot steer a terminal."""
-    return "".join(c if c.isprintable() or c == "\xa0" else repr(c)[1:-1] for c in text)
+    return [printable(line).replace("\n", r"\n") for line in lines]
 
 
 def _dimension(data: xr.DataArray, dim: str) -> str:

@@ -222,6 +222,9 @@ def check_cells(data: xr.DataArray, active: xr.DataArray) -> None:
 def _with_tidy_columns(array: xr.DataArray) -> xr.DataArray:
     """With the columns that `read` has not seen treated as it would, though in their own types."""
     unread = [name for name in column_names(array) if "header" not in array[name].attrs]
+    # A column of numbers may have been copied to the label since it was read.
+    if "label" in column_names(array) and array["label"].dtype.kind in "iuf":
+        unread.append("label")
     array = array.assign_coords({name: tidy_column(array[name]) for name in unread})
     subjects = None if "group" in array.coords else subject_column(array, unread)
     if subjects is None:

@@ -172,6 +172,18 @@ def test_marks_of_missing_measurements_spare_the_codes(table):
     assert_array_equal(data["smoker"], [0, 1, 1, 0])
 
 
+def test_a_sentinel_among_ages_is_noted_until_it_is_listed(table):
+    path = table(age=[34, -999, 41], run=[998, 999, 1000])
+    assert "--missing-value -999" in column_notes(read(path), ["age"])[0]
+    assert not column_notes(read(path), ["run"])
+    assert not column_notes(read(path, missing=[-999]), ["age"])
+
+
+def test_a_number_that_is_copied_to_the_label_stays_one(table):
+    data = read(table(age=[34.5, 52, 41]))
+    assert holds_numbers(labelled(data.assign_coords(label=data["age"]))["label"])
+
+
 def test_a_pandas_category_holds_levels():
     data = labelled(frame({"site": pd.Categorical([1, 2, 3, 1])}))
     assert_array_equal(data["site"], list("1231"))

@@ -9,6 +9,7 @@ import xarray as xr
 
 from bayes_stpca._errors import InputError
 from bayes_stpca.data.axes import Axes, inside, is_numeric, numeric_dims, usual_step
+from bayes_stpca.data.censoring import censored_sides, has_censoring, with_sides
 from bayes_stpca.data.formats.options import Missing
 
 
@@ -53,4 +54,4 @@ def padded(sample: xr.DataArray, axes: Axes) -> xr.DataArray:
                 target, (locations.min(), locations.max()), margin=usual_step(target) / 2
             )
             sample = sample.reindex({dim: np.append(locations, target[~is_within])})
-    return sample
+    return with_sides(sample, censored_sides(sample)) if has_censoring(sample) else sample

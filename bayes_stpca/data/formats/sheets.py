@@ -120,6 +120,8 @@ def _choose_join(
     rivals = [join for join in joins if 2 * join.matched > len(ids)]
     if not rivals or named is not None:
         return best
+    if not all(sample.isdecimal() for sample in ids):  # No column matches such names by chance.
+        rivals = [join for join in rivals if join.matched == best.matched]
 
     headers = [column_key(name) for name in table.names]
     own_header = column_key(header_of(samples["sample"])) if samples["sample"].attrs else ""
