@@ -15,8 +15,8 @@ def require_few(count: int) -> None:
     """Refuse more missing cells than a fit can keep enough draws of."""
     if count > MAX_MISSING:
         raise InputError(
-            f"{count:,} cells are missing, and the limit is {MAX_MISSING:,}: bin or crop the data, "
-            "or drop the samples that lack most."
+            f"{count:,} cells are missing or censored, and the limit is {MAX_MISSING:,}: bin or "
+            "crop the data, or drop the samples that lack most."
         )
 
 
@@ -27,9 +27,9 @@ def require_estimable(columns: np.ndarray, is_missing: np.ndarray, features: Fea
     is_open = np.linalg.eigvalsh(_grams(columns, is_missing)[1])[:, 0] < _SINGULAR
     if is_open.any():
         raise InputError(
-            f"The feature at {features.name(int(is_open.argmax()))} is missing in all samples of "
-            "an adjusted level, so its offset there is unknown: mask the feature by making it NaN "
-            "in every sample, or move that coordinate from adjust to effects."
+            f"The feature at {features.name(int(is_open.argmax()))} is missing or censored in all "
+            "samples of an adjusted level, so its offset there is unknown: mask the feature by "
+            "making it NaN in every sample, or move that coordinate from adjust to effects."
         )
 
 

@@ -8,7 +8,7 @@ import xarray as xr
 
 from bayes_stpca._errors import InputError
 from bayes_stpca.data import missing
-from bayes_stpca.data.censoring import has_censoring
+from bayes_stpca.data.censoring import CENSORED, censored_sides, has_censoring
 from bayes_stpca.data.design import Design
 from bayes_stpca.data.features import Features, Sites, check_cells
 from bayes_stpca.data.scaling import noise_sds
@@ -21,7 +21,11 @@ _ROUNDING = 8 * np.finfo(float).eps  # Of a value's size.
 
 @dataclass(frozen=True, eq=False)
 class Observations:
-    """N samples of d unmasked features. A feature is masked if it is all NaN, or constant."""
+    """N samples of d unmasked features. A feature is masked if it is never measured, or constant.
+
+    A cell is observed, missing or censored. A censored cell is a missing one with a bound, so it
+    counts among the M missing cells, and `sides` and `recorded` give its bound.
+    """
 
     data: xr.DataArray  # As given.
     features: Features
@@ -48,16 +52,12 @@ class Observations:
         features = Features.of(data)
         if not features.active.any():
             raise InputError("The data hold no numbers: every feature is NaN in every sample.")
-        if has_censoring(data):
-            raise InputError(
-                "Censored cells cannot be fitted yet: make them NaN to fit them as missing."
-            )
         check_cells(data, features.active)
-        features = _without_constants(features, data)
+        measured = _measured(data)
+        features = _without_constants(Features.of(measured), data)
         check_cells(data, features.active)  # A sample may have had only constant features.
-        given = features.flatten(data.values)
-        missing.require_few(int(np.isnan(given).sum()))
-        refuse_sentinels(data, features, is_transformed=transformation is not None)
+        missing.require_few(int(np.isnan(features.flatten(measured.values)).sum()))
+        refuse_sentinels(measured, features, is_transformed=transformation is not None)
         function = Transformation.of(transformation, knee, data, features)
         unscaled = cls(
             data, features, np.ones(int(features.active.sum())), center, adjust, function
@@ -78,6 +78,7 @@ class Observations:
             and set(self.adjust) == set(other.adjust)
             and self.transformation == other.transformation
             and np.array_equal(self.data.values, other.data.values, equal_nan=True)
+            and np.array_equal(censored_sides(self.data), censored_sides(other.data))
             and np.array_equal(self.scale, other.scale)
         )
 
@@ -96,36 +97,74 @@ class Observations:
         """(N, d), transformed and scaled, with `cells` in the gaps."""
         if not self.has_gaps:
             return self.observed
-        values = self.observed.copy()
-        values[self.is_missing] = missing.rough_cells(values) if self.cells is None else self.cells
+        values = self.recorded.copy()
+        if self.cells is not None:
+            values[self.is_missing] = self.cells
+        elif np.isnan(values).any():  # A censored cell is roughly its limit.
+            values[np.isnan(values)] = missing.rough_cells(values)
         return values
 
     @cached_property
-    def observed(self) -> np.ndarray:
-        """The same with NaN in the gaps."""
+    def recorded(self) -> np.ndarray:
+        """The same with its limit in each censored cell, and NaN in the other gaps."""
         return self.to_model_units(self.features.flatten(self.data.values))
 
     @cached_property
-    def is_missing(self) -> np.ndarray:
-        """(N, d). The M missing cells are always listed in row-major order."""
-        return np.isnan(self.features.flatten(self.data.values))
+    def observed(self) -> np.ndarray:
+        """The same with NaN in all the gaps."""
+        return (
+            np.where(self.is_missing, np.nan, self.recorded) if self.is_censored else self.recorded
+        )
 
-    @property
+    @cached_property
+    def sides(self) -> np.ndarray:
+        """(N, d): −1 where the value lies below the recorded one, 1 above, and else 0.
+
+        Every transformation rises and every divisor is positive, so that holds in any units.
+        """
+        return self.features.flatten(censored_sides(self.data))
+
+    @cached_property
+    def is_missing(self) -> np.ndarray:
+        """(N, d), with the censored cells. The M cells are always listed in row-major order."""
+        return np.isnan(self.features.flatten(self.data.values)) | (self.sides != 0)
+
+    @cached_property
     def has_gaps(self) -> bool:
-        """Whether any cell of an unmasked feature is missing."""
+        """Whether any cell of an unmasked feature is missing or censored."""
         return bool(self.is_missing.any())
+
+    @cached_property
+    def is_censored(self) -> bool:
+        """Whether any is censored."""
+        return bool(self.sides.any())
+
+    @cached_property
+    def never_measured(self) -> np.ndarray:
+        """On the features' own dimensions: those that are masked for being always censored."""
+        return censored_sides(self.data).any(0) & ~self.features.active.values
 
     def completed(self, cells: np.ndarray) -> "Observations":
         """With these (M,) values in the gaps, in the model's units."""
         filled = replace(self, cells=cells)
-        vars(filled).update(design=self.design, observed=self.observed, is_missing=self.is_missing)
+        for name in ("design", "recorded", "observed", "sides", "is_missing"):
+            vars(filled)[name] = getattr(self, name)
         return filled
 
     def require_complete(self, user: str, remedy: str) -> None:
         """Refuse missing cells on behalf of a model or method."""
+        self.require_uncensored(user)
         if self.has_gaps:
             count = self.is_missing.sum()
             raise InputError(f"{user} takes no missing cells, and there are {count:,}: {remedy}.")
+
+    def require_uncensored(self, user: str) -> None:
+        """Refuse censored cells on behalf of a model or method."""
+        if self.is_censored:
+            raise InputError(
+                f"{user} takes no censored cells, and there are {np.count_nonzero(self.sides):,}: "
+                "fit StPCA by gibbs, which does."
+            )
 
     @cached_property
     def offset(self) -> np.ndarray:
@@ -143,11 +182,11 @@ class Observations:
         return self.variance_of(slice(None))
 
     def variance_of(self, positions: slice | np.ndarray) -> float:
-        """The same for some features. Only observed cells count."""
+        """The same for some features. A missing cell is left out, and a censored one is its limit."""
         if not self.has_gaps:
             return float(np.mean(self.rows[:, positions] ** 2))
         squares, freedom = missing.observed_squares(
-            self.design.columns, self.observed[:, positions]
+            self.design.columns, self.recorded[:, positions]
         )
         return float(squares.sum() / max(freedom.sum(), 1))
 
@@ -167,7 +206,8 @@ class Observations:
     @cached_property
     def constants(self) -> np.ndarray:
         """On the features' own dimensions: the value of each masked constant, and else NaN."""
-        return np.where(self.features.active.values, np.nan, np.fmax.reduce(self.data.values))
+        is_constant = ~(self.features.active.values | self.never_measured)
+        return np.where(is_constant, np.fmax.reduce(self.data.values), np.nan)
 
     def as_data(self, values: np.ndarray, *leading: str) -> xr.DataArray:
         """(..., d) values in the model's units as data: labelled, and with the constants again."""
@@ -178,11 +218,24 @@ class Observations:
         return array
 
 
+def _measured(data: xr.DataArray) -> xr.DataArray:
+    """The data with NaN in the censored cells.
+
+    A feature that has no other is thereby masked, as nothing would bound its mean on one side.
+    """
+    if not has_censoring(data):
+        return data
+    measured = data.drop_vars(CENSORED).where(censored_sides(data) == 0)
+    if measured.isnull().all():
+        raise InputError("Every cell is censored, so nothing was measured: check the limits.")
+    return measured
+
+
 def _without_constants(features: Features, data: xr.DataArray) -> Features:
     """With those masked that never vary. They have no noise, and would hide that of the rest."""
     low = np.fmin.reduce(data.values)
     high = np.fmax.reduce(data.values)
-    is_flat = high - low <= _ROUNDING * np.abs(high)
+    is_flat = (high - low <= _ROUNDING * np.abs(high)) & ~censored_sides(data).any(0)
     if (is_flat | ~features.active.values).all():
         raise InputError("The data are constant: every sample is the same, so nothing varies.")
     is_constant = is_flat & (np.isfinite(data.values).sum(0) > 1)
@@ -197,7 +250,7 @@ def spectrum(rows: np.ndarray) -> np.ndarray:
 
 def _divisors(unscaled: Observations, scale: str) -> np.ndarray:
     features = unscaled.features
-    values = unscaled.observed
+    values = unscaled.recorded
     if scale == "noise" and scale not in features.dims:
         return noise_sds(unscaled.rows, features)
 

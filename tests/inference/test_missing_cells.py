@@ -7,7 +7,8 @@ import scipy.stats
 import xarray as xr
 
 import bayes_stpca as bs
-from bayes_stpca._runtime import Progress, numerics
+from bayes_stpca._progress import Progress
+from bayes_stpca._runtime import numerics
 from bayes_stpca.data import missing
 from bayes_stpca.inference.approximate import laplace
 from bayes_stpca.inference.sampling import nuts
@@ -196,7 +197,7 @@ def test_the_choice_and_the_transformer_take_gaps():
                 bs.StPCA(1, adjust=["batch"]),
                 x.assign_coords(batch=("sample", list("abbbccc"))),
             ),
-            "sensor b.* is missing in all samples of an adjusted level",
+            "sensor b.* is missing or censored in all samples of an adjusted level",
         ),
     ],
 )

@@ -9,9 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import bayes_stpca as bs
-from bayes_stpca._runtime import Progress, numerics
+from bayes_stpca._progress import Progress
+from bayes_stpca._runtime import numerics
 from bayes_stpca.data import missing
 from bayes_stpca.inference.posterior import Posterior
+from bayes_stpca.targets.build import targets_of
 from bayes_stpca.targets.cells.conditional import GapNoise
 from bayes_stpca.targets.cells.samples import SampleSpace
 
@@ -88,7 +90,7 @@ def integrated(precision, constant, observations, among=slice(None)):
 def test_the_density_and_the_cells_are_those_of_a_dense_gaussian(model):
     with numerics():
         model, observations = model.prepare(gappy())
-        target, rng = model.targets(observations, QUIET).targets[0], np.random.default_rng(1)
+        target, rng = targets_of(model, observations, QUIET).targets[0], np.random.default_rng(1)
         x = target.randomise(target.start + 0.1 * rng.normal(size=len(target.start)), rng)
         right, mean, covariance = integrated(*plain(model, observations, target, x), observations)
         prior = target.coordinates.log_prior(target.coordinates.unpack(x))
@@ -102,7 +104,7 @@ def test_the_density_and_the_cells_are_those_of_a_dense_gaussian(model):
 def test_gsppca_mixes_each_features_two_gaussians():
     with numerics():
         model, observations = bs.GsPPCA(2, robust=True, inclusion_rate=0.3).prepare(gappy())
-        target, right = model.targets(observations, QUIET).targets[0], 0.0
+        target, right = targets_of(model, observations, QUIET).targets[0], 0.0
         x, d = target.randomise(target.start, np.random.default_rng(0)), len(observations.scale)
         both = [plain(model, observations, target, x, share) for share in (0.0, 1.0)]
         for j in range(d):

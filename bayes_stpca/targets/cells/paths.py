@@ -27,6 +27,8 @@ def path_for(model: Model, observations: Observations, budget: float = MAX_COST)
     """For a resolved model, and a method that can afford `budget` dense operations a density."""
     if not observations.has_gaps:
         return CellPath.COMPLETE
+    if observations.is_censored:
+        return CellPath.IN_TURNS
     cost = marginal_cost(model, observations)
     if not cost:
         return CellPath.BY_FEATURE
@@ -35,6 +37,7 @@ def path_for(model: Model, observations: Observations, budget: float = MAX_COST)
 
 def require_integrable(model: Model, observations: Observations) -> None:
     """Refuse data whose missing cells cannot be integrated out, as an evidence needs them to be."""
+    observations.require_uncensored("A method that integrates the gaps out")
     if path_for(model, observations) is CellPath.IN_TURNS:
         raise InputError(TOO_COSTLY)
 
@@ -50,6 +53,7 @@ def in_turns(
     model: Model, observations: Observations, progress: Progress
 ) -> tuple[Model, Observations, Targets]:
     """The model with its kernel's shape held, a likely completion of the data, and its targets."""
+    observations.require_uncensored("This method")
     if not model.noise.is_white:
         require_affordable(observations.is_missing, observations.sites.category)
     shapes, completed, problems = stochastic_em(Problem.of(model, observations), progress)

@@ -55,6 +55,7 @@ def marginal_cost(problem: Problem) -> float:
 
 def marginal_targets(problem: Problem, progress: Progress) -> Targets:
     """The modes are searched for on roughly filled data, and then found on the observed cells."""
+    problem.observations.require_uncensored("This method")
     if (cost := marginal_cost(problem)) > MAX_COST:
         raise InputError(TOO_COSTLY)
     modes = find_modes(problem, progress)
