@@ -15,13 +15,16 @@ from bayes_stpca.scan.factors import log_mean_exp, log_t_factor
 from bayes_stpca.scan.regression import Regression
 
 _UNITS_PER_SCORE = 4
+# A peak may take a component for itself, whose score then hides it. So fewer scores are tried too.
+_FEWER_SCORES = (1, 2, 3, 5, 8)
 _SURE_T = 2.5  # A difference with a smaller t has no sure height.
 
 
 class WindowEvidence(NamedTuple):
-    """(W,) arrays. All but the first are of each window's likeliest contrast."""
+    """(W,) arrays. All but the first two are of each window's likeliest contrast."""
 
     log_factor: np.ndarray  # The mean over the contrasts and the regressions.
+    plain_log_factor: np.ndarray  # The same by the regression without scores.
     contrast: np.ndarray  # Its position.
     is_rise: np.ndarray
     height: np.ndarray  # |δ|(1 − 2.5²/t²), in the model's units: a noisy place shrinks most.
@@ -29,7 +32,7 @@ class WindowEvidence(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class WindowTest:
-    """Regresses every window on a term twice: with its covariates, and with some scores as well."""
+    """Regresses every window on a term and its covariates, without the scores and with them."""
 
     windows: Windows
     units: Units
@@ -58,13 +61,16 @@ class WindowTest:
         units = self.units
         regressions = [Regression.of(units, self.contrasts)]
         count = min(units.count, units.freedom + 2) // _UNITS_PER_SCORE
-        if count and scores.size:
+        if count := min(count, scores.shape[1]):
             variances = units.average(self.noise_scales[:, None])[:, 0]
             variances /= np.exp(np.log(variances).mean())
             covariates = units.average(scores[:, :count])
-            regressions.append(
-                Regression.of(units, self.contrasts, covariates=covariates, variances=variances)
-            )
+            regressions += [
+                Regression.of(
+                    units, self.contrasts, covariates=covariates[:, :k], variances=variances
+                )
+                for k in (*(fewer for fewer in _FEWER_SCORES if fewer < count), count)
+            ]
         return regressions
 
     def _of_block(self, regressions: list[Regression], means: np.ndarray) -> WindowEvidence:
@@ -75,7 +81,9 @@ class WindowTest:
         variances = np.array([typical_variance(each, self.contrasts) for each in regressions])
         factors = log_t_factor(differences / errors, freedom, variances[..., None])
 
-        by_contrast = log_mean_exp(factors)
+        by_contrast = factors[0]
+        if len(factors) > 1:  # Those with scores have half of the weight between them.
+            by_contrast = np.logaddexp(factors[0], log_mean_exp(factors[1:])) - math.log(2)
         contrast = by_contrast.argmax(0)
         window = np.arange(means.shape[1])
         regression = factors[:, contrast, window].argmax(0)
@@ -83,7 +91,8 @@ class WindowTest:
         size = np.abs(difference)
         doubt = _SURE_T * errors[regression, contrast, window]
         height = size - doubt**2 / np.fmax(size, doubt)
-        return WindowEvidence(log_mean_exp(by_contrast), contrast, difference > 0, height)
+        log_factors = log_mean_exp(by_contrast), log_mean_exp(factors[0])
+        return WindowEvidence(*log_factors, contrast, difference > 0, height)
 
 
 def typical_variance(regression: Regression, contrasts: list[Contrast]) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,8 @@ from bayes_stpca.scan.factors import discoveries
 # The scores are estimated again after each of the first regions, and then whenever their number
 # has grown by this share, so that hundreds of regions take few passes over the data.
 _GROWTH_PER_PASS = 1 / 3
+_MOST_REGROWTHS = 2
+_LEAST_TO_JOIN = math.log(10)  # For a window beside a region, which took no search to find.
 
 
 class Extent(NamedTuple):
@@ -48,27 +51,47 @@ def find_extents(
 
     The best window that passes grows into a region, and the windows that reach into that are
     dropped. Then `rescan` gives the evidence with scores that leave out the (d,) features that are
-    taken, and the search goes on. A region counts as one discovery, however many windows it had.
-    `gain` turns each feature's small differences into the units as measured.
+    taken. That may show more of the region's shoulders, and then the search goes on. A region
+    counts as one discovery, however many windows it has. `gain` turns each feature's small
+    differences into the units as measured.
     """
     search = _RegionSearch(windows, gain)
     while (passing := search.passing(evidence, fdr)).size:
-        for _ in range(1 + int(_GROWTH_PER_PASS * len(search.extents))):
-            if search.is_open[passing].any():
-                search.take(evidence, passing)
+        latest = []
+        for _ in range(1 + int(_GROWTH_PER_PASS * len(search.peaks))):
+            if (still_open := passing[search.is_open[passing]]).size:
+                latest.append(search.take(evidence, still_open[0]))
         if not search.is_open.any():
             break
         evidence = rescan(search.is_taken)
-    return sorted(search.extents, key=lambda extent: -extent.log_factor)
+        for _ in range(_MOST_REGROWTHS):
+            if not (latest := [peak for peak in latest if search.grow(evidence, peak)]):
+                break
+            evidence = rescan(search.is_taken)
+    return sorted(map(search.extent, search.peaks), key=lambda extent: -extent.log_factor)
+
+
+@dataclass(eq=False)
+class _Peak:
+    """A region while it may still grow."""
+
+    number: int
+    box: _Box
+    width: np.ndarray  # (q,) of its best window.
+    contrast: int
+    is_rise: bool
+    log_factor: float
+    top: int = -1
 
 
 class _RegionSearch:
     """The regions so far, and the windows that are still open."""
 
     def __init__(self, windows: Windows, gain: np.ndarray) -> None:
-        self.extents: list[Extent] = []
+        self.peaks: list[_Peak] = []
         self.is_open = np.ones(len(windows), dtype=bool)
         self.is_taken = np.zeros(len(gain), dtype=bool)
+        self._owner = np.full(len(gain), -1)  # The number of each feature's region.
         self._windows = windows
         self._places = windows.steps[windows.centre]
         self._category = windows.category[windows.centre]
@@ -78,57 +101,89 @@ class _RegionSearch:
         """The positions of the open windows that are discoveries, best first."""
         weighted = evidence.log_factor + self._windows.log_prior
         candidates = np.flatnonzero(self.is_open)
-        passing = candidates[discoveries(weighted[candidates], fdr, len(self.extents))]
+        passing = candidates[discoveries(weighted[candidates], fdr, len(self.peaks))]
         # Among thousands of discoveries the rule would pass a wide window with no evidence at all.
         passing = passing[evidence.log_factor[passing] >= -math.log(fdr)]
-        return passing[np.argsort(-weighted[passing], kind="stable")]
+        # Beside the scores, a peak that rises cannot be told from all the rest falling. The
+        # regression without them can tell, so it counts once more in the order.
+        merit = weighted[passing] + evidence.plain_log_factor[passing]
+        return passing[np.argsort(-merit, kind="stable")]
 
-    def take(self, evidence: WindowEvidence, passing: np.ndarray) -> None:
-        """Make a region of the best of these windows that is still open."""
-        windows = self._windows
-        best = passing[self.is_open[passing]][0]
-        width = windows.width[best]
-        alike = np.flatnonzero(self._category == self._category[best])
-        is_alike = (windows.width[alike] <= width).all(1) & ~self.is_taken[windows.centre[alike]]
-        is_alike &= evidence.is_rise[alike] == evidence.is_rise[best]
-        is_alike &= evidence.contrast[alike] == evidence.contrast[best]
-        alike = np.union1d(alike[is_alike], [best])
+    def take(self, evidence: WindowEvidence, best: int) -> _Peak:
+        """Make a region of one window and its neighbours."""
+        width = self._windows.width[best]
+        peak = _Peak(
+            len(self.peaks),
+            _Box(self._category[best], self._places[best] - width, self._places[best] + width),
+            width,
+            int(evidence.contrast[best]),
+            bool(evidence.is_rise[best]),
+            float(evidence.log_factor[best]),
+        )
+        if not self.grow(evidence, peak):
+            self._close(peak)
+        peak.top = self._top(evidence, peak)
+        self.peaks.append(peak)
+        return peak
 
-        box = _Box(self._category[best], self._places[best] - width, self._places[best] + width)
-        box = self._grown(box, np.intersect1d(alike, passing, assume_unique=True))
-        members = np.flatnonzero(windows.category == box.category)
-        inside = members[box.reaches(windows.steps[members], 0.0)]
-        top = self._top(evidence, alike[box.reaches(self._places[alike], 0.0)], width)
-        log_factor = float(evidence.log_factor[best])
-        contrast = int(evidence.contrast[best])
-        self.extents.append(Extent(inside, top, contrast, bool(evidence.is_rise[best]), log_factor))
-
-        # A peak's shoulders go on beyond where they can be told from nothing.
-        shoulder = np.maximum(width, 1)
-        self.is_taken[members[box.reaches(windows.steps[members], shoulder)]] = True
-        rivals = np.flatnonzero(self.is_open & (self._category == box.category))
-        margin = shoulder + REACH * windows.width[rivals]
-        self.is_open[rivals[box.reaches(self._places[rivals], margin)]] = False
-
-    def _grown(self, box: _Box, neighbours: np.ndarray) -> _Box:
-        """The box with the centres of all the windows that adjoin it, directly or in a chain."""
-        while len(neighbours):
+    def grow(self, evidence: WindowEvidence, peak: _Peak) -> bool:
+        """Add the centres of the windows that adjoin a region and agree with it, if there are any."""
+        neighbours = self._agreeing(evidence, peak)
+        neighbours = neighbours[evidence.log_factor[neighbours] >= _LEAST_TO_JOIN]
+        neighbours = neighbours[~peak.box.reaches(self._places[neighbours], 0.0)]
+        neighbours = self._outside_others(neighbours, peak)
+        has_grown = False
+        while True:
             places = self._places[neighbours]
-            adjoins = box.reaches(places, np.maximum(self._windows.width[neighbours], 1))
+            adjoins = peak.box.reaches(places, np.maximum(self._windows.width[neighbours], 1))
             if not adjoins.any():
                 break
-            low = np.minimum(box.low, places[adjoins].min(0))
-            high = np.maximum(box.high, places[adjoins].max(0))
-            box = box._replace(low=low, high=high)
+            low = np.minimum(peak.box.low, places[adjoins].min(0))
+            high = np.maximum(peak.box.high, places[adjoins].max(0))
+            peak.box = peak.box._replace(low=low, high=high)
             neighbours = neighbours[~adjoins]
-        return box
+            has_grown = True
+        if has_grown:
+            self._close(peak)
+        return has_grown
 
-    def _top(self, evidence: WindowEvidence, inside: np.ndarray, width: np.ndarray) -> int:
+    def extent(self, peak: _Peak) -> Extent:
+        """A region as it ends up."""
+        features = self._features(peak.box, 0.0)
+        return Extent(features, peak.top, peak.contrast, peak.is_rise, peak.log_factor)
+
+    def _agreeing(self, evidence: WindowEvidence, peak: _Peak) -> np.ndarray:
+        """The windows of a region's category that differ as it does, and that are no wider."""
+        agrees = (evidence.is_rise == peak.is_rise) & (evidence.contrast == peak.contrast)
+        agreeing = np.flatnonzero(agrees & (self._category == peak.box.category))
+        return agreeing[(self._windows.width[agreeing] <= peak.width).all(1)]
+
+    def _outside_others(self, positions: np.ndarray, peak: _Peak) -> np.ndarray:
+        owners = self._owner[self._windows.centre[positions]]
+        return positions[(owners < 0) | (owners == peak.number)]
+
+    def _features(self, box: _Box, margin: np.ndarray | float) -> np.ndarray:
+        members = np.flatnonzero(self._windows.category == box.category)
+        return members[box.reaches(self._windows.steps[members], margin)]
+
+    def _close(self, peak: _Peak) -> None:
+        """A peak's shoulders go on beyond where they can be told from nothing."""
+        inside = self._features(peak.box, 0.0)
+        self._owner[inside[self._owner[inside] < 0]] = peak.number
+        shoulder = np.maximum(peak.width, 1)
+        self.is_taken[self._features(peak.box, shoulder)] = True
+        others = np.flatnonzero(self.is_open & (self._category == peak.box.category))
+        margin = shoulder + REACH * self._windows.width[others]
+        self.is_open[others[peak.box.reaches(self._places[others], margin)]] = False
+
+    def _top(self, evidence: WindowEvidence, peak: _Peak) -> int:
         """The centre of the surely highest window.
 
         Narrow windows win where the peak is clear, and wide ones where it is faint. Single features
         are left out of a wider peak, since the highest of those would owe its place to its noise.
         """
-        inside = inside[(self._windows.width[inside] >= np.minimum(width, 1)).all(1)]
+        inside = self._agreeing(evidence, peak)
+        inside = self._outside_others(inside[peak.box.reaches(self._places[inside], 0.0)], peak)
+        inside = inside[(self._windows.width[inside] >= np.minimum(peak.width, 1)).all(1)]
         heights = evidence.height[inside] * self._gain[inside]
         return int(self._windows.centre[inside[heights.argmax()]])
