@@ -127,7 +127,7 @@ class _RegionSearch:
         return peak
 
     def grow(self, evidence: WindowEvidence, peak: _Peak) -> bool:
-        """Add the centres of the windows that adjoin a region and agree with it, if there are any."""
+        """Add the centres of any windows that adjoin a region and agree with it, and say if so."""
         neighbours = self._agreeing(evidence, peak)
         neighbours = neighbours[evidence.log_factor[neighbours] >= _LEAST_TO_JOIN]
         neighbours = neighbours[~peak.box.reaches(self._places[neighbours], 0.0)]
