@@ -15,6 +15,7 @@ from bayes_stpca.data.column_notes import column_notes
 from bayes_stpca.data.columns import as_times, find_column, holds_numbers, is_unlabelled
 from bayes_stpca.data.describe import describe
 from bayes_stpca.data.features import labelled
+from bayes_stpca.data.netcdf import from_file, to_memory
 from bayes_stpca.data.read import read
 from tests.data.helpers import assert_refused, write
 
@@ -287,3 +288,15 @@ def test_only_blanks_are_unlabelled_once_read():
     assert_array_equal(is_unlabelled(np.array(["", "NA", "none"])), [True, False, False])
     assert_array_equal(is_unlabelled(np.array([None, "a", np.nan], object)), [True, False, True])
     assert_array_equal(is_unlabelled(np.array(["NaT", "2026"], "datetime64[D]")), [True, False])
+
+
+def test_columns_with_gaps_are_saved_whole(table, tmp_path):
+    path = table(
+        label=[1.5, "?", 2.5], date=["2026-01-02", "", "2026-01-03 10:00"], sex=list("Ff?")
+    )
+    data = labelled(read(path))
+    saved = tmp_path / "data.nc"
+    saved.write_bytes(to_memory(xr.DataTree.from_dict({"data": data.to_dataset()})).getvalue())
+    reopened = from_file(saved)["data"]["X"]
+    xr.testing.assert_equal(reopened, data)
+    assert describe(reopened, ["date", "sex"]) == describe(data, ["date", "sex"])

@@ -19,7 +19,7 @@ def table(folder, headers, **columns):
     return write(folder / "table.csv", frame.to_csv())
 
 
-@pytest.mark.parametrize("spelling", ["{0}_{1}", "{0}.{1}", "{0}_t{1}", "{0} ({1} s)", "t{1}_{0}"])
+@pytest.mark.parametrize("spelling", ["{0}_{1}", "{0}.{1}", "{0}t{1}", "{0} ({1} s)", "t{1}_{0}"])
 def test_sensors_side_by_side_form_a_grid(tmp_path, spelling):
     headers = [spelling.format(sensor, time) for sensor in ("MQ2", "MQ135") for time in range(4)]
     data = read(table(tmp_path, headers, age=[31, 45, 52, 38, 61, 47]))
@@ -83,8 +83,15 @@ def test_bins_lie_at_their_midpoints(tmp_path, spelling):
     assert_array_equal(data, ROWS[:, :5])
 
 
-@pytest.mark.parametrize("names", [["16:0", "18:0", "18:1", "20:4"], ["1-2", "1-3", "2-3", "1-4"]])
-def test_names_of_two_numbers_are_no_bins(tmp_path, names):
+@pytest.mark.parametrize(
+    "names",
+    [
+        [f"PC {carbons}:{bonds}" for carbons in (32, 34) for bonds in range(4)],
+        ["16:0", "18:0", "18:1", "20:4"],
+        ["1-2", "1-3", "2-3", "1-4"],
+    ],
+)
+def test_names_of_two_numbers_are_no_bins_and_no_sensors(tmp_path, names):
     assert_array_equal(read(table(tmp_path, names))["feature"], names)
 
 
@@ -122,11 +129,24 @@ def test_rows_above_the_spectra_take_their_roles(tmp_path):
     assert data["wavenumber"].attrs == {"units": "cm-1"}
 
 
+@pytest.mark.parametrize("corner", ["Sample", "Oil:", ""])
+@pytest.mark.parametrize("label", ["Wavenumbers", "line_2"])
+def test_a_top_row_that_repeats_holds_no_ids(tmp_path, corner, label):
+    path = columns_table(tmp_path, f"{corner},1,1,2,2,3,3", "Wavenumbers,x,x,x,x,y,y")
+    data = read(path, transpose=True, label=label)
+    assert_array_equal(data, ROWS)
+    assert_array_equal(data["label"], list("xxxxyy"))
+    assert_array_equal(data["wavenumbers"], np.arange(900, 916, 2))
+    slip = columns_table(tmp_path, f"{corner},1,2,3,3,5,6", "Wavenumbers,x,x,x,x,y,y")
+    assert_refused(slip, "duplicate", transpose=True)
+
+
 @pytest.mark.parametrize("row", ["Class,0,0,0,1,1,1", "Disease,0,0,0,1,1,1", "State,x,x,x,y,y,y"])
 def test_a_row_of_classes_asks_for_transposing(tmp_path, row):
     path = columns_table(tmp_path, "Sample,a,b,c,d,e,f", row)
     assert_refused(path, "row of classes", "--transpose")
     header, *classes = row.split(",")
+    assert_refused(path, "row of classes", "--transpose", label=header)
     data = read(path, transpose=True, label=header)
     assert_array_equal(data, ROWS)
     assert_array_equal(data["label"], classes)

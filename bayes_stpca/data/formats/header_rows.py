@@ -33,10 +33,12 @@ def has_axis_in_corner(table: Table, options: Options) -> bool:
     is_claimed = is_annotation or corner in map(column_key, options.roles.values())
     if is_claimed or "id" in options.roles or len(table.cells) < 2:
         return False
+    if not corner and _has_second_row_of_text(table):
+        return True
     return bool(table.is_text[0, 0] or table.is_text[1:, 0].all())
 
 
-def with_ids(table: Table) -> tuple[Table, str]:
+def with_ids(table: Table, options: Options) -> tuple[Table, str]:
     """A turned table with its header, in which the ids are headed "id"; and the axis's header.
 
     The ids are the file's top row. Where that repeats itself and other rows follow above the
@@ -44,20 +46,25 @@ def with_ids(table: Table) -> tuple[Table, str]:
     """
     names = list(table.names)
     located = find_locations(names, range(len(names))).by_column
-    rows_above = min(located, default=1)
-    is_headed_as_ids = not names[0] or ID_NAME.fullmatch(key(names[0])) or is_axis_name(names[0])
-    ids = 0 if rows_above < 2 or is_headed_as_ids or _is_unique(table, 0) else None
-    axis_header = names[0] if ids == 0 else ""
+    rows_above = min(located, default=2 if _has_second_row_of_text(table) else 1)
+    # An id or two that recur are a slip, and are refused as such.
+    are_ids = rows_above < 2 or 3 * _distinct(table, 0) > 2 * len(table.cells)
+    axis_header = names[0] if are_ids or is_axis_name(names[0]) else ""
+    if are_ids:
+        names[0] = "id"
+    elif not names[0] or axis_header:
+        names[0] = table.column_places[0]
+    elif ID_NAME.fullmatch(key(names[0])):
+        names[0] += ":"  # Which makes it a column like any other.
+
     last = rows_above - 1
-    if last > 0 and is_axis_name(names[last]) and not is_axis_name(axis_header):
-        if not table.is_text[:, last].all():
-            return replace(table, names=["id", *names[1:]] if ids == 0 else names), axis_header
+    is_beside_axis = last > 0 and is_axis_name(names[last]) and table.is_text[:, last].all()
+    has_role = column_key(names[last]) in map(column_key, options.roles.values())
+    if is_beside_axis and not is_axis_name(axis_header):
         axis_header = names[last]
-        names[last] = ""
-        if ids is None and _is_unique(table, last):
-            ids = last
-    if ids is not None:
-        names[ids] = "id"
+        if not has_role:
+            is_unique = _distinct(table, last) == len(table.cells)
+            names[last] = "id" if is_unique and not are_ids else table.column_places[last]
     return replace(table, names=names), axis_header
 
 
@@ -91,8 +98,12 @@ def with_joined_headers(table: Table) -> Table:
     return replace(table, cells=cells, is_text=is_text).take([0, *range(height, len(cells))])
 
 
-def _is_unique(table: Table, column: int) -> bool:
-    return len(set(table.texts(column).tolist())) == len(table.cells)
+def _has_second_row_of_text(turned_table: Table) -> bool:
+    return len(turned_table.names) > 1 and bool(turned_table.is_text[:, 1].all())
+
+
+def _distinct(table: Table, column: int) -> int:
+    return len(set(table.texts(column).tolist()))
 
 
 def _axis_first(table: Table) -> Table:

@@ -14,9 +14,10 @@ from bayes_stpca.data.formats.headers import AXIS_UNIT
 from bayes_stpca.data.formats.options import key, listing, option
 
 _PLACE = rf"(?:t|time)?=?(?P<at>\d+(?:[.,]\d+)?) ?(?P<units>{AXIS_UNIT.pattern})?"
+# A colon parts no sensor from its time, as lipids are named so: PC 34:1.
 _SPELLINGS = (
-    re.compile(rf"(?P<sensor>.+?)[-_ .:@(\[]+{_PLACE}[)\]]?", re.IGNORECASE),
-    re.compile(rf"{_PLACE}[-_ .:@]+(?P<sensor>.+)", re.IGNORECASE),
+    re.compile(rf"(?P<sensor>.+?)(?:[-_ .@(\[]+|(?<=\d)(?=t)){_PLACE}[)\]]?", re.IGNORECASE),
+    re.compile(rf"{_PLACE}[-_ .@]+(?P<sensor>.+)", re.IGNORECASE),
 )
 _TIME_UNIT = re.compile(r"[mµμu]?s|sec|min|h")
 _FEWEST_POINTS = 4  # Fewer are more often replicates, or members of a family of compounds.

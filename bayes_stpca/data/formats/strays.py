@@ -1,6 +1,7 @@
 """Rows of a table that would pass for samples, but are summaries, headers or an axis."""
 
 import re
+from collections import Counter
 
 import numpy as np
 import pandas as pd
@@ -24,7 +25,7 @@ from bayes_stpca.data.formats.patterns import (
     is_regular,
     is_row_of_locations,
 )
-from bayes_stpca.data.formats.roles import is_annotation, require_ids, row_numbers
+from bayes_stpca.data.formats.roles import find_roles, is_annotation, require_ids, row_numbers
 
 _SUMMARY = re.compile(
     r"((grand_|sub)?totals?|mean|average|avg|median|std?\.?_?dev\.?|standard_deviation):?"
@@ -112,9 +113,15 @@ def require_no_heading(table: Table, options: Options) -> None:
             )
 
 
-def require_no_row_of_classes(table: Table, roles: dict[str, int]) -> None:
+def require_no_row_of_classes(table: Table, options: Options) -> None:
     """Refuse a table whose first row gives each column's class, or whose ids are bins' ranges."""
-    if roles.get("id", 0) != 0 or len(table.cells) < 3 or len(table.names) < 5:
+    if len(table.cells) < 3 or len(table.names) < 5:
+        return
+    # The headers of such a table are its samples' ids, so none but the first has a role.
+    has_roles = any(find_roles(table, Options()).values()) or any(
+        column_key(header) in map(column_key, table.names[1:]) for header in options.roles.values()
+    )
+    if has_roles:
         return
     remedy = (
         f"give {option('transpose')} if each column is a sample, or list the features with "
@@ -122,12 +129,12 @@ def require_no_row_of_classes(table: Table, roles: dict[str, int]) -> None:
     )
     firsts = table.texts(0).tolist()
     classes = table.cells[0, 1:].tolist()
-    do_repeat = 2 <= len(set(classes)) <= len(classes) / 2
+    counts = Counter(classes)
+    do_repeat = sum(count > 1 for count in counts.values()) > 1 and 2 * len(counts) <= len(classes)
     is_whole_row = (np.round(table.numbers[:3, 1:]) == table.numbers[:3, 1:]).all(axis=1)
-    are_codes = is_whole_row[0] and not is_whole_row[1:].any() and len(set(classes)) <= 5
+    are_codes = is_whole_row[0] and not is_whole_row[1:].any() and len(counts) <= 5
     is_named = _CLASS_ROW.fullmatch(column_key(firsts[0])) and firsts.count(firsts[0]) == 1
-    # The headers of such a table are its samples' ids, so none is a role.
-    is_like_classes = do_repeat and (are_codes or table.is_text[0, 1:].all()) and len(roles) < 2
+    is_like_classes = do_repeat and (are_codes or table.is_text[0, 1:].all())
     is_above_numbers = table.is_text[0, 0] and np.isfinite(table.numbers[-1, 1:]).any()
     if is_above_numbers and (is_named or is_like_classes):
         raise InputError(
@@ -136,7 +143,7 @@ def require_no_row_of_classes(table: Table, roles: dict[str, int]) -> None:
         )
     # Ids such as 1-2 and 3-4 are ranges too, so the spelling or the header must say so.
     is_bin = re.search(r"\d(\.\.|…)", firsts[0]) or _BINS.search(key(table.names[0]))
-    is_axis = is_bin and len(roles) < 2 and table.is_text[:, 0].all()
+    is_axis = is_bin and table.is_text[:, 0].all()
     if is_axis and len(find_locations(firsts, range(len(firsts))).by_column) == len(firsts):
         raise InputError(
             f"{table.source}, {table.column_place(0)}: these look like an axis; {remedy}."

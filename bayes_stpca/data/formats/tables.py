@@ -94,6 +94,8 @@ def by_rows(
 
 
 def _wide(table: Table, options: Options) -> xr.DataArray:
+    if not (options.transpose or options.columns):
+        strays.require_no_row_of_classes(table, options)
     roles = find_roles(table, options)
     free = free_columns(table, roles)
     located = _located(table, free)
@@ -105,8 +107,6 @@ def _wide(table: Table, options: Options) -> xr.DataArray:
         features = feature_columns(table, free)
         others = sorted(set(free) - set(features))
         is_located = features == located
-        if not options.transpose:
-            strays.require_no_row_of_classes(table, roles)
         if not (options.transpose or options.roles):
             strays.require_samples_in_rows(table, roles, is_located=is_located)
         if not is_located and (suspects := like_ids_or_classes(table.numbers[:, features])):
@@ -134,7 +134,7 @@ def _located(table: Table, free: list[int]) -> list[int]:
 
 def _below_axis_name(table: Table, options: Options) -> xr.DataArray:
     """A turned table whose ids stand beside the name of the axis."""
-    table, header = header_rows.with_ids(table)
+    table, header = header_rows.with_ids(table, options)
     data = _wide(table, options)
     name, attrs = name_and_units(header.rstrip(": "))
     if name and not ID_NAME.fullmatch(name) and name not in data.coords:
