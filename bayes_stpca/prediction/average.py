@@ -10,14 +10,14 @@ from bayes_stpca.data.folds import Split, split
 from bayes_stpca.prediction import linear
 from bayes_stpca.prediction.filters import Filters
 from bayes_stpca.prediction.linear import Rule
-from bayes_stpca.prediction.question import Blend, Question
+from bayes_stpca.prediction.question import Blend, Question, Tested
 from bayes_stpca.prediction.views import Samples, View, views_of
 
 GUESSING = "guessing"
 _FOLDS = 8
 _FEWER_FOLDS = 4  # With many samples a quarter of them is not missed, and each fold is dear.
 _MANY_SAMPLES = 400
-_NEGLIGIBLE = 1e-6  # Of the largest weight. Lighter candidates are not fitted to all the samples.
+_NEGLIGIBLE = 1e-4  # Of the largest weight. Lighter candidates are not fitted to all the samples.
 
 
 class _Member(NamedTuple):
@@ -36,7 +36,7 @@ class Average:
     members: list[_Member]
     blend: Blend
     view_weights: dict[str, float]  # Largest first. They sum to one.
-    tested: np.ndarray  # The positions of the training samples that the weights rest on.
+    is_tested: bool  # Whether any sample could be held out. Else the weights are the prior's.
 
     @classmethod
     def of(
@@ -49,13 +49,15 @@ class Average:
     ) -> "Average":
         """Weigh the candidates in folds of whole groups, and then fit them to all the samples."""
         splits = _inner_splits(question, groups, rng)
-        tested = np.concatenate([np.zeros(0, dtype=int), *(test for _, test in splits)])
+        positions = np.concatenate([np.zeros(0, dtype=int), *(test for _, test in splits)])
+        fold = np.repeat(np.arange(len(splits)), [len(test) for _, test in splits])
+        tested = Tested(positions, fold, len(np.unique(groups[positions])))
         everyone = np.arange(len(groups))
         subsets = [*(used for used, _ in splits), everyone]
         views = views_of(training, filters, question.design, subsets)
         # Only one view's columns are held at a time, as each may be larger than the data.
         outputs = [_held_out(view, training, question, splits) for view in views]
-        blend = question.blend(np.concatenate(outputs), tested, len(np.unique(groups[tested])))
+        blend = question.blend(np.concatenate(outputs), tested)
 
         weights = blend.weights.reshape(len(views), len(question.penalties))
         members = []
@@ -70,7 +72,8 @@ class Average:
         by_view = {view.name: float(row.sum()) for view, row in zip(views, weights, strict=True)}
         if blend.guessing:
             by_view[GUESSING] = blend.guessing
-        return cls(members, blend, dict(sorted(by_view.items(), key=lambda p: -p[1])), tested)
+        heaviest_first = dict(sorted(by_view.items(), key=lambda item: -item[1]))
+        return cls(members, blend, heaviest_first, tested.groups > 0)
 
     def predict(self, samples: Samples) -> np.ndarray:
         """A row for each sample, as the blend gives it."""

@@ -7,12 +7,13 @@ from scipy.special import log_softmax, logsumexp, softmax
 
 from bayes_stpca.prediction import linear
 from bayes_stpca.prediction.linear import Rule
-from bayes_stpca.prediction.question import Blend, Question
+from bayes_stpca.prediction.question import POWER, Blend, Question, Tested
 
 # The temperatures make the likeliest class lead the next by so many nats, in a typical sample.
-LEADS = np.geomspace(0.1, 100, 24)
-_PRIOR_OF_GUESSING = 0.5
-_ABSENT = -1e100  # The output for a class that a fold's training lacks. Any temperature keeps it.
+LEADS = np.geomspace(0.1, 100, 16)
+_KNEE = 3.0  # In nats. Beyond it a class's deficit grows only as its log.
+_PRIOR_OF_GUESSING = 0.1
+_ABSENT = -1e100  # The output for a class that a fold's training lacks.
 
 
 class Classes(Question):
@@ -54,13 +55,14 @@ class Classes(Question):
         known = np.unique(self.values[training])
         return np.isin(self.values[test], known) & (len(known) > 1)
 
-    def blend(self, outputs: np.ndarray, tested: np.ndarray, groups: int) -> "ClassBlend":
-        return ClassBlend.of(outputs, self.values[tested], self.design.mean(0), groups)
+    def blend(self, outputs: np.ndarray, tested: Tested) -> "ClassBlend":
+        truth = self.values[tested.positions]
+        return ClassBlend.of(outputs, truth, self.design.mean(0), tested.groups)
 
 
 @dataclass(frozen=True, eq=False)
 class ClassBlend(Blend):
-    """A mixture of softmax(temperature × outputs + log frequencies), over K × T of them."""
+    """A mixture of the probabilities of K candidates, each at T temperatures."""
 
     frequencies: np.ndarray  # (c,)
     temperatures: np.ndarray  # (K, T)
@@ -71,25 +73,26 @@ class ClassBlend(Blend):
     def of(
         cls, outputs: np.ndarray, truth: np.ndarray, frequencies: np.ndarray, groups: int
     ) -> "ClassBlend":
-        """Weights in proportion to the held-out likelihood, to the power groups / samples.
+        """From (K, t, c) held-out outputs, and the (t,) true classes.
 
-        `outputs` are (K, t, c) and `truth` (t,). Half of the prior goes to the frequencies alone,
-        lest the luckiest of many useless candidates be believed. With nothing held out, the weights
-        are the prior's.
+        The likelihood is taken to the power groups / samples. It weighs a candidate's temperatures,
+        and its mean over them weighs the candidate. The frequencies alone compete as well, so that
+        noise is not believed. With nothing held out, the weights are the prior's.
         """
         temperatures = LEADS / _typical_leads(outputs)[:, None]
         samples = np.arange(len(truth))
-        log_frequencies = np.log(frequencies)
+        per_group = groups / max(len(truth), 1)
         log_likelihood = np.empty(temperatures.shape)
         for i, candidate in enumerate(outputs):
-            logits = temperatures[i, :, None, None] * candidate + log_frequencies
-            log_likelihood[i] = log_softmax(logits, axis=-1)[:, samples, truth].sum(1)
-        power = groups / max(len(truth), 1)
-        log_shares = power * log_likelihood + np.log((1 - _PRIOR_OF_GUESSING) / temperatures.size)
-        log_guessing = power * log_frequencies[truth].sum() + np.log(_PRIOR_OF_GUESSING)
-        total = np.logaddexp(logsumexp(log_shares), log_guessing)
-        guessing = float(np.exp(log_guessing - total))
-        return cls(frequencies, temperatures, np.exp(log_shares - total), guessing)
+            logs = log_softmax(_logits(candidate, temperatures[i], frequencies), axis=-1)
+            log_likelihood[i] = per_group * logs[:, samples, truth].sum(1)
+        of_candidates = logsumexp(log_likelihood, axis=1) - np.log(len(LEADS))
+        of_guessing = per_group * np.log(frequencies)[truth].sum()
+        prior = np.full(len(outputs), (1 - _PRIOR_OF_GUESSING) / len(outputs))
+        log_prior = np.log(np.append(prior, _PRIOR_OF_GUESSING))
+        weights = softmax(log_prior + POWER * np.append(of_candidates, of_guessing))
+        shares = weights[:-1, None] * softmax(log_likelihood, axis=1)
+        return cls(frequencies, temperatures, shares, float(weights[-1]))
 
     @property
     def weights(self) -> np.ndarray:  # type: ignore[override]
@@ -99,9 +102,19 @@ class ClassBlend(Blend):
         """(m, c) probabilities."""
         probability = np.tile(self.guessing * self.frequencies, (outputs.shape[1], 1))
         for i, candidate in zip(candidates, outputs, strict=True):
-            logits = self.temperatures[i, :, None, None] * candidate + np.log(self.frequencies)
+            logits = _logits(candidate, self.temperatures[i], self.frequencies)
             probability += np.tensordot(self.shares[i], softmax(logits, axis=-1), 1)
         return probability / probability.sum(1, keepdims=True)
+
+
+def _logits(outputs: np.ndarray, temperatures: np.ndarray, frequencies: np.ndarray) -> np.ndarray:
+    """(T, m, c) log frequency − knee · asinh(temperature × gap / knee), from (m, c) outputs.
+
+    A gap is how far a class's output lies below the largest. Real classes have heavier tails than
+    a Gaussian, so an odd sample's huge gap is no reason for certainty.
+    """
+    gaps = outputs.max(1, keepdims=True) - outputs
+    return np.log(frequencies) - _KNEE * np.arcsinh(temperatures[:, None, None] / _KNEE * gaps)
 
 
 def _typical_leads(outputs: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ from scipy.special import softmax
 
 from bayes_stpca.prediction import linear
 from bayes_stpca.prediction.linear import Rule
-from bayes_stpca.prediction.question import Blend, Question
+from bayes_stpca.prediction.question import POWER, Blend, Question, Tested
 
 INTERVAL = 0.9
 
@@ -41,19 +41,28 @@ class Numbers(Question):
     def is_testable(self, training: np.ndarray, test: np.ndarray) -> np.ndarray:
         return np.ones(len(test), dtype=bool)
 
-    def blend(self, outputs: np.ndarray, tested: np.ndarray, groups: int) -> "NumberBlend":
-        """Weights in proportion to (mean squared error)^(−groups/4).
+    def blend(self, outputs: np.ndarray, tested: Tested) -> "NumberBlend":
+        """The weights, and the error of the weighted mean.
 
-        That is the square root of the normal likelihood of as many independent errors as there are
-        groups. The whole likelihood would leave nearly all the weight to one candidate.
+        Each fold's error is taken with weights from the other folds alone, as the weights flatter
+        the errors that they were chosen by.
         """
-        if not len(tested):
+        if not tested.groups:
             weights = np.full(len(outputs), 1 / len(outputs))
             return NumberBlend(weights, self.centre, self.sd, 1.0, 1)
-        errors = outputs[..., 0] - self.values[tested]
-        weights = softmax(-groups / 4 * np.log((errors**2).mean(1).clip(1e-30)))
-        squared_error = float(np.mean((weights @ errors) ** 2))
-        return NumberBlend(weights, self.centre, self.sd, squared_error, groups)
+        errors = outputs[..., 0] - self.values[tested.positions]
+        squares = 0.0
+        for fold in np.unique(tested.fold):
+            is_other = tested.fold != fold
+            weights = _weights(errors[:, is_other], tested.groups * is_other.mean())
+            squares += np.sum((weights @ errors[:, ~is_other]) ** 2)
+        weights = _weights(errors, tested.groups)
+        return NumberBlend(weights, self.centre, self.sd, squares / errors.shape[1], tested.groups)
+
+
+def _weights(errors: np.ndarray, groups: float) -> np.ndarray:
+    """(K,) from (K, t) errors, whose normal likelihood is (mean square)^(−groups / 2)."""
+    return softmax(-POWER * groups / 2 * np.log((errors**2).mean(1).clip(1e-30)))
 
 
 @dataclass(frozen=True, eq=False)

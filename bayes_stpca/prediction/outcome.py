@@ -7,8 +7,9 @@ import xarray as xr
 
 from bayes_stpca._errors import InputError
 from bayes_stpca.data.columns import find_column, header_of, holds_numbers, is_unlabelled
-from bayes_stpca.data.folds import GROUP, sample_groups
+from bayes_stpca.data.folds import GROUP
 from bayes_stpca.data.labellings import level_names
+from bayes_stpca.data.units import independent_groups
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,7 +21,7 @@ class Outcome:
     known: np.ndarray  # (n,) the samples' positions in the data.
     values: np.ndarray  # (n,) floats, or positions among the levels.
     levels: np.ndarray | None  # None for a number.
-    groups: np.ndarray  # (n,) integers.
+    groups: np.ndarray  # (n,) integers for the sets of samples that folds keep whole.
 
     @classmethod
     def of(cls, data: xr.DataArray, name: str) -> "Outcome":
@@ -37,12 +38,14 @@ class Outcome:
                 f"{header} is {level_names(levels)[0]} in every sample that has it, so there is "
                 "nothing to predict: add samples with other values."
             )
-        groups = known if column.name == GROUP else sample_groups(data)[known]
-        if not holds_numbers(column):
-            return cls(str(column.name), header, known, codes, levels, groups)
-        if np.isinf(values).any():
+        if holds_numbers(column) and np.isinf(values).any():
             sample = data["sample"].values[known[np.isinf(values).argmax()]]
             raise InputError(f"{header} is infinite in sample {sample}: correct it, or blank it.")
+        groups = known
+        if column.name != GROUP and (holds_numbers(column) or len(levels) < len(known)):
+            groups = independent_groups(data, str(column.name))[known]
+        if not holds_numbers(column):
+            return cls(str(column.name), header, known, codes, levels, groups)
         return cls(str(column.name), header, known, values.astype(float), None, groups)
 
     def groups_by_level(self) -> np.ndarray:

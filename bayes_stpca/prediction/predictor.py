@@ -86,7 +86,7 @@ class AveragedPredictor:
     def caution(self) -> str:
         """Why the stated doubt could not be checked against held-out groups; empty if it could."""
         outcome = self.outcome
-        if not len(self.average.tested):
+        if not self.average.is_tested:
             return (
                 f"Training has too few groups to hold any out, so these predictions of "
                 f"{outcome.header} are untested: add groups."

@@ -1,10 +1,24 @@
 """What the average needs to know of the thing that it predicts."""
 
 from abc import ABC, abstractmethod
+from typing import NamedTuple
 
 import numpy as np
 
 from bayes_stpca.prediction.linear import Rule
+
+
+# Candidates are weighted by their held-out likelihood to this power. Many of them differ only by
+# luck, and the whole likelihood would leave nearly all the weight to the luckiest.
+POWER = 0.5
+
+
+class Tested(NamedTuple):
+    """The t training samples that were predicted in the inner folds."""
+
+    positions: np.ndarray  # (t,) among the training samples.
+    fold: np.ndarray  # (t,)
+    groups: int  # That they belong to. They are worth no more independent samples than that.
 
 
 class Blend(ABC):
@@ -40,8 +54,5 @@ class Question(ABC):
         """Whether each test sample could be predicted at all from these training samples."""
 
     @abstractmethod
-    def blend(self, outputs: np.ndarray, tested: np.ndarray, groups: int) -> Blend:
-        """Weigh K candidates by their (K, t, c) outputs for the t held-out samples at `tested`.
-
-        Those samples belong to so many `groups`, and are worth no more independent ones.
-        """
+    def blend(self, outputs: np.ndarray, tested: Tested) -> Blend:
+        """Weigh K candidates by their (K, t, c) outputs for the held-out samples."""
