@@ -158,7 +158,8 @@ def validate(
         # A class that a fold's training lacks has no probability there.
         whole = xr.concat(by_fold, "sample", join="outer", fill_value=0.0).sortby("position")
         scored = data[outcome.name][whole["position"].values]
-        return _scored(scored, whole, weights, notes, rng)
+        groups = outcome.groups[np.searchsorted(outcome.known, whole["position"].values)]
+        return _scored(scored, whole, groups, weights, notes, rng)
 
 
 def score(fit: Fit, new: Data, name: str, prediction: xr.Dataset) -> Validation | None:
@@ -202,7 +203,9 @@ def score(fit: Fit, new: Data, name: str, prediction: xr.Dataset) -> Validation 
             )
     rng = generator(0, "validation")
     weights = _view_weights(prediction)
-    return _scored(truth[is_scored], prediction.isel(sample=is_scored), weights, notes, rng)
+    groups = np.arange(len(truth)) if truth.name == GROUP else sample_groups(matched)
+    prediction = prediction.isel(sample=is_scored)
+    return _scored(truth[is_scored], prediction, groups[is_scored], weights, notes, rng)
 
 
 def _outer_splits(
@@ -217,6 +220,11 @@ def _outer_splits(
     if len(outcome.known) < len(data):
         notes.append(_unlabelled_note(outcome.header, len(data) - len(outcome.known)))
     unit = "group" if len(np.unique(outcome.groups)) < len(outcome.groups) else "sample"
+    if len(np.unique(outcome.groups)) < len(np.unique(sample_groups(data)[outcome.known])):
+        notes.append(
+            f"Another column, such as a day or a batch, fixes {outcome.header}, so its levels are "
+            "the groups that are held out whole."
+        )
     is_testable = np.ones(len(outcome.known), dtype=bool)
     if outcome.levels is not None and (is_lone := outcome.groups_by_level() == 1).any():
         if is_lone.all():
@@ -282,6 +290,7 @@ def _has_known_levels(data: xr.DataArray, adjust: tuple[str, ...], known: np.nda
 def _scored(
     truth: xr.DataArray,
     prediction: xr.Dataset,
+    groups: np.ndarray,
     view_weights: pd.Series,
     notes: list[str],
     rng: np.random.Generator,
@@ -292,7 +301,6 @@ def _scored(
         table[GROUP] = truth[GROUP].values
     if "fold" in prediction.coords:
         table["fold"] = prediction["fold"].values
-    groups = np.arange(len(truth)) if truth.name == GROUP else sample_groups(truth)
     confusion = None
     if "level" in prediction.dims:
         levels = prediction["level"].values

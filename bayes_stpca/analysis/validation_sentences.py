@@ -19,6 +19,7 @@ _VIEWS = {
     "slope": "the slopes",
     "transformed slope": "the slopes of the transformed data",
     "scores": "the model's scores",
+    "neighbourhood": "the features around the best window",
     GUESSING: "the classes' frequencies alone",
 }
 

@@ -7,7 +7,6 @@ import numpy as np
 
 from bayes_stpca.prediction.linear import Rule
 
-
 # Candidates are weighted by their held-out likelihood to this power. Many of them differ only by
 # luck, and the whole likelihood would leave nearly all the weight to the luckiest.
 POWER = 0.5

@@ -13,6 +13,7 @@ from bayes_stpca.prediction import linear
 from bayes_stpca.prediction.filters import Filters, SomeWindows
 
 WINDOW_COUNTS = (3, 10, 30, 100)
+NEIGHBOURS = 30
 _CONSTANT = 1e-10  # A column whose sd is a smaller share of its size varies only by rounding.
 
 
@@ -78,15 +79,34 @@ def views_of(
     if training.scores.shape[1]:
         views.append(View("scores", None, standardised=True))
 
+    windows = filters.windows
     transformed = training._replace(values=asinh.forward(training.values))
-    best = _best_windows(filters.windows, transformed, design, subsets)
+    best = _best_windows(windows, transformed, design, subsets)
     for count in WINDOW_COUNTS:
-        if count < len(filters.windows):
-            positions, chosen = np.unique(best[:, :count], return_inverse=True)
-            some = SomeWindows(filters.windows, positions)
-            chosen = chosen.reshape(len(subsets), count)
-            views.append(View(f"{count} windows", asinh, some, standardised=True, chosen=chosen))
+        if count < len(windows):
+            views.append(_of_windows(f"{count} windows", asinh, windows, best[:, :count]))
+    if filters.slopes is not None and training.values.shape[1] > NEIGHBOURS:
+        # A marker adds to a background that varies, and the features around it show that.
+        centres = windows.centre[_best_windows(windows, training, design, subsets)[:, 0]]
+        nearest = np.array([_nearest(windows, centre) for centre in centres])
+        views.append(_of_windows("neighbourhood", measured, windows, nearest))
     return views
+
+
+def _of_windows(
+    name: str, transformation: Transformation, windows: Windows, by_subset: np.ndarray
+) -> View:
+    """The view in which each subset of the samples has its own row of windows' positions."""
+    positions, chosen = np.unique(by_subset, return_inverse=True)
+    some = SomeWindows(windows, positions)
+    return View(name, transformation, some, True, chosen=chosen.reshape(by_subset.shape))
+
+
+def _nearest(windows: Windows, feature: int) -> np.ndarray:
+    """The positions of the features around one, which are also those of their own windows."""
+    distances = np.linalg.norm(windows.steps - windows.steps[feature], axis=1)
+    is_elsewhere = windows.category != windows.category[feature]
+    return np.lexsort([distances, is_elsewhere])[:NEIGHBOURS]
 
 
 def _best_windows(

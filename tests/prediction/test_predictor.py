@@ -45,6 +45,16 @@ def test_a_small_peak_among_large_ones_is_predicted():
     assert "caution" not in prediction.attrs
 
 
+def test_a_marker_on_a_varying_background_is_read_against_its_neighbours():
+    rng = np.random.default_rng(0)
+    steps = np.arange(2000)
+    values = 5 * rng.normal(size=(100, 2000))
+    values[:, 980:1020] = 0.1 * rng.normal(size=(100, 40)) + rng.normal(size=(100, 1))
+    values += 2.5 * np.outer(IS_CASE, np.exp(-((steps - 1000) ** 2) / 18))
+    prediction = predicted(labelled(values).assign_coords(label=("sample", LABELS)))
+    assert accuracy(prediction) == 1  # The peak's height alone would give 89%.
+
+
 def test_noise_gets_the_frequencies():
     probability = [predicted(traces(0, seed))["probability"] for seed in range(4)]
     assert np.abs(np.array(probability) - 0.5).mean() < 0.12
