@@ -9,8 +9,9 @@ import scipy.stats
 import bayes_stpca as bs
 from bayes_stpca import kernels
 from bayes_stpca._runtime import Progress, numerics
-from bayes_stpca.inference.marginal_likelihood import smc
-from bayes_stpca.inference.marginal_likelihood.bridge import Evaluated, log_ratio
+from bayes_stpca.inference.marginal_likelihood import moves, smc
+from bayes_stpca.inference.marginal_likelihood.annealing import anneal
+from bayes_stpca.inference.marginal_likelihood.bridge import Evaluated, bridge, log_normal
 from bayes_stpca.inference.posterior import Posterior
 from tests.cases import traces
 
@@ -40,10 +41,9 @@ def test_pure_noise_has_its_closed_form_and_its_quadrature():
 
 
 @pytest.mark.slow
-def test_the_three_estimators_agree(exact, bridged, monkeypatch):
+def test_the_three_estimators_agree(exact, bridged):
     tempered = bs.evidence(exact, method="smc", progress=False)
-    monkeypatch.setattr("bayes_stpca.inference.marginal_likelihood.integration._MAX_SMC_SIZE", 0)
-    annealed = bs.evidence(exact, method="smc", progress=False)
+    annealed = bs.evidence(exact, method="annealing", progress=False)
     assert [e.method for e in (bridged, tempered, annealed)] == ["bridge", "smc", "annealing"]
     for other in (tempered, annealed):
         assert other.reliable
@@ -139,49 +139,91 @@ def test_a_run_that_outweighs_the_rest_makes_the_error_large():
 
 def stiff(precision):
     """Particles for a Gaussian of this precision in each direction, from a standard normal."""
-    return lambda y: smc._Particles(y, (1 - precision) * (y**2).sum(1) / 2, (1 - precision) * y)
+    return lambda y: moves.Particles(y, (1 - precision) * (y**2).sum(1) / 2, (1 - precision) * y)
 
 
 def test_tempering_finds_a_gaussians_normaliser():
     rng, at = np.random.default_rng(0), stiff(9.0)
     schedule = smc._schedule(at, 20, smc._KEPT_ESS, rng)
-    runs = [smc._run(at, 20, schedule, rng) for _ in range(40)]
+    runs = [smc._run(at, 20, schedule, rng).log_evidence for _ in range(40)]
     assert len(schedule) > 5
     assert smc._error(runs) < 0.1
     found = scipy.special.logsumexp(runs, b=1 / len(runs))
     assert found == pytest.approx(-10 * np.log(9), abs=4 * smc._error(runs))
 
 
-def test_a_large_error_brings_more_stages_and_their_gain_counts_as_error(monkeypatch):
+def posterior_ratios(precision, size):
+    return stiff(precision)(np.random.default_rng(1).normal(size=(2000, size)) / precision**0.5)[1]
+
+
+def test_a_large_error_brings_more_stages_and_their_gain_counts_as_error():
     """The posterior is three times as wide as the proposal, so the particles lag behind it."""
-    monkeypatch.setattr(smc, "_CHEAP_WORK", 0)
-    monkeypatch.setattr(smc, "_LARGE_ERROR", 0.1)
-    at, size, truth = stiff(0.1), 200, 100 * np.log(10)
-    coarse = smc._estimate(at, size, smc._KEPT_ESS, np.random.default_rng(0))
-    refined = smc._refined(at, size, np.random.default_rng(0))
+    at = stiff(0.1)
+    ratios = posterior_ratios(0.1, 200)
+    coarse = smc._estimate(at, 200, smc._KEPT_ESS, ratios, np.random.default_rng(0))
+    refined = smc.temper(at, 200, ratios, np.random.default_rng(0))
     assert coarse.log_evidence < refined.log_evidence
     assert refined.error > refined.log_evidence - coarse.log_evidence
-    assert refined.log_evidence == pytest.approx(truth, abs=3 * refined.error)
+    assert refined.log_evidence == pytest.approx(100 * np.log(10), abs=3 * refined.error)
 
 
-def test_some_particles_move_where_the_step_is_unstable(monkeypatch):
-    def moved():
-        rng, at = np.random.default_rng(0), stiff(100.0)
-        before = at(rng.normal(scale=0.1, size=(smc._PARTICLES, 10)))
-        return (smc._moved(at, before, smc._Stage(1.0, 0.3), rng)[0].y != before.y).any(1).sum()
+def test_runs_that_all_miss_the_same_mass_are_flagged():
+    """Four fifths of the posterior lie far beyond the proposal, where no particle goes."""
+
+    def at(y):
+        terms = np.log([0.2, 0.8]) + [0, 1] * (12 * y - 72)
+        slopes = 12 * scipy.special.softmax(terms, 1)[:, 1:]
+        return moves.Particles(y, scipy.special.logsumexp(terms, 1), slopes)
+
+    rng = np.random.default_rng(0)
+    draws = rng.normal(size=(2000, 1)) + 12 * (rng.random((2000, 1)) < 0.8)
+    estimate = smc.temper(at, 1, at(draws).ratios, rng)
+    assert estimate.log_evidence == pytest.approx(np.log(0.2), abs=0.01)
+    assert estimate.error == pytest.approx(-np.log(0.2), abs=0.5)
+    assert "too low" in estimate.problems[0]
+    assert not smc.temper(stiff(4.0), 5, posterior_ratios(4.0, 5), rng).problems
+
+
+def test_annealing_finds_a_gaussians_normaliser():
+    rng = np.random.default_rng(0)
+    draws = rng.normal(size=(20, 500)) / 2**0.5
+    estimate, error = anneal(stiff(2.0), draws, 0.3, rng, Progress(False))
+    assert error < 1
+    assert estimate == pytest.approx(-250 * np.log(2), abs=3 * error)
+
+
+def test_the_bridge_finds_a_ratio_of_normalisers():
+    rng = np.random.default_rng(0)
+    first = rng.normal(size=(4, 500)) / 2
+    second = rng.normal(size=(2, 300))
+    estimate = bridge(-1.5 * first**2, -1.5 * second**2)
+    assert estimate.error < 0.03
+    assert estimate.log_evidence == pytest.approx(-np.log(2), abs=3 * estimate.error)
+
+
+def test_some_particles_move_where_the_step_is_unstable():
+    def moved(*jitter):
+        rng = np.random.default_rng(0)
+        at = stiff(100.0)
+        before = at(rng.normal(scale=0.1, size=(96, 10)))
+        after = moves.moved(at, before, moves.Stage(1.0, 0.3), rng, *jitter)[0]
+        return (after.y != before.y).any(1).sum()
 
     assert moved() > 0
-    monkeypatch.setattr(smc, "_JITTER", (1.0, 1.0))
-    assert moved() == 0
+    assert moved((1.0, 1.0)) == 0
 
 
 def test_particles_have_the_plain_ratio_and_its_gradient(exact):
+    def log_ratio(density, proposal, y):
+        x, log_slope = proposal.forward(y, jax.numpy)
+        return density(x) + log_slope - log_normal(y)
+
     with numerics():
         target, _, geometry, _ = Posterior.behind(exact).modes(Progress(False))[0]
         y = np.random.default_rng(0).normal(size=(37, len(geometry.centre)))
         plain = jax.jit(jax.value_and_grad(log_ratio, argnums=2))
         ratios, slopes = zip(*(plain(target.density, geometry, at) for at in y), strict=True)
-        found = smc._Particles.at(target.density, geometry, y)
+        found = moves.Particles.at(target.density, geometry, y)
     np.testing.assert_allclose(found.ratios, ratios, atol=1e-6)
     np.testing.assert_allclose(found.slopes, slopes, atol=1e-6)
 

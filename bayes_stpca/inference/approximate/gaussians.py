@@ -16,11 +16,14 @@ from bayes_stpca._runtime import checkpoint, compiled, random_key
 from bayes_stpca.inference.whitening import Terms, log_density
 
 _RATES = (0.03, 0.01, 0.003)  # Adam's. Each is kept until the bound stops rising.
-_ROUND, _STEPS = 150, 6000  # Steps between looks at the bound, and at most.
+_ROUND = 150  # Steps between looks at the bound.
+_STEPS = 6000  # At most.
 _PARTICLES = 6
 _FIRST_LOG_SD = -0.5  # A narrow start keeps the first steps clear of cliffs.
 _LEAST_GAIN = 0.05  # Nats a round.
-_PATHS, _PATH_STEPS, _ELBO_DRAWS = 4, 100, 25  # Pathfinder's.
+_PATHS = 4  # Pathfinder's.
+_PATH_STEPS = 100
+_ELBO_DRAWS = 25
 
 
 class Sample(NamedTuple):
@@ -166,7 +169,20 @@ def _follow(
     state, info = pathfinder.approximate(
         key, lambda y: log_density(terms, y) - constant, first, _ELBO_DRAWS, maxiter=steps, maxls=30
     )
-    return state, (info.path.position[-1] == info.path.position[-2]).all()
+    path = info.path
+    # BlackJAX 1.7 centres each Gaussian by a Newton step away from the mode. The opposite step is
+    # tried too and the bound decides, which stays right once that is mended.
+    mirrored = path._replace(grad_position=-path.grad_position)
+
+    def bound(gaussian: Any, key: jax.Array) -> jax.Array:
+        points, log_proposal = pathfinder.sample(key, gaussian, _ELBO_DRAWS)
+        return (jax.vmap(partial(log_density, terms))(points) - constant - log_proposal).mean()
+
+    bounds = jax.vmap(bound)(mirrored, jax.random.split(key, len(path.elbo)))
+    bounds = jnp.where(jnp.isfinite(path.elbo) & jnp.isfinite(bounds), bounds, -jnp.inf)
+    best = jax.tree.map(lambda leaf: leaf[bounds.argmax()], mirrored._replace(elbo=bounds))
+    state = jax.tree.map(partial(jnp.where, best.elbo > state.elbo), best, state)
+    return state, (path.position[-1] == path.position[-2]).all()
 
 
 @partial(compiled, static=("draws",))

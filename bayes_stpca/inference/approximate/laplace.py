@@ -14,6 +14,7 @@ from bayes_stpca.inference.geometry import Preconditioned, precondition
 from bayes_stpca.inference.memory import require_memory
 from bayes_stpca.inference.mode import MANY, find_mode
 from bayes_stpca.inference.posterior import Posterior
+from bayes_stpca.inference.review import reviewed
 from bayes_stpca.inference.sampling.augmentation import gaussian_sweeps
 from bayes_stpca.inference.sampling.mixture import Weights, placed_jobs
 from bayes_stpca.models.base import Model, require_model
@@ -21,7 +22,6 @@ from bayes_stpca.published.variants import variants
 from bayes_stpca.results.fit import Fit
 from bayes_stpca.targets.base import (
     MAX_COST,
-    TABLE_TOLERANCE,
     Approximation,
     Augmented,
     Target,
@@ -30,7 +30,6 @@ from bayes_stpca.targets.cells.paths import require_integrable
 from bayes_stpca.targets.search.modes import MIN_MASS
 
 DRAWS = 1000
-_MAX_TABLES = 4
 
 
 def laplace(
@@ -237,9 +236,5 @@ def _gaussian(target: Target, progress: Progress) -> Preconditioned:
 
 def _serving(target: Target, points: np.ndarray, progress: Progress) -> tuple[Target, float]:
     """The target with a table that is right at these points, and the error that is left."""
-    for _ in range(_MAX_TABLES):
-        error, better, _ = target.review(points, progress)
-        if better is None or error < TABLE_TOLERANCE:
-            break
-        target = better
-    return target, error
+    review = reviewed(target, lambda _: points, progress)
+    return review.subject, review.error

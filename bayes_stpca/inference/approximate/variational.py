@@ -14,12 +14,12 @@ from bayes_stpca.inference.approximate.importance import Importance
 from bayes_stpca.inference.geometry import precondition
 from bayes_stpca.inference.memory import require_memory
 from bayes_stpca.inference.posterior import Posterior
+from bayes_stpca.inference.review import reviewed
 from bayes_stpca.inference.whitening import Whitening
 from bayes_stpca.models.base import Model
 from bayes_stpca.results.fit import Fit
 
 DRAWS = 1000
-_MAX_TABLES = 3
 _SHORTFALL = 0.1  # Nats.
 
 
@@ -159,8 +159,9 @@ def approximate(
     taken = importance.resample(rng) if corrected else slice(None)
     settings: dict[str, object] = {"method": method, "draws": draws, "seed": seed}
     settings |= {name: v for name, v in (("corrected", corrected), ("steps", steps)) if v}
+    name = f"variational ({method})"
     attrs = {
-        "method": f"variational ({method})" + ", corrected" * corrected,
+        "method": f"{name}, corrected" if corrected else name,
         "function": "variational",
         "settings": settings,
         "problems": problems + importance.problems(corrected=corrected),
@@ -203,15 +204,16 @@ def _attempt(
     """Fit and draw, afresh if the table turns out not to serve the draws."""
     from bayes_stpca.inference.approximate import gaussians
 
-    for tables in range(1, _MAX_TABLES + 1):
+    samples: list[gaussians.Sample] = []
+
+    def fitted_points(whitening: Whitening) -> np.ndarray:
         progress.stage("Fitting the approximation")
-        points, log_proposal, problems = getattr(gaussians, family.function)(
-            whitening.terms, whitening.start, draws, steps, rng
-        )
-        table_error, better, doubts = whitening.review(points, progress)
-        if better is None or tables == _MAX_TABLES:
-            break
-        whitening = better
+        fit = getattr(gaussians, family.function)
+        samples.append(fit(whitening.terms, whitening.start, draws, steps, rng))
+        return samples[-1].points
+
+    whitening, points, table_error, doubts = reviewed(whitening, fitted_points, progress)
+    _, log_proposal, problems = samples[-1]
     log_terms = whitening.log_terms(points)
     log_ratios = scipy.special.logsumexp(log_terms, axis=0) - log_proposal
-    return _Attempt(whitening, points, log_terms, log_ratios, problems + doubts, table_error)
+    return _Attempt(whitening, points, log_terms, log_ratios, [*problems, *doubts], table_error)

@@ -5,74 +5,43 @@ overestimates it by about as much (Grosse, Ghahramani and Adams, 2015), so the t
 """
 
 import math
-from typing import Any
 
-import blackjax
-import jax
 import numpy as np
 
 from bayes_stpca._progress import Progress
-from bayes_stpca._runtime import checkpoint, compiled, parallel_map, random_key
-from bayes_stpca.inference.geometry import Geometry
-from bayes_stpca.inference.marginal_likelihood.bridge import log_normal, log_ratio
-from bayes_stpca.targets.base import Density
+from bayes_stpca._runtime import checkpoint, parallel_map
+from bayes_stpca.inference.marginal_likelihood.moves import Evaluate, Stage, moved
 
 _PAIRS = 4  # Of runs.
 _TEMPERATURES = 160
-_TRAVEL = 1.3
-_MAX_LEAPS = 24
 
 
 def anneal(
-    density: Density,
-    proposal: Geometry,
-    draws: np.ndarray,
-    step: float,
-    rng: np.random.Generator,
-    progress: Progress,
+    at: Evaluate, draws: np.ndarray, step: float, rng: np.random.Generator, progress: Progress
 ) -> tuple[float, float]:
-    """The log evidence and its error, from (S, D) posterior draws and their sampler's step size."""
-    ends = proposal.inverse(draws[np.linspace(0, len(draws) - 1, _PAIRS).astype(int)])
-    starts = np.concatenate([rng.standard_normal(ends.shape), ends])
+    """The log normaliser and its error, from (S, D) white posterior draws and their step size.
+
+    It is the integral, over the temperature, of the mean log ratio of posterior to proposal.
+    """
+    ends = draws[np.linspace(0, len(draws) - 1, _PAIRS).astype(int)]
     # Dense at both ends, where either distribution has parts that the other lacks.
     rising = np.sin(np.linspace(0, math.pi / 2, _TEMPERATURES)) ** 2
-    leaps = min(math.ceil(_TRAVEL / step), _MAX_LEAPS)
-    on_device = jax.device_put(proposal)
 
-    def run(item: tuple[int, np.random.Generator]) -> float:
-        (index, stream) = item
+    def run(item: tuple[np.ndarray, np.ndarray, np.random.Generator]) -> np.ndarray:
+        starts, temperatures, stream = item
+        particles = at(starts)
         ratios = []
-        y = starts[index]
-        temperatures = rising if index < _PAIRS else rising[::-1]
         for temperature in temperatures:
             checkpoint()
-            y, ratio = _move(density, on_device, random_key(stream), y, temperature, step, leaps)
-            ratios.append(float(ratio))
+            particles = moved(at, particles, Stage(temperature, step), stream)[0]
+            ratios.append(particles.ratios)
             progress.advance()
-        return float(np.trapezoid(ratios, temperatures)) * (1 if index < _PAIRS else -1)
+        return np.trapezoid(ratios, temperatures, axis=0)
 
-    progress.stage("Annealing", len(starts) * _TEMPERATURES)
-    found = np.reshape([*parallel_map(run, enumerate(rng.spawn(len(starts))))], (2, _PAIRS))
+    progress.stage("Annealing", 2 * _TEMPERATURES)
+    starts = (rng.standard_normal(ends.shape), ends)
+    forth, back = parallel_map(run, zip(starts, (rising, rising[::-1]), rng.spawn(2), strict=True))
+    runs = np.array([forth, -back])
+    scatter = math.sqrt(runs.var(1, ddof=1).mean() / runs.size)
     # The lags cancel only to first order, so a quarter of their gap counts as error too.
-    error = math.hypot(
-        math.sqrt(found.var(1, ddof=1).mean() / found.size), np.ptp(found.mean(1)) / 4
-    )
-    return float(found.mean()) + proposal.log_volume, error
-
-
-@compiled
-def _move(
-    density: Density,
-    proposal: Geometry,
-    key: jax.Array,
-    y: Any,
-    temperature: Any,
-    step: Any,
-    leaps: Any,
-) -> tuple[Any, jax.Array]:
-    def tempered(point: Any) -> jax.Array:
-        return log_normal(point) + temperature * log_ratio(density, proposal, point)
-
-    sampler = blackjax.hmc(tempered, step, jax.numpy.ones(len(y)), leaps)
-    y = sampler.step(key, sampler.init(y))[0].position
-    return y, log_ratio(density, proposal, y)
+    return float(runs.mean()), math.hypot(scatter, np.ptp(runs.mean(1)) / 4)

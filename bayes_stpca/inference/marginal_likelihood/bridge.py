@@ -2,8 +2,6 @@
 
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import scipy.optimize
 import scipy.special
@@ -41,17 +39,15 @@ class Evaluated(NamedTuple):
         y = geometry.inverse(points)
         return geometry.refitted(y, geometry.pull_back(y, gradients), to_cover=True)
 
+    def log_ratios(self, proposal: Geometry) -> np.ndarray:
+        """(chain, draw) of the posterior over the proposal, without its `log_volume`."""
+        y = proposal.inverse(self.points.reshape(-1, self.points.shape[-1]))
+        return self.values + (proposal.forward(y)[1] - log_normal(y)).reshape(self.values.shape)
+
 
 def log_normal(y: Any) -> Any:
-    """The standard normal density of (..., D) points, for NumPy and JAX alike."""
+    """The standard normal density of (..., D) points."""
     return -0.5 * ((y**2).sum(-1) + y.shape[-1] * np.log(2 * np.pi))
-
-
-def log_ratio(density: Density, proposal: Geometry, y: jax.Array) -> jax.Array:
-    """The posterior over the proposal at one white point, in JAX and without `log_volume`."""
-    x, log_slope = proposal.forward(y, jnp)
-    ratio = density(x) + log_slope - log_normal(y)
-    return jnp.where(jnp.isfinite(ratio), ratio, -1e30)
 
 
 def cross_bridge(
@@ -61,46 +57,54 @@ def cross_bridge(
     half = draws.values.shape[1] // 2
     first = draws.part(slice(half))
     second = draws.part(slice(half, None))
-    found = [
-        bridge(density, shaping.proposal(geometry), used, rng)
+    halves = [
+        _to_proposal(density, shaping.proposal(geometry), used, rng)
         for shaping, used in ((first, second), (second, first))
     ]
-    estimates, errors, overlaps = np.transpose(found)
+    estimates, errors, overlaps = np.transpose(halves)
     return Bridge(estimates.mean(), np.hypot(*errors) / 2, overlaps.min())
 
 
-def bridge(
-    density: Density, proposal: Geometry, draws: Evaluated, rng: np.random.Generator
-) -> Bridge:
-    """Meng and Wong's optimal bridge, with Frühwirth-Schnatter's error."""
+def bridge(under_first: np.ndarray, under_second: np.ndarray, *, is_iid: bool = False) -> Bridge:
+    """log Z₁/Z₂ by Meng and Wong's optimal bridge, with Frühwirth-Schnatter's error.
 
-    def ratios_at(y: np.ndarray, values: np.ndarray) -> np.ndarray:
-        return values + proposal.forward(y)[1] + proposal.log_volume - log_normal(y)
-
-    y = proposal.inverse(draws.points.reshape(-1, draws.points.shape[-1]))
-    at_draws = ratios_at(y, draws.values.ravel()).reshape(draws.values.shape)
-    white = rng.standard_normal(y.shape)
-    at_proposals = ratios_at(white, evaluate_all(density, proposal.forward(white)[0])[0])
-    if not (np.isfinite(at_draws).all() and np.isfinite(at_proposals).any()):
+    The arguments are log q₁ − log q₂, of the unnormalised densities, at (chain, draw) draws from
+    each. `is_iid` says that the second's draws are independent; they may then have any shape.
+    """
+    if not (np.isfinite(under_first).all() and np.isfinite(under_second).any()):
         return Bridge(np.nan, np.inf, 0.0)
 
-    # Correlated draws count for less than the independent proposals.
-    odds = np.log(effective_size(at_draws) / len(white))
+    def size_of_second(values: np.ndarray) -> float:
+        return values.size if is_iid else effective_size(values)
 
-    def terms(log_evidence: float) -> tuple[np.ndarray, np.ndarray]:
+    # Correlated draws count for less.
+    odds = np.log(effective_size(under_first) / size_of_second(under_second))
+
+    def terms(log_ratio: float) -> tuple[np.ndarray, np.ndarray]:
         return (
-            scipy.special.log_expit(at_proposals + odds - log_evidence),
-            scipy.special.log_expit(log_evidence - odds - at_draws),
+            scipy.special.log_expit(under_second + odds - log_ratio),
+            scipy.special.log_expit(log_ratio - odds - under_first),
         )
 
-    def imbalance(log_evidence: float) -> float:
-        up, down = map(scipy.special.logsumexp, terms(log_evidence))
+    def imbalance(log_ratio: float) -> float:
+        up, down = (scipy.special.logsumexp(t) - np.log(t.size) for t in terms(log_ratio))
         return float(up - down - odds)
 
-    ends = np.append(at_draws, at_proposals.max())
-    log_evidence = scipy.optimize.brentq(imbalance, ends.min() - 100, ends.max() + 100, xtol=1e-8)
-    up, down = (np.exp(term - term.max()) for term in terms(log_evidence))
-    variance = up.var() / up.mean() ** 2 / up.size
+    ends = np.append(under_first, under_second.max())
+    log_ratio = scipy.optimize.brentq(imbalance, ends.min() - 100, ends.max() + 100, xtol=1e-8)
+    up, down = (np.exp(term - term.max()) for term in terms(log_ratio))
+    variance = up.var() / up.mean() ** 2 / size_of_second(up)
     variance += down.var() / down.mean() ** 2 / effective_size(down)
-    overlap = 2 * scipy.special.expit(log_evidence - at_draws).mean()
-    return Bridge(log_evidence, np.sqrt(variance), overlap)
+    overlap = 2 * scipy.special.expit(log_ratio - under_first).mean()
+    return Bridge(log_ratio, np.sqrt(variance), overlap)
+
+
+def _to_proposal(
+    density: Density, proposal: Geometry, draws: Evaluated, rng: np.random.Generator
+) -> Bridge:
+    """The evidence, from posterior draws and as many of the proposal."""
+    white = rng.standard_normal((draws.values.size, draws.points.shape[-1]))
+    points, log_slopes = proposal.forward(white)
+    at_proposals = evaluate_all(density, points)[0] + log_slopes - log_normal(white)
+    estimate = bridge(draws.log_ratios(proposal), at_proposals, is_iid=True)
+    return estimate._replace(log_evidence=estimate.log_evidence + proposal.log_volume)

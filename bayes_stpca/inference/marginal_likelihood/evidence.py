@@ -15,6 +15,7 @@ from bayes_stpca.data.observations import Observations
 from bayes_stpca.inference.geometry import Preconditioned
 from bayes_stpca.inference.marginal_likelihood.integration import MAX_DRAWS, integrate, total
 from bayes_stpca.inference.posterior import Posterior
+from bayes_stpca.inference.review import reviewed
 from bayes_stpca.inference.sampling.mixture import Mixture
 from bayes_stpca.inference.sampling.sampler import Settings
 from bayes_stpca.models import priors
@@ -23,7 +24,7 @@ from bayes_stpca.models.draws import Draws
 from bayes_stpca.results.evidence import Evidence
 from bayes_stpca.results.fit import Fit, require_fit
 from bayes_stpca.results.verdict import table_problems
-from bayes_stpca.targets.base import TABLE_TOLERANCE, TOO_COSTLY, Target
+from bayes_stpca.targets.base import TOO_COSTLY, Target
 from bayes_stpca.targets.cells.paths import CellPath, path_for
 
 MAX_ERROR = 1.0  # Nats.
@@ -40,7 +41,7 @@ def evidence(fit: Fit, *, method: str = "auto", seed: int = 0, progress: bool = 
     method
         "bridge" sampling, tempered "smc", or "auto": bridge sampling where its proposal overlaps
         the posterior well, SMC where it does not, and quadrature in up to two dimensions. Beyond
-        5,000 dimensions, as for SpStPCA on a whole scan, annealing takes the place of SMC.
+        5,000 dimensions, as for SpStPCA on a whole scan, "annealing" takes the place of SMC.
     seed, progress
         As for `nuts`.
 
@@ -61,7 +62,7 @@ def evidence(fit: Fit, *, method: str = "auto", seed: int = 0, progress: bool = 
     >>> bs.evidence(fit, progress=False).method
     'quadrature'
     """
-    require_choice("method", method, ("auto", "bridge", "smc"))
+    require_choice("method", method, ("auto", "bridge", "smc", "annealing"))
     with numerics(), Progress(progress) as bar:
         return estimate_evidence(require_fit(fit), method, generator(seed, "evidence"), bar)
 
@@ -130,13 +131,9 @@ def _from_draws(
     fit: Fit, mode: Preconditioned, method: str, rng: np.random.Generator, progress: Progress
 ) -> Evidence:
     """The integral of the only mode."""
-    target = mode.target
     points = _locate(fit, mode.target, rng)
-    for _ in range(4):
-        table_error, better, _ = target.review(points.reshape(-1, points.shape[-1]), progress)
-        if better is None or table_error < TABLE_TOLERANCE:
-            break
-        target = better
+    flat = points.reshape(-1, points.shape[-1])
+    target, _, table_error, _ = reviewed(mode.target, lambda _: flat, progress)
     progress.stage("Estimating the evidence")
     step = _step_size(fit, points.shape[-1])
     estimate = integrate(target, mode.geometry, points, step, method, rng, progress)

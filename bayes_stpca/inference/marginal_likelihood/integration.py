@@ -2,13 +2,16 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import scipy.special
 
 from bayes_stpca._progress import Progress
 from bayes_stpca.inference.geometry import Geometry
+from bayes_stpca.inference.marginal_likelihood.annealing import anneal
 from bayes_stpca.inference.marginal_likelihood.bridge import MIN_OVERLAP, Evaluated, cross_bridge
+from bayes_stpca.inference.marginal_likelihood.moves import Particles
 from bayes_stpca.inference.marginal_likelihood.smc import temper
 from bayes_stpca.inference.sampling.sampler import Run
 from bayes_stpca.results.evidence import Evidence
@@ -49,10 +52,12 @@ def integrate(
     progress: Progress,
 ) -> Evidence:
     """From (chain, draw, D) points of the target, and the step size that drew them."""
-    found = _integrate(target, geometry, points, step, method, rng, progress)
+    estimate = _integrate(target, geometry, points, step, method, rng, progress)
     shift, error = target.correction(points.reshape(-1, points.shape[-1]), progress)
     return replace(
-        found, log_evidence=found.log_evidence + shift, error=math.hypot(found.error, error)
+        estimate,
+        log_evidence=estimate.log_evidence + shift,
+        error=math.hypot(estimate.error, error),
     )
 
 
@@ -73,7 +78,7 @@ def _integrate(
     if method == "auto" and points.shape[-1] <= 2:
         fine, coarse = (_quadrature(density, draws.proposal(geometry), n) for n in (40, 30))
         return Evidence(fine, abs(fine - coarse), "quadrature")
-    if method != "smc":
+    if method in ("auto", "bridge"):
         log_evidence, error, overlap = cross_bridge(density, geometry, draws, rng)
         # Weak components leave a posterior with corners that a slight overlap can miss.
         needed = MIN_OVERLAP * (3 if target.weak else 1)
@@ -86,17 +91,16 @@ def _integrate(
                 "more draws, or use method='smc'."
             )
             return Evidence(log_evidence, error, "bridge", (problem,))
-    if points.shape[-1] > _MAX_SMC_SIZE:
-        # Importing BlackJAX starts JAX, after which a forked worker could not use it.
-        from bayes_stpca.inference.marginal_likelihood.annealing import anneal
-
-        flat = points.reshape(-1, points.shape[-1])
-        return Evidence(
-            *anneal(density, draws.proposal(geometry), flat, step, rng, progress), "annealing"
-        )
-    log_evidence, error, finished = temper(density, draws.proposal(geometry), rng, progress)
-    problem = "Tempering did not reach the posterior: take more draws, or use fewer components."
-    return Evidence(log_evidence, error, "smc", () if finished else (problem,))
+    proposal = draws.proposal(geometry)
+    at = partial(Particles.at, density, proposal)
+    size = points.shape[-1]
+    if size > _MAX_SMC_SIZE or method == "annealing":
+        white = proposal.inverse(points.reshape(-1, size))
+        log_evidence, error = anneal(at, white, step, rng, progress)
+        return Evidence(log_evidence + proposal.log_volume, error, "annealing")
+    progress.stage("Tempering")
+    log_evidence, error, problems = temper(at, size, draws.log_ratios(proposal), rng)
+    return Evidence(log_evidence + proposal.log_volume, error, "smc", problems)
 
 
 def _quadrature(density: Density, geometry: Geometry, order: int) -> float:
