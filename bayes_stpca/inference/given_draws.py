@@ -23,6 +23,7 @@ from bayes_stpca.models.scales import NOISE_SCALE
 from bayes_stpca.results import layout
 from bayes_stpca.results.alignment import alignments, canonical
 from bayes_stpca.results.fit import Fit
+from bayes_stpca.results.projection import Projection
 from bayes_stpca.targets.base import Job, batches, split
 
 _CENTRE_DRAWS = 200
@@ -236,11 +237,13 @@ def _draw_scores(
     for i, loadings in enumerate(draws.loadings):
         values = {name: float(value[i]) for name, value in draws.values.items()}
         solved = model.noise.covariance(values, observations.features).precision(loadings)[0]
-        sizes, axes = np.linalg.eigh(loadings @ solved.T)
-        pull = observations.rows @ (solved.T @ axes)
+        gram = loadings @ solved.T
+        projected = observations.rows @ solved.T
         if model.is_exchangeable:
-            scores[i] = (pull / (1 + sizes) + scores[i] / np.sqrt(1 + sizes)) @ axes.T
+            scores[i] = _independent_scores(gram, projected, scores[i])
             continue
+        sizes, axes = np.linalg.eigh(gram)
+        pull = projected @ axes
         noise = prior = np.eye(design.size)  # The precisions between rows.
         if NOISE_SCALE.name in draws.variables:
             scales = np.diag(draws.variables[NOISE_SCALE.name][i])
@@ -251,6 +254,15 @@ def _draw_scores(
         white = np.linalg.solve(roots, (noise @ pull).T[..., None]) + scores[i].T[..., None]
         scores[i] = np.linalg.solve(roots.mT, white)[..., 0].T @ axes.T
     return scores
+
+
+def _independent_scores(gram: np.ndarray, projected: np.ndarray, white: np.ndarray) -> np.ndarray:
+    """(n, k) draws as for new samples, from WᵀN⁻¹W, the rows' WᵀN⁻¹x and standard normals."""
+    unused = np.zeros((1, len(projected)))  # They bear on the density alone.
+    projection = Projection(
+        slice(1), unused, gram[None, None], projected[None], unused, unused, unused.T, spread=0.0
+    )
+    return projection.conditional().draw(white[None], unused)[0]
 
 
 def _taken(draws: Draws, at: np.ndarray) -> Draws:

@@ -43,8 +43,12 @@ class Evidence:
         """Whether the estimate and the fit behind it passed their checks."""
         return not self.problems
 
-    def __str__(self) -> str:
+    @property
+    def headline(self) -> str:
+        """For the package's own use: the estimate and its verdict in one line."""
         error = ", approximate" if self.approximate else f" ± {self.error:.2g}"
         verdict = "" if self.reliable else ": NOT RELIABLE"
-        headline = f"log evidence {self.log_evidence:.2f}{error}, by {self.method}{verdict}"
-        return "\n".join([headline, *(f"  - {problem}" for problem in self.problems)])
+        return f"log evidence {self.log_evidence:.2f}{error}, by {self.method}{verdict}"
+
+    def __str__(self) -> str:
+        return "\n".join([self.headline, *(f"  - {problem}" for problem in self.problems)])

@@ -1,6 +1,5 @@
 """A fitted model."""
 
-import copy
 import json
 import os
 import warnings
@@ -27,7 +26,7 @@ from bayes_stpca.results.effect_methods import EffectMethods
 from bayes_stpca.results.generative import site_values
 from bayes_stpca.results.leave_one_out import densities
 from bayes_stpca.results.migration import migrated
-from bayes_stpca.results.storage import RECORDS, read_tree, stamp, write_tree
+from bayes_stpca.results.storage import read_tree, stamp, write_tree
 from bayes_stpca.results.variances import BY_RANK
 from bayes_stpca.results.verdict import Verdict, judge, table_problems
 from bayes_stpca.results.workflow import with_workflow_groups
@@ -329,10 +328,7 @@ class Fit(EffectMethods):
         verdict = self.verdict()
         sizes = self.idata["posterior"].sizes
         problems = self._problems(verdict)
-        lines = [
-            f"{type(self.model).__name__} with {self.model.n_components} components, by "
-            f"{self.method}: {'NOT RELIABLE' if problems else 'reliable'}"
-        ]
+        lines = [self._headline(problems)]
         if self.is_exact:
             line = f"{sizes['chain']} chains of {sizes['draw']} draws; {verdict.summary()}"
             if "lattice_error" not in verdict.figures:  # A sampler has one or the other.
@@ -351,6 +347,17 @@ class Fit(EffectMethods):
     __repr__ = __str__
 
     @property
+    def headline(self) -> str:
+        """For the package's own use: the model, the method and the verdict in one line."""
+        return self._headline(self.problems)
+
+    def _headline(self, problems: list[str]) -> str:
+        k = self.model.n_components
+        noun = "component" if k == 1 else "components"
+        verdict = "NOT RELIABLE" if problems else "reliable"
+        return f"{type(self.model).__name__} with {k} {noun}, by {self.method}: {verdict}"
+
+    @property
     def is_exact(self) -> bool:
         """Whether the draws are the posterior's own, by `nuts`, and not an approximation's."""
         return "sample_stats" in self.idata.children
@@ -363,18 +370,14 @@ class Fit(EffectMethods):
     def _anomalies(self) -> list[str]:
         return anomalies(self.observations)
 
-    @property
-    def records(self) -> dict[str, Any]:
-        """For the package's own use: what `with_records` added, by name."""
-        return dict(json.loads(self.idata.attrs.get(RECORDS, "{}")))
+    @cached_property
+    def workspace(self) -> dict[type, Any]:
+        """For the package's own use: dear work that this fit came from, by its class."""
+        return {}
 
-    def with_records(self, **records: Any) -> "Fit":
-        """For the package's own use: a copy that also holds these JSON values, and saves them."""
-        tree = self.idata.copy()
-        tree.attrs = self.idata.attrs | {RECORDS: json.dumps(self.records | records)}
-        fit = copy.copy(self)  # With what it has already worked out from the same draws.
-        object.__setattr__(fit, "idata", tree)
-        return fit
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the workspace, whose tables are large and can be made again."""
+        return {name: value for name, value in vars(self).items() if name != "workspace"}
 
     @cached_property
     def _left_out_densities(self) -> np.ndarray:

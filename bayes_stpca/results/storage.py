@@ -22,7 +22,6 @@ from bayes_stpca.results.collection import FEATURE_BUDGET
 
 FORMAT = "bayes-stpca fit"
 FORMAT_VERSION = 2
-RECORDS = "records"
 _GROUPS = {"posterior", "feature_summary", "mode", "observed_data", "constant_data"}
 _JSON = {"model": dict, "settings": dict, "problems": list, "versions": dict}
 _PACKAGES = ("bayes-stpca", "jax", "numpyro", "numpy", "scipy", "xarray", "arviz-stats")

@@ -4,6 +4,7 @@ import itertools
 import math
 import warnings
 from collections.abc import Hashable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
@@ -18,9 +19,10 @@ from bayes_stpca._progress import Progress
 from bayes_stpca._runtime import generator, numerics
 from bayes_stpca.data.anomalies import anomalies, constant_features
 from bayes_stpca.data.features import labelled
+from bayes_stpca.data.folds import Split
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.inference.batch import run_fits
-from bayes_stpca.inference.marginal_likelihood.evidence import estimate_evidence
+from bayes_stpca.inference.marginal_likelihood.evidence import estimate_evidence, evidence_obstacle
 from bayes_stpca.inference.methods import COMPARING, Method
 from bayes_stpca.inference.posterior import Posterior
 from bayes_stpca.inference.sampling import nuts
@@ -28,8 +30,9 @@ from bayes_stpca.models.base import Model, require_model
 from bayes_stpca.results.evidence import Evidence
 from bayes_stpca.results.fit import Fit
 from bayes_stpca.selection import held_out
+from bayes_stpca.selection.leave_one_out import FLAGGED, with_leave_one_out
 from bayes_stpca.selection.sensitivity import WIDTHS, prior_sensitivity
-from bayes_stpca.targets.base import MAX_COST, TOO_COSTLY
+from bayes_stpca.targets.cells.paths import CellPath, path_for
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -41,8 +44,11 @@ class Comparison:
     table
         By key, in the order given: `log_evidence`, its `error`, `reliable`, `log_bayes_factor`
         against the best, `probability` under equal prior odds, `method`, `problems` and `note`.
-        With folds also `held_out`, the summed log predictive density, `held_out_error`, the
-        standard error of its difference from the highest, and `held_out_reliable`.
+        `elpd_loo` sums `Fit.leave_one_out`, with the standard errors `elpd_loo_error` and, of its
+        difference from the highest, `loo_difference_error`; `high_pareto_k` lists the samples for
+        which it is not to be trusted. With folds also `held_out`, the summed log predictive
+        density, `held_out_error`, the standard error of its difference from the highest, and
+        `held_out_reliable`.
     best
         The key with the highest evidence; or, where the models differ in their units and the
         evidences are NaN, with the highest held-out density.
@@ -61,8 +67,8 @@ class Comparison:
     >>> data = rng.normal(size=(12, 1)) * np.sin(np.arange(30) / 4)
     >>> data += rng.normal(scale=0.1, size=(12, 30))
     >>> models = {k: bs.StPCA(k) for k in (0, 1)}
-    >>> found = bs.compare_models(models, data, method="laplace", progress=False)
-    >>> list(found.table.index), found.best
+    >>> comparison = bs.compare_models(models, data, method="laplace", progress=False)
+    >>> list(comparison.table.index), comparison.best
     ([0, 1], 1)
     """
 
@@ -79,6 +85,10 @@ class Comparison:
 
     def __str__(self) -> str:
         table = self.table.drop(columns=["problems", "note"]).dropna(axis=1, how="all")
+        if "elpd_loo" in table:
+            table[FLAGGED] = [len(samples) for samples in table[FLAGGED]]
+        else:
+            table = table.drop(columns=[FLAGGED], errors="ignore")
         shown = table.to_string(float_format="{:.2f}".format)
         headline = f"Best: {self.best}{'' if self.reliable else ' (NOT RELIABLE)'}"
         return "\n".join([shown, headline, *(f"Note: {note}" for note in self.notes)])
@@ -136,8 +146,8 @@ def compare_models(
     >>> data = rng.normal(size=(12, 1)) * np.sin(np.arange(30) / 4)
     >>> data += rng.normal(scale=0.1, size=(12, 30))
     >>> models = {k: bs.StPCA(k) for k in (0, 1)}
-    >>> found = bs.compare_models(models, data, method="laplace", progress=False)
-    >>> found.best
+    >>> comparison = bs.compare_models(models, data, method="laplace", progress=False)
+    >>> comparison.best
     1
     """
     require_choice("method", method, tuple(COMPARING))
@@ -151,11 +161,12 @@ def compare_models(
             why = "The models differ in scale, transformation or adjust"
             return _warned(_by_held_out(named, array, splits, fitter, why))
         observations = next(iter(named.values())).observe(array)
-        costs = [_marginal_cost(model, observations) for model in named.values()]
-        if max(costs) > MAX_COST:
+        resolved = _resolvable(named, observations)
+        obstacles = (evidence_obstacle(model, observations) for model in resolved)
+        if obstacle := next(filter(None, obstacles), ""):
             if not splits:
-                raise InputError(TOO_COSTLY)
-            why = "The models have too many missing cells to integrate out"
+                raise InputError(obstacle)
+            why = "The models have cells that cannot be integrated out"
             return _warned(_by_held_out(named, array, splits, fitter, why))
         given = named
         (named, adjustments) = _made_comparable(named, array)
@@ -170,6 +181,7 @@ def compare_models(
             else:
                 fits[key], estimates[key] = outcome
         table = _table(estimates).assign(note=[adjustments.get(key, "") for key in named])
+        table, of_leaving_out = with_leave_one_out(table, fits, observations.data, bar)
         if splits:
             table = table.assign(**fitter.held_out_columns(given, observations.data, splits))
     best = list(named)[int(np.nanargmax(table["log_evidence"]))]
@@ -182,24 +194,25 @@ def compare_models(
     ]
     if sensitivity["pareto_k"].isna().all():
         notes.append("No model has a prior to vary, so the sensitivity to priors is not known.")
-    if min(costs) <= fitter.method.max_cost < max(costs):
+    paths = {path_for(model, observations, fitter.method.max_cost) for model in resolved}
+    if CellPath.IN_TURNS in paths and len(paths) > 1:
         notes.append(
             "Missing cells made the larger models hold their kernel's shape, which spares them a "
             "few nats that the others pay: fix the shape in all, or use method='laplace'."
         )
-    notes += anomalies(observations) + constant_features(observations)
+    notes += of_leaving_out + anomalies(observations) + constant_features(observations)
     if splits:
         notes += held_out.split_repeats(observations.data, splits)
     return _warned(Comparison(table, best, fits, sensitivity, notes))
 
 
-def _marginal_cost(model: Model, observations: Observations) -> float:
-    try:
-        return (
-            model.resolve(observations).marginal_cost(observations) if observations.has_gaps else 0
-        )
-    except InputError:  # Its own fit will fail too, and say why.
-        return 0.0
+def _resolvable(models: dict[Hashable, Model], observations: Observations) -> list[Model]:
+    """The models with their default priors, less those whose own fit will fail and say why."""
+    resolved = []
+    for model in models.values():
+        with suppress(InputError):
+            resolved.append(model.resolve(observations))
+    return resolved
 
 
 def _warned(comparison: Comparison) -> Comparison:
@@ -228,7 +241,7 @@ def named_models(models: object, *, any_units: bool = False) -> dict[Hashable, M
         raise InputError(
             "The models differ in scale, transformation or adjust, so their evidences are "
             "densities of different data and cannot be compared: give them the same, or compare "
-            "their held-out densities with folds=5."
+            "their held-out densities with folds=5, or their fits by leave_one_out()."
         )
     return named
 
@@ -242,7 +255,11 @@ def _by_units(models: dict[Hashable, Model]) -> list[dict[Hashable, Model]]:
 
 
 def _by_held_out(
-    models: dict[Hashable, Model], data: xr.DataArray, splits: list, fitter: "Fitter", why: str
+    models: dict[Hashable, Model],
+    data: xr.DataArray,
+    splits: list[Split],
+    fitter: "Fitter",
+    why: str,
 ) -> Comparison:
     """The comparison of models whose evidences do not serve."""
     tuned, adjustments = _made_comparable(models, data)
@@ -275,6 +292,8 @@ def _by_held_out(
         f"{why}, so their evidences are left out, and the best has the highest held-out density "
         "in the data's units."
     )
+    table, of_leaving_out = with_leave_one_out(table, fits, data, fitter.progress)
+    notes += of_leaving_out
     notes += [*dict.fromkeys(adjustments.values()), *held_out.split_repeats(data, splits)]
     return Comparison(table, best, fits, prior_sensitivity({}, table, best), notes)
 
@@ -295,7 +314,7 @@ class Fitter:
         return fit, estimate_evidence(fit, "auto", rng, self.progress)
 
     def held_out_columns(
-        self, models: dict[Hashable, Model], data: xr.DataArray, splits: list
+        self, models: dict[Hashable, Model], data: xr.DataArray, splits: list[Split]
     ) -> dict[str, object]:
         densities = np.full((len(models), len(data)), np.nan)
         reliable = [False] * len(models)
@@ -317,10 +336,11 @@ class Fitter:
                 warnings.warn(f"{key} has no held-out density. {outcome.message}", stacklevel=3)
             else:
                 densities[i], reliable[i] = outcome
-        totals = densities.sum(1)
-        differences = densities - densities[np.nan_to_num(totals, nan=-np.inf).argmax()]
-        errors = differences.std(1) * math.sqrt(len(data))
-        return {"held_out": totals, "held_out_error": errors, "held_out_reliable": reliable}
+        return {
+            "held_out": densities.sum(1),
+            "held_out_error": held_out.difference_errors(densities, data),
+            "held_out_reliable": reliable,
+        }
 
     def fit(self, model: Model, observations: Observations) -> Fit:
         """Of a resolved model."""

@@ -269,18 +269,15 @@ def test_a_damaged_fit_is_refused(content, damage, part, tmp_path):
         bs.load(path)
 
 
-def test_records_and_censored_cells_are_saved(exact, tmp_path):
-    fit = exact.with_records(choice={"k": 2}).with_records(findings=["None."])
+def test_censored_cells_are_saved(exact, tmp_path):
+    fit = bs.Fit(exact.idata.copy(), exact.model)
     sides = np.zeros((12, 30), dtype=np.int8)
     sides[3, 4:6] = -1, 1
     data = fit.idata["observed_data"].to_dataset()
     fit.idata["observed_data"] = data.assign_coords(censored=(data["X"].dims, sides))
     loaded = reloaded(fit, tmp_path)
-    assert loaded.records == {"choice": {"k": 2}, "findings": ["None."]}
     censored = loaded.idata["observed_data"]["X"].coords["censored"]
     np.testing.assert_array_equal(censored, sides, strict=True)
-    assert not exact.records
-    assert "censored" not in exact.idata["observed_data"].coords
 
 
 def test_the_size_of_the_file_is_known_beforehand(exact, content):

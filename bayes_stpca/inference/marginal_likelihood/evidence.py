@@ -105,7 +105,7 @@ def evidence_obstacle(model: Model, observations: Observations) -> str:
     """Why a resolved model has no evidence for these data, with the remedy; or nothing."""
     if has_censoring(observations.data):
         return (
-            "Censored cells are drawn and not integrated out, so there is no evidence: compare "
+            "Censored cells cannot be integrated out, so there is no evidence: compare "
             "models by compare_models(folds=)."
         )
     return TOO_COSTLY if path_for(model, observations) is CellPath.IN_TURNS else ""
