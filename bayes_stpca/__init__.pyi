@@ -5,7 +5,11 @@ from . import estimators as estimators
 from . import kernels as kernels
 from . import plots as plots
 from ._errors import InputError as InputError
+from .analysis.analyse import Analysis as Analysis
+from .analysis.analyse import analyse as analyse
 from .analysis.effects.table import compare_effects as compare_effects
+from .analysis.validation import Validation as Validation
+from .analysis.validation import validate as validate
 from .data.preparation import prepare as prepare
 from .data.read import read as read
 from .diagnostics.approximation import check_approximation as check_approximation
@@ -22,7 +26,6 @@ from .inference.sampling.nuts import nuts as nuts
 from .inference.simulation import simulate as simulate
 from .models.base import Model as Model
 from .models.gsppca.model import GsPPCA as GsPPCA
-from .models.spstpca.model import SpStPCA as SpStPCA
 from .models.stpca.model import StPCA as StPCA
 from .published.sparse.path import sparsity_path as sparsity_path
 from .published.vem.selection import vem as vem
@@ -30,9 +33,11 @@ from .report.page import write_report as write_report
 from .results.evidence import Evidence as Evidence
 from .results.fit import Fit as Fit
 from .results.fit import load as load
+from .selection.choice.choose import Choice as Choice
 from .selection.choice.choose import choose_model as choose_model
 from .selection.comparison import Comparison as Comparison
 from .selection.comparison import compare_models as compare_models
 from .studies.runner import run_study as run_study
+from .targets.spstpca.piloted import SpStPCA as SpStPCA
 
 __version__: str

@@ -5,6 +5,7 @@ from bayes_stpca.report.components import inclusion, loadings, sparsity
 from bayes_stpca.report.gaps import missing
 from bayes_stpca.report.maps import effect, shares
 from bayes_stpca.report.outliers import noise_scales, outliers
+from bayes_stpca.report.predictions import validation
 from bayes_stpca.report.sampler import energy, prior_posterior, ranks
 from bayes_stpca.report.samples import data, denoised, prior_predictive, residuals, scores
 
@@ -28,4 +29,5 @@ __all__ = [
     "scores",
     "shares",
     "sparsity",
+    "validation",
 ]

@@ -14,7 +14,7 @@ PAGE = (Path(__file__).resolve().parents[1] / "docs" / "api.md").read_text("utf-
 LISTED = dict(re.findall(r"::: bayes_stpca\.(\S+)(?:\n +options: \{members: \[(.*)\]\})?", PAGE))
 NAMES = [*LISTED, *(f"{name}.{m}" for name, own in LISTED.items() for m in own.split(", ") if m)]
 CALLABLES = [name for name in NAMES if callable(attrgetter(name)(bs))]
-NOT_BUILT_BY_USERS = {"Model", "Posterior", "InputError"}
+NOT_BUILT_BY_USERS = {"Model", "Posterior", "InputError", "Analysis"}
 
 
 def test_the_reference_lists_every_public_name():

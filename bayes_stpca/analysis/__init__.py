@@ -1,1 +1,5 @@
-"""A study's answer: whether the groups differ, where, and how well they are predicted."""
+"""A lab's study from start to finish: the design, the choice of model, the fit, and the files.
+
+`analyse` puts the lower packages in order, and returns an `Analysis`, which can save itself. Only
+the command line imports this package.
+"""

@@ -42,6 +42,10 @@ Out = Annotated[
     Path | None, _option(OUTPUT, "DIR", "Folder for the results; by default a new one.")
 ]
 Force = Annotated[bool, _option(OUTPUT, None, "Overwrite an earlier result.", "--force")]
+Carry = Annotated[
+    list[str] | None,
+    _option(OUTPUT, "LIST", "Columns of the samples to write out, although they are not used."),
+]
 
 app = typer.Typer(
     help="Exact Bayesian PCA with structured priors, beside its Laplace approximations.",
@@ -67,17 +71,18 @@ def inspect(
     reading: dict[str, Any],
 ) -> int:
     """Print and draw what is read from a file, and note what would mislead a fit."""
-    from bayes_stpca.cli import inspection, output
+    from bayes_stpca.analysis.folder import file_in_folder
+    from bayes_stpca.cli import inspection
     from bayes_stpca.data.read import read
 
-    folder, name = output.file_in_folder(out, (".png",), inspection.PICTURE, force)
-    return inspection.inspect(read(file, **reading), folder, name)
+    with file_in_folder(out, (".png",), inspection.PICTURE, force) as folder:
+        return inspection.inspect(read(file, **reading), folder, *folder.names)
 
 
 @app.command()
 @guarded
 @with_reading_options
-@with_model_options(("effects", "drift", "adjust"))
+@with_model_options
 def analyse(
     file: File = None,
     *,
@@ -85,6 +90,11 @@ def analyse(
     components: Annotated[
         int | None, _option(MODEL, "K", "By default held-out samples choose.")
     ] = None,
+    model: ModelName = "stpca",
+    kernel: KernelName = None,
+    method: Annotated[
+        str, _option(SAMPLER, "NAME", "nuts, gibbs, laplace, or auto for the quicker exact one.")
+    ] = "auto",
     seed: Seed = 0,
     chains: Chains = 4,
     warmup: Warmup = None,
@@ -92,16 +102,33 @@ def analyse(
     target_accept: TargetAccept = None,
     out: Out = None,
     force: Force = False,
+    carry: Carry = None,
     reading: dict[str, Any],
 ) -> int:
-    """Find whether the groups differ, and where. The effects are the label, group and batch."""
-    from bayes_stpca.cli import choices, effects, output
-    from bayes_stpca.inference.sampling.nuts import Settings
+    """Find whether the groups differ, where, and how well they are predicted."""
+    from bayes_stpca.analysis import files
+    from bayes_stpca.analysis.folder import Folder
+    from bayes_stpca.analysis.plan import AUTO, plan_study
+    from bayes_stpca.cli import choices, effects
+    from bayes_stpca.inference.methods import COMPARING
+    from bayes_stpca.inference.sampling.sampler import Settings
 
     settings = Settings.checked(chains, warmup, draws, target_accept, seed)
-    folder = output.Folder(out, effects.FILES, force)
-    data = choices.read_data(file, reading, **effects.SIMULATED)
-    return effects.analyse(data, modelling, components, settings, folder)
+    method = choices.one_of("--method", method, (AUTO, *COMPARING))
+    with Folder(out, files.ANALYSIS_FILES, force=force, resume=True) as folder:
+        data = choices.read_data(file, reading, n_samples=48, batches=4)
+        unfinished = files.unfinished_fit(folder, data)
+        plan = plan_study(
+            data,
+            choices.model_options(modelling, data, kernel),
+            model=choices.given_model(model, components, kernel, modelling, data),
+            components=components,
+            method=method,
+            carry=choices.items(carry or []),
+            settings=settings,
+            progress=True,
+        )
+        return effects.analyse(plan, folder, unfinished)
 
 
 @app.command()
@@ -121,16 +148,18 @@ def predict(
     reading: dict[str, Any],
 ) -> int:
     """Apply a saved fit to new samples: their class or number, their scores, and which are odd."""
-    from bayes_stpca.cli import effects, output
+    from bayes_stpca.analysis.files import PREDICTIONS
+    from bayes_stpca.analysis.folder import file_in_folder
+    from bayes_stpca.cli import effects
 
-    folder, name = output.file_in_folder(out, (".csv",), effects.PREDICTIONS, force)
-    return effects.predict(fit, file, reading, effect, folder, name)
+    with file_in_folder(out, (".csv",), PREDICTIONS, force) as folder:
+        return effects.predict(fit, file, reading, effect, folder)
 
 
 @app.command()
 @guarded
 @with_reading_options
-@with_model_options()
+@with_model_options
 def run(
     file: File = None,
     *,
@@ -140,6 +169,7 @@ def run(
     model: ModelName = "stpca",
     kernel: KernelName = None,
     modelling: dict[str, Any],
+    method: Annotated[str, _option(SAMPLER, "NAME", "The exact sampler: nuts or gibbs.")] = "nuts",
     seed: Seed = 0,
     chains: Chains = 4,
     warmup: Warmup = None,
@@ -150,32 +180,42 @@ def run(
         _option(
             SAMPLER,
             "LIST",
-            "To measure against NUTS; by default each Laplace variant. Any of collapsed, block, "
-            "nonsmooth, meanfield, fullrank and pathfinder. Add -corrected to a name for PSIS.",
+            "To measure against the exact fit; by default each Laplace variant. Any of collapsed, "
+            "block, nonsmooth, meanfield, fullrank and pathfinder. Add -corrected for PSIS.",
         ),
     ] = None,
     out: Out = None,
     force: Force = False,
+    carry: Carry = None,
     reading: dict[str, Any],
 ) -> int:
-    """Fit by NUTS and by Laplace, check both, and write the fit, its tables and a report."""
-    from bayes_stpca.cli import choices, output
-    from bayes_stpca.cli import run as analysis
-    from bayes_stpca.inference.sampling.nuts import Settings
+    """Fit exactly and by Laplace, check both, and write the fit, its tables and a report."""
+    from bayes_stpca.analysis.files import RUN_FILES
+    from bayes_stpca.analysis.folder import Folder
+    from bayes_stpca.cli import choices, fitting
+    from bayes_stpca.inference.methods import SAMPLERS
+    from bayes_stpca.inference.sampling.sampler import Settings
 
     settings = Settings.checked(chains, warmup, draws, target_accept, seed)
-    folder = output.Folder(out, analysis.FILES, force)
-    data = choices.read_data(file, reading)
-    chosen = choices.model(model, components or 0, kernel, modelling, data)
-    return analysis.run(
-        chosen, data, settings, folder, scan=components is None, approximations=approximations
-    )
+    method = choices.one_of("--method", method, SAMPLERS)
+    with Folder(out, RUN_FILES, force=force, resume=True) as folder:
+        data = choices.read_data(file, reading)
+        return fitting.run(
+            choices.model(model, components or 0, kernel, modelling, data),
+            data,
+            settings,
+            folder,
+            method=method,
+            scan=components is None,
+            approximations=approximations,
+            carry=choices.items(carry or []),
+        )
 
 
 @app.command()
 @guarded
 @with_reading_options
-@with_model_options()
+@with_model_options
 def compare(
     file: File = None,
     *,
@@ -187,7 +227,7 @@ def compare(
     ] = None,
     kernel: Annotated[list[str] | None, _option(MODEL, "LIST", f"Any of {_KERNELS}.")] = None,
     modelling: dict[str, Any],
-    method: Annotated[str, _option(SAMPLER, "NAME", "nuts (exact) or laplace (quick).")] = "nuts",
+    method: Annotated[str, _option(SAMPLER, "NAME", "nuts, gibbs, or laplace (quick).")] = "nuts",
     folds: Annotated[
         int | None, _option(SAMPLER, "N", "Add the held-out log density, from N refits each.")
     ] = None,
@@ -201,21 +241,23 @@ def compare(
     reading: dict[str, Any],
 ) -> int:
     """Rank numbers of components, kernels and models by their evidence."""
-    from bayes_stpca.cli import choices, output, verification
-    from bayes_stpca.inference.sampling.nuts import Settings
+    from bayes_stpca.analysis.folder import Folder
+    from bayes_stpca.cli import choices, verification
+    from bayes_stpca.inference.methods import COMPARING
+    from bayes_stpca.inference.sampling.sampler import Settings
 
     settings = Settings.checked(chains, warmup, draws, target_accept, seed)
-    method = choices.one_of("--method", method, ("nuts", "laplace"))
-    folder = output.Folder(out, verification.COMPARISON_FILES, force)
-    data = choices.read_data(file, reading)
-    models = choices.rivals(model, components, kernel, modelling, data)
-    return verification.compare(models, data, folder, method, folds, settings)
+    method = choices.one_of("--method", method, COMPARING)
+    with Folder(out, verification.COMPARISON_FILES, force=force) as folder:
+        data = choices.read_data(file, reading)
+        models = choices.rivals(model, components, kernel, modelling, data)
+        return verification.compare(models, data, folder, method, folds, settings)
 
 
 @app.command()
 @guarded
 @with_reading_options
-@with_model_options()
+@with_model_options
 def calibrate(
     file: File = None,
     *,
@@ -223,7 +265,7 @@ def calibrate(
     model: ModelName = "stpca",
     kernel: KernelName = None,
     modelling: dict[str, Any],
-    method: Annotated[str, _option(SAMPLER, "NAME", "nuts, laplace or block.")] = "nuts",
+    method: Annotated[str, _option(SAMPLER, "NAME", "nuts, gibbs, laplace or block.")] = "nuts",
     replicates: Annotated[int, _option(SAMPLER, "N", "Data sets to simulate and fit.")] = 200,
     seed: Seed = 0,
     out: Out = None,
@@ -231,13 +273,15 @@ def calibrate(
     reading: dict[str, Any],
 ) -> int:
     """Test a method's intervals on data simulated from the model, shaped like yours."""
-    from bayes_stpca.cli import choices, output, verification
+    from bayes_stpca.analysis.folder import Folder
+    from bayes_stpca.cli import choices, verification
+    from bayes_stpca.inference.methods import METHODS
 
-    method = choices.one_of("--method", method, ("nuts", "laplace", "block"))
-    folder = output.Folder(out, verification.CALIBRATION_FILES, force)
-    data = choices.read_data(file, reading, n_samples=10, shape=(5, 4))
-    chosen = choices.model(model, components, kernel, modelling, data)
-    return verification.calibrate(chosen, data, folder, method, replicates, seed)
+    method = choices.one_of("--method", method, METHODS)
+    with Folder(out, verification.CALIBRATION_FILES, force=force) as folder:
+        data = choices.read_data(file, reading, n_samples=10, shape=(5, 4))
+        chosen = choices.model(model, components, kernel, modelling, data)
+        return verification.calibrate(chosen, data, folder, method, replicates, seed)
 
 
 @app.command()
@@ -254,11 +298,12 @@ def report(
     force: Force = False,
 ) -> int:
     """Write the report of a saved fit."""
-    from bayes_stpca.cli import output
-    from bayes_stpca.cli import run as analysis
+    from bayes_stpca.analysis.files import REPORT
+    from bayes_stpca.analysis.folder import file_in_folder
+    from bayes_stpca.cli import fitting
 
-    folder, name = output.file_in_folder(out, (".html", ".htm"), "report.html", force)
-    return analysis.report(fit, folder, name, laplace=laplace)
+    with file_in_folder(out, (".html", ".htm"), REPORT, force) as folder:
+        return fitting.report(fit, folder, laplace=laplace)
 
 
 @app.command()

@@ -17,7 +17,7 @@ from bayes_stpca.cli.reading import STEPS
 from bayes_stpca.data import transformation
 from bayes_stpca.data.faims import simulate_faims
 from bayes_stpca.data.preparation import prepare
-from bayes_stpca.inference.approximations import methods
+from bayes_stpca.inference.methods import approximations
 from bayes_stpca.models.base import Model
 
 MODELS = {"stpca": "StPCA", "spstpca": "SpStPCA", "gsppca": "GsPPCA"}
@@ -30,12 +30,12 @@ KERNELS: dict[str, Any] = {
     "mr": kernels.MelkumyanRamos,
     "independent": kernels.Independent,
 }
-_ALIASES = {
+# The kernels also answer to the names of their classes.
+_CLASS_NAMES = {
     "matern": "matern32",
     "squaredexponential": "se",
     "rationalquadratic": "rq",
     "melkumyanramos": "mr",
-    "collapsed": "laplace",
 }
 _MOST_COMPARED = 5  # Components, by default.
 
@@ -56,7 +56,7 @@ def read_data(file: str | None, reading: dict[str, Any], **size: Any) -> xr.Data
 def one_of(option: str, text: str, names: Iterable[str]) -> str:
     """The name that `text` stands for, whatever its case and punctuation."""
     known = {_plain(name): name for name in names}
-    for spelling in (_plain(text), _ALIASES.get(_plain(text))):
+    for spelling in (_plain(text), _CLASS_NAMES.get(_plain(text))):
         if spelling in known:
             return known[spelling]
     raise InputError(f"{option} must be one of {', '.join(known.values())}, not {text!r}.")
@@ -66,7 +66,7 @@ def approximation_names(lists: list[str], chosen: Model) -> list[str]:
     """Those that `--approximations` lists, each of which the model must have."""
     words = [word for text in lists for word in text.split(",")]
     option = f"--approximations for {type(chosen).__name__}"
-    known = methods(chosen)
+    known = approximations(chosen)
     return list(dict.fromkeys(one_of(option, word, known) for word in words))
 
 
@@ -75,14 +75,26 @@ def model(
 ) -> Model:
     """One model, with the options from `with_model_options`."""
     name = one_of("--model", name, MODELS)
-    options = model_options(modelling, data)
-    if kernel is not None:
-        options["kernel"] = KERNELS[one_of("--kernel", kernel, KERNELS)]()
-    _require_effect([name], options)
+    options = model_options(modelling, data, kernel)
+    _require_effect([name], [option for option, value in options.items() if value is not None])
     return _class(name)(require_count("--components", k, minimum=0), **options)
 
 
-def model_options(modelling: dict[str, Any], data: xr.DataArray) -> dict[str, Any]:
+def given_model(
+    name: str, k: int | None, kernel: str | None, modelling: dict[str, Any], data: xr.DataArray
+) -> Model | None:
+    """The model for `analyse`; or None for StPCA, whose other options held-out samples choose."""
+    name = one_of("--model", name, MODELS)
+    if name == "stpca":
+        return None
+    if k is None:
+        raise InputError(f"Only stpca's components can be chosen: give {name} --components.")
+    return model(name, k, kernel, modelling, data)
+
+
+def model_options(
+    modelling: dict[str, Any], data: xr.DataArray, kernel: str | None = None
+) -> dict[str, Any]:
     """The flags as a model's arguments, with the names in them spelt as it expects."""
     dims = [str(dim) for dim in data.dims if dim != "sample"]
     known = {
@@ -95,7 +107,9 @@ def model_options(modelling: dict[str, Any], data: xr.DataArray) -> dict[str, An
         if options[option] not in known[option]:
             spelt = one_of(f"--{option}", options[option], ["none", *known[option]])
             options[option] = None if spelt == "none" else spelt
-    return {option: value for option, value in options.items() if value is not None}
+    if kernel is not None:
+        options["kernel"] = KERNELS[one_of("--kernel", kernel, KERNELS)]()
+    return options
 
 
 def rivals(
@@ -106,10 +120,10 @@ def rivals(
     data: xr.DataArray,
 ) -> dict[Any, Model]:
     """Every combination, keyed by what sets it apart: k alone, or such as "gsppca k=2"."""
-    classes = [one_of("--model", name, MODELS) for name in _items(names or ["stpca"])]
-    shapes = [one_of("--kernel", name, KERNELS) for name in _items(kernel_names or ["matern32"])]
-    options = model_options(modelling, data)
-    _require_effect(classes, [*options, *["kernel"] * (kernel_names is not None)])
+    classes = [one_of("--model", name, MODELS) for name in items(names or ["stpca"])]
+    shapes = [one_of("--kernel", name, KERNELS) for name in items(kernel_names or ["matern32"])]
+    options = {name: v for name, v in model_options(modelling, data).items() if v is not None}
+    _require_effect(classes, [*options, "kernel"] if kernel_names else options)
     for name, option in itertools.product(classes, options):
         if not _class(name).has_option(option):
             say(f"{name} has no {_flag(option)}, and is fitted without it.")
@@ -118,16 +132,21 @@ def rivals(
 
     models: dict[Any, Model] = {}
     for name, shape, k in itertools.product(classes, shapes, counts):
-        own = {option: v for option, v in options.items() if _class(name).has_option(option)}
+        taken = {option: v for option, v in options.items() if _class(name).has_option(option)}
         kernel = shape if _class(name).has_option("kernel") else None
-        words = [name] * (len(classes) > 1) + [shape] * (len(shapes) > 1 and kernel is not None)
+        words = [name] if len(classes) > 1 else []
+        if len(shapes) > 1 and kernel is not None:
+            words.append(shape)
         # Such noise is the same model in every class, and must count once.
-        if not (k or own.get("smooth_noise")) and own.keys() >= options.keys() & {"by", "robust"}:
+        if not (k or taken.get("smooth_noise")) and taken.keys() >= options.keys() & {
+            "by",
+            "robust",
+        }:
             name = "stpca"
             kernel = None
             words = ["noise"]
         key = k if len(classes) == len(shapes) == 1 else " ".join([*words, f"k={k}"])
-        models[key] = model(name, k, kernel, own, data)
+        models[key] = model(name, k, kernel, taken, data)
     return models
 
 
@@ -152,7 +171,7 @@ def _require_effect(names: list[str], options: Iterable[str]) -> None:
 
 def _counts(texts: list[str], most: int) -> list[int]:
     counts: set[int] = set()
-    for item in _items(texts):
+    for item in items(texts):
         ends = re.fullmatch(r"(\d+)(?:\s*(?:-|:|\.\.)\s*(\d+))?", item)
         if not ends or (low := int(ends[1])) > (high := int(ends[2] or low)):
             raise InputError(f"--components takes a list such as 0-5 or 1,2,4, not {item!r}.")
@@ -162,7 +181,8 @@ def _counts(texts: list[str], most: int) -> list[int]:
     return sorted(counts)
 
 
-def _items(texts: list[str]) -> list[str]:
+def items(texts: list[str]) -> list[str]:
+    """The entries of a flag that takes lists with commas, and may be repeated."""
     return list(dict.fromkeys(item.strip() for text in texts for item in text.split(",")))
 
 

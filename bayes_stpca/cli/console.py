@@ -1,6 +1,7 @@
 """What the user sees: plain lines, one sentence for an error, and a prompt end on Ctrl-C.
 
-Nothing here passes through Rich, so a label such as `[bold]` shows as typed.
+Nothing here passes through Rich, so a label such as `[bold]` shows as typed. A control character
+in a user's text is written as its escape.
 """
 
 import functools
@@ -18,6 +19,7 @@ from typing import Any
 import typer
 
 from bayes_stpca._errors import InputError
+from bayes_stpca._text import printable
 
 DONE = 0
 UNRELIABLE = 1
@@ -30,12 +32,13 @@ _interruption_told = threading.Event()
 
 def say(*lines: str) -> None:
     """Print results."""
-    print(*lines, sep="\n", flush=True)
+    for line in lines:
+        print(printable(line), flush=True)
 
 
 def complain(kind: str, message: object) -> None:
     """Print one line on standard error."""
-    print(f"{kind}: {' '.join(str(message).split())}", file=sys.stderr, flush=True)
+    print(f"{kind}: {printable(' '.join(str(message).split()))}", file=sys.stderr, flush=True)
 
 
 def guarded(command: Callable[..., int]) -> Callable[..., None]:
@@ -89,4 +92,8 @@ def _watch(receiver: socket.socket, _kept_open: socket.socket) -> None:
 
 def _tell_interruption() -> None:
     _interruption_told.set()
-    complain("Interrupted", "the files written so far are complete.")
+    complain(
+        "Interrupted",
+        "the files written so far are complete. If fit.nc is among them, the same command "
+        "with that folder as --out finishes from it.",
+    )

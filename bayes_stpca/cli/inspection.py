@@ -7,8 +7,8 @@ import xarray as xr
 from bayes_stpca._errors import InputError
 from bayes_stpca._files import atomic
 from bayes_stpca._text import printable
+from bayes_stpca.analysis.folder import Folder
 from bayes_stpca.cli.console import DONE, say
-from bayes_stpca.cli.output import Folder
 from bayes_stpca.data.anomalies import anomalies, constant_features
 from bayes_stpca.data.artefacts import artefacts
 from bayes_stpca.data.column_notes import column_notes

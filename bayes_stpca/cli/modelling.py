@@ -1,7 +1,7 @@
 """A model's options as flags of the same names, declared once for every command that fits."""
 
 import functools
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import Any
 
 from bayes_stpca.cli.flags import Flag, replace_parameter
@@ -30,23 +30,19 @@ FLAGS = {
 Command = Callable[..., Any]
 
 
-def with_model_options(only: Collection[str] = FLAGS) -> Callable[[Command], Command]:
-    """Replace a command's `modelling` parameter by these flags, or `only` by some of them.
+def with_model_options(command: Command) -> Command:
+    """Replace a command's `modelling` parameter by these flags.
 
     The command gets those that the user gave, as a dictionary for `choices.model`.
     """
-    flags = {name: FLAGS[name] for name in only}
 
-    def decorate(command: Command) -> Command:
-        @functools.wraps(command)
-        def wrapper(**arguments: Any) -> Any:
-            options = {name: arguments.pop(name, None) for name in flags}
-            given = {k: v for k, v in options.items() if v is not None and v is not False}
-            for name in given.keys() & {"effects", "adjust"}:
-                words = (word.strip() for text in given[name] for word in text.split(","))
-                given[name] = list(filter(None, words))
-            return command(**arguments, modelling=given)
+    @functools.wraps(command)
+    def wrapper(**arguments: Any) -> Any:
+        options = {name: arguments.pop(name, None) for name in FLAGS}
+        given = {k: v for k, v in options.items() if v is not None and v is not False}
+        for name in given.keys() & {"effects", "adjust"}:
+            words = (word.strip() for text in given[name] for word in text.split(","))
+            given[name] = list(filter(None, words))
+        return command(**arguments, modelling=given)
 
-        return replace_parameter(wrapper, "modelling", flags, off=False)
-
-    return decorate
+    return replace_parameter(wrapper, "modelling", FLAGS, off=False)

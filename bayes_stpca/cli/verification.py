@@ -9,9 +9,10 @@ import xarray as xr
 import bayes_stpca as bs
 from bayes_stpca._errors import InputError
 from bayes_stpca._files import atomic, write_csv, write_json
-from bayes_stpca.cli import choices, tables
+from bayes_stpca.analysis import tables
+from bayes_stpca.analysis.folder import Folder, require_writable
+from bayes_stpca.cli import choices
 from bayes_stpca.cli.console import DONE, UNRELIABLE, say
-from bayes_stpca.cli.output import Folder, require_writable
 from bayes_stpca.data.describe import describe
 from bayes_stpca.inference.sampling.nuts import Settings
 from bayes_stpca.models.base import Model
@@ -31,22 +32,24 @@ def compare(
     """Print and write a comparison. It counts as failed if its winner is not reliable."""
     with warnings.catch_warnings():  # The notes say it.
         warnings.filterwarnings("ignore", ".* has the highest evidence, but is not reliable")
-        found = bs.compare_models(models, data, method=method, folds=folds, **settings._asdict())
-    say("", str(found))
+        comparison = bs.compare_models(
+            models, data, method=method, folds=folds, **settings._asdict()
+        )
+    say("", str(comparison))
     summary = {
-        "best": found.best,
-        "reliable": found.reliable,
-        "notes": found.notes,
-        "table": tables.records(found.table),
-        "sensitivity": tables.records(found.sensitivity),
-        "models": {key: repr(fit.model) for key, fit in found.fits.items()},
+        "best": comparison.best,
+        "reliable": comparison.reliable,
+        "notes": comparison.notes,
+        "table": tables.records(comparison.table),
+        "sensitivity": tables.records(comparison.sensitivity),
+        "models": {key: repr(fit.model) for key, fit in comparison.fits.items()},
         "data": describe(data),
         "settings": {"method": method, "folds": folds, **settings._asdict()},
     }
-    write_csv(found.table.reset_index(), folder.path / "comparison.csv")
+    write_csv(comparison.table.reset_index(), folder.path / "comparison.csv")
     write_json(summary, folder.path / "summary.json")
     say("", f"Wrote {', '.join(COMPARISON_FILES)} to {folder.path}")
-    return DONE if found.reliable else UNRELIABLE
+    return DONE if comparison.reliable else UNRELIABLE
 
 
 def calibrate(
@@ -54,24 +57,24 @@ def calibrate(
 ) -> int:
     """Print and write a simulation-based calibration."""
     settings: dict[str, Any] = {"method": method, "replicates": replicates, "seed": seed}
-    found = bs.calibrate(model, like=data, **settings)
-    say("", str(found))
+    calibration = bs.calibrate(model, like=data, **settings)
+    say("", str(calibration))
     summary = {
-        "passed": found.passed,
-        "notes": found.notes,
-        "table": tables.records(found.table),
-        "unreliable": found.unreliable,
-        "failures": found.failures,
+        "passed": calibration.passed,
+        "notes": calibration.notes,
+        "table": tables.records(calibration.table),
+        "unreliable": calibration.unreliable,
+        "failures": calibration.failures,
         "model": repr(model),
         "data": describe(data),
         "settings": settings,
     }
-    write_csv(found.table.reset_index(), folder.path / "calibration.csv")
+    write_csv(calibration.table.reset_index(), folder.path / "calibration.csv")
     write_json(summary, folder.path / "summary.json")
     with atomic(folder.path / "calibration.png") as temporary:
-        bs.plots.calibration(found).savefig(temporary, format="png", dpi=150)
+        bs.plots.calibration(calibration).savefig(temporary, format="png", dpi=150)
     say("", f"Wrote {', '.join(CALIBRATION_FILES)} to {folder.path}")
-    return DONE if found.passed else UNRELIABLE
+    return DONE if calibration.passed else UNRELIABLE
 
 
 def study(
@@ -83,12 +86,12 @@ def study(
     options: dict[str, Any],
 ) -> int:
     """Run a named study, which writes its own results, or list the names."""
-    from bayes_stpca.studies.catalogue import STUDIES, run_named
+    from bayes_stpca.studies.catalogue import EXPERIMENTS, run_named
 
     if name is None:
-        say("Studies:", *(f"  {known}" for known in STUDIES))
+        say("Studies:", *(f"  {known}" for known in EXPERIMENTS))
         return DONE
-    name = choices.one_of("NAME", name, STUDIES)
+    name = choices.one_of("NAME", name, EXPERIMENTS)
     size = choices.one_of("--size", size, ("quick", "full"))
     folder = out.expanduser() if out else Path(f"bayes-stpca-{name}-{size}")
     require_writable(folder)

@@ -3,6 +3,8 @@
 import numpy as np
 import xarray as xr
 
+from bayes_stpca.data.columns import SAMPLE_ROLES, holds_numbers
+
 _MOST_LEVELS = 8  # A number with more values is shown as a number. Each level has a colour.
 
 
@@ -22,8 +24,8 @@ def labellings(array: xr.DataArray) -> list[str]:
 
 def is_continuous(coordinate: xr.DataArray) -> bool:
     """Whether it takes a colour bar: numbers or dates, with too many values for a colour each."""
-    kinds = "f" if coordinate.name in ("label", "group", "batch") else "iufM"
-    return coordinate.dtype.kind in kinds and len(np.unique(coordinate)) > _MOST_LEVELS
+    is_date = coordinate.dtype.kind == "M" and coordinate.name not in SAMPLE_ROLES
+    return (holds_numbers(coordinate) or is_date) and len(np.unique(coordinate)) > _MOST_LEVELS
 
 
 def numbers(coordinate: xr.DataArray) -> np.ndarray:

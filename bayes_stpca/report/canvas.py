@@ -1,7 +1,8 @@
 """Drawing one number per feature as the instrument's users do: as traces, images or points."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -19,6 +20,7 @@ _LONG_TRACE = 1000  # Points, from which a trace takes a whole row.
 _SHORT_TRACE = 60  # Points, up to which each is marked.
 _GAP = 5  # Times the steps around it.
 _MASKED = "#BDBDBD"
+_AXIS_NAMES = {"feature": "position along the axis"}  # A table's headers name no axis.
 
 
 class Canvas:
@@ -32,11 +34,16 @@ class Canvas:
         The names of the traces that share a panel, or of the images that each get one.
     note
         A sentence on what is left out, if anything is.
+    axis_names, is_reversed
+        The coordinates along the numeric axes, and whether each runs downward. That of x is last,
+        but for scattered points, whose `axis_names` begin with x and y.
+    tick_names
+        Those of a categorical axis: x for "bars", and y for an image of many traces.
     """
 
-    def __init__(self, features: Features) -> None:
+    def __init__(self, features: Features, most_images: float = MAX_IMAGES) -> None:
         self._active = active = features.active
-        self._names: list[str] = []  # Of the ticks on a categorical axis.
+        self.tick_names: list[str] = []  # Of the ticks on a categorical axis.
         self.note = self.y_label = ""
         places = {dim: features.location_names(dim) for dim in features.dims}
         numeric = [dim for dim in features.dims if places[dim] and active.sizes[dim] > 1]
@@ -46,26 +53,28 @@ class Canvas:
         shown = shown or [dim for dim in numeric if dim in longest]
         others = [dim for dim in features.dims if dim not in shown]
         self.levels = [", ".join(c) for c in itertools.product(*map(self._levels, others))]
+        self._level_values = {dim: active[dim].values for dim in others}
         # Each cell's position among the unmasked features; -1 where there is none.
         positions = np.where(active.values, active.values.cumsum().reshape(active.shape) - 1, -1)
         index = active.copy(data=positions).transpose(*others, *shown).values
         self._index = index.reshape(len(self.levels), *index.shape[len(others) :])
         names = [name for dim in shown for name in places[dim]]
-        labels = [sheet.with_units(name, active[name]) for name in names]
-        self._is_reversed = [
+        self.axis_names = names
+        labels = [sheet.with_units(_AXIS_NAMES.get(name, name), active[name]) for name in names]
+        self.is_reversed = [
             "ppm" in (name.lower(), str(active[name].attrs.get("units")).lower()) for name in names
         ]
 
         if self.kind == "bars":
-            self._names = self.levels
+            self.tick_names = self.levels
             self.levels = [""]
             self._index = self._index[None]
-            self.x = np.arange(len(self._names))
+            self.x = np.arange(len(self.tick_names))
             self.x_label = ", ".join(others)
         elif self.kind == "points":
             self.x, self.y = (active[name].values for name in names[:2])
             self.x_label, self.y_label = labels[:2]
-            self._is_reversed = self._is_reversed[1::-1]
+            self.is_reversed = self.is_reversed[1::-1]
             if len(names) > 2:
                 self.note = f"The points are projected onto {names[0]} and {names[1]}. "
         else:
@@ -76,12 +85,12 @@ class Canvas:
                 self.y_label = labels[0]
             elif len(self.levels) > len(COLOURS):  # Too many traces to tell apart.
                 self.kind = "image"
-                self._names = self.levels
+                self.tick_names = self.levels
                 self.levels = [""]
-                self.y = np.arange(len(self._names))
+                self.y = np.arange(len(self.tick_names))
                 self.y_label = ", ".join(others)
                 self._index = self._index[None]
-        if not self.is_line and len(self.levels) > MAX_IMAGES:
+        if not self.is_line and len(self.levels) > most_images:
             self.note += f"{MAX_IMAGES} of {len(self.levels)} slices are shown."
             kept = ((np.arange(MAX_IMAGES) + 0.5) * len(self.levels) / MAX_IMAGES).astype(int)
             self.levels = [self.levels[i] for i in kept]
@@ -141,7 +150,7 @@ class Canvas:
         axes = self.panel(page, title, label)
         for i, row in enumerate(self.arrange(values)):
             if band is not None:
-                self._band(axes, self.arrange(band)[:, i], COLOURS[i])
+                self.band(axes, self.arrange(band)[:, i], COLOURS[i])
             self.lines(axes, row[None], COLOURS[i])
         return [axes]
 
@@ -149,9 +158,9 @@ class Canvas:
         """Empty axes for traces."""
         axes = page.panel(title, self.x_label, label, bottom=1.1 if self.kind == "bars" else 0.55)
         if self.kind == "bars":
-            sheet.name_ticks(axes.xaxis, self._names, 22, 10)
+            sheet.name_ticks(axes.xaxis, self.tick_names, 22, 10)
             axes.tick_params("x", labelrotation=90)
-        elif self._is_reversed[-1]:
+        elif self.is_reversed[-1]:
             axes.invert_xaxis()
         axes.set_xmargin(0.01 if self.is_wide else 0.05)
         return axes
@@ -159,12 +168,13 @@ class Canvas:
     def lines(self, axes: Axes, rows: np.ndarray, colour: str, **style: float) -> None:
         """Arranged (m, x) rows. No line joins categories, or crosses a gap."""
         is_marked = self.kind == "bars" or len(self.x) <= _SHORT_TRACE
-        look: sheet.Style = {"lw": 0.6 if self.is_wide else 1.1, "marker": "." * is_marked}
+        look: sheet.Style = {"lw": 0.6 if self.is_wide else 1.1, "marker": "." if is_marked else ""}
         look |= {"ms": 7, "ls": ""} if self.kind == "bars" else {"ms": 3}
         look |= style
         axes.plot(self.x, rows.T, color=colour, **look)
 
-    def _band(self, axes: Axes, ends: np.ndarray, colour: str) -> None:
+    def band(self, axes: Axes, ends: np.ndarray, colour: str) -> None:
+        """An arranged (2, x) interval."""
         low, high = ends
         if self.kind == "bars":
             axes.vlines(self.x, low, high, color=colour, alpha=0.5, lw=2)
@@ -184,15 +194,23 @@ class Canvas:
             drawn = axes.scatter(self.x, self.y, c=cells, plotnonfinite=True, **look)
         else:
             drawn = axes.pcolormesh(self.x, self.y, cells, rasterized=True, **look)
-        if self._names:
-            sheet.name_ticks(axes.yaxis, self._names, 12, 6)
+        if self.tick_names:
+            sheet.name_ticks(axes.yaxis, self.tick_names, 12, 6)
         for axis, is_reversed in zip(
-            (axes.xaxis, axes.yaxis), self._is_reversed[::-1], strict=False
+            (axes.xaxis, axes.yaxis), self.is_reversed[::-1], strict=False
         ):
             axis.set_inverted(is_reversed)
         beyond = (cells < scale.low).any() + 2 * (cells > scale.high).any()
         sheet.colour_bar(axes, drawn, label, ("neither", "min", "max", "both")[beyond])
         return axes
+
+    def level_of(self, place: Mapping[Any, Any]) -> str:
+        """The name that `levels` or `tick_names` has for a place, which is given by dimension."""
+        names = (
+            self._levels(dim)[int(np.argmax(values == place[dim]))]
+            for dim, values in self._level_values.items()
+        )
+        return ", ".join(names)
 
     def titled(self, title: str, level: int) -> str:
         """A panel's title, with its level."""

@@ -106,7 +106,8 @@ def sparsity(fit: Fit, *, components: ArrayLike | None = None) -> Figure:
     chances = Scale(0, 1, diverging=True)
     for i in shown:
         title = f"Mode of component {i}, {np.mean(mode[i] == 0):.0%} zero"
-        title += " in all" * (len(canvas.images) > 1)
+        if len(canvas.images) > 1:
+            title += " in all"
         values = mode[i] if canvas.is_line else np.where(mode[i] == 0, np.nan, mode[i])
         label = f"loading ({loading_units(fit)})"
         scale = Scale.of(values, signed=True)

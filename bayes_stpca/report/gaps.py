@@ -1,12 +1,14 @@
-"""Where cells are missing, and how a fit fills them."""
+"""Where cells are missing or censored, and how a fit fills them."""
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from bayes_stpca._errors import InputError
+from bayes_stpca.data.censoring import ABOVE, BELOW, censored_sides
 from bayes_stpca.report import sheet
 from bayes_stpca.report.canvas import Canvas, Scale
 from bayes_stpca.report.overview import value_label
+from bayes_stpca.report.sheet import COLOURS, Sheet
 from bayes_stpca.results.fit import Fit, require_fit
 
 _SHOWN = 2  # Samples.
@@ -37,10 +39,10 @@ def missing(fit: Fit) -> Figure:
     >>> figure = bs.plots.missing(bs.laplace(bs.StPCA(0), data, progress=False))
     """
     observations = require_fit(fit).observations
-    if not observations.has_gaps:
-        raise InputError("No cell of these data is missing, so there is nothing to fill in.")
     features = observations.features
-    is_missing = observations.is_missing
+    is_missing = features.flatten(observations.data.isnull().values)
+    if not is_missing.any():
+        raise InputError("No cell of these data is missing, so there is nothing to fill in.")
     canvas = Canvas(features)
     label = value_label(observations.data)
     filled = fit.impute()
@@ -60,4 +62,23 @@ def missing(fit: Fit) -> Figure:
             )
             first.set(xlim=second.get_xlim(), ylim=second.get_ylim())
     canvas.key(page)
+    return page.figure
+
+
+def censored(fit: Fit) -> Figure:
+    """How often each feature is censored, and which cells are, in the order of the data."""
+    observations = fit.observations
+    sides = observations.features.flatten(censored_sides(observations.data))
+    canvas = Canvas(observations.features)
+    page = Sheet(len(canvas.images) + 1, wide=canvas.is_wide)
+    canvas.show(page, 100 * np.mean(sides != 0, axis=0), "Samples that are censored", "percent")
+    axes = page.panel("Censored cells", "feature, in order", "sample, in order")
+    entries = {}
+    for side, name, colour in ((BELOW, "under a limit", COLOURS[0]), (ABOVE, "over", COLOURS[5])):
+        samples, features = np.nonzero(sides == side)
+        if len(samples):
+            axes.plot(features, samples, "|", color=colour, ms=min(120 / len(sides), 8))
+            entries[name] = sheet.swatch(colour, "s")
+    axes.set(xlim=(-0.5, sides.shape[1] - 0.5), ylim=(len(sides) - 0.5, -0.5))
+    page.key([axes], entries)
     return page.figure

@@ -1,92 +1,21 @@
 """Figures of the effects: their shares, and where they move the features."""
 
-from collections.abc import Callable, Sequence
-from functools import wraps
-from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
+from collections.abc import Sequence
 
 import numpy as np
-import xarray as xr
 from matplotlib.figure import Figure
 
 from bayes_stpca._errors import InputError
-from bayes_stpca._runtime import Result
-from bayes_stpca.data.design import Term, sample_times
-from bayes_stpca.data.labellings import level_names
+from bayes_stpca.analysis.effects.maps import Map, maps_of, strength
+from bayes_stpca.assessment.answers import Crossing
 from bayes_stpca.report import sheet
 from bayes_stpca.report.canvas import Canvas, Scale
 from bayes_stpca.report.components import interval, transformed_units
 from bayes_stpca.report.sheet import COLOURS, GREY, Sheet
 from bayes_stpca.results.fit import Fit, require_fit
 
-AVERAGE = "the average"
 MOST_DRAWN = 6  # Maps of one effect, and half as many where each takes two images.
-_REFERENCES = ("control", "healthy", "well", "normal", "background", "blank", "no", "false", "0")
-
-
-class Map(NamedTuple):
-    """One of an effect's maps: a `level` less what it is set against, or with neither a slope."""
-
-    effect: str
-    level: str
-    versus: str
-    values: xr.Dataset  # As from `Fit.effect`, on the features' dimensions alone.
-
-    @property
-    def title(self) -> str:
-        if not self.versus:
-            return f"Per unit of {self.effect}"
-        return f"{self.effect}: {self.level} less {self.versus}"
-
-
-def once_per_fit(compute: Callable[[Fit], Result]) -> Callable[[Fit], Result]:
-    """A dear result that tables, sentences and figures share. It must not refer to the fit."""
-    results: WeakKeyDictionary[Fit, Any] = WeakKeyDictionary()
-
-    @wraps(compute)
-    def cached(fit: Fit) -> Result:
-        if fit not in results:
-            results[fit] = compute(fit)
-        return results[fit]  # type: ignore[no-any-return]
-
-    return cached
-
-
-@once_per_fit
-def effect_maps(fit: Fit) -> dict[str, list[Map]]:
-    """Of every effect but the `group`, which is only allowed for."""
-    names = fit.model.score_prior.effects.names
-    return {name: maps_of(fit, name) for name in names if name != "group"}
-
-
-def maps_of(fit: Fit, name: str, between: Sequence[object] | None = None) -> list[Map]:
-    """Two levels give their difference, and a drift its last time less its first."""
-    data = fit.observations.data
-    if between is None and name == fit.model.drift:
-        times = sample_times(data, name)
-        between = [*data[name].values[[times.argmax(), times.argmin()]]]
-    elif between is None and name in fit.model.effects:
-        levels = Term.of(data, name).levels
-        if levels is not None and len(levels) == 2:
-            between = sorted(levels, key=lambda level: str(level).casefold() in _REFERENCES)
-    found = fit.effect(name, between)
-    if between is not None:
-        level, versus = level_names(np.array([*between]))
-        return [Map(name, level, versus, found)]
-    if found["mean"].dims == fit.observations.features.dims:
-        return [Map(name, "", "", found)]
-    names = level_names(found["level"].values)
-    return [Map(name, n, AVERAGE, found.isel(level=i, drop=True)) for i, n in enumerate(names)]
-
-
-def strength(fit: Fit, found: Map) -> np.ndarray:
-    """(d,) the map in sds of each feature, and zero where its interval holds zero."""
-    observations = fit.observations
-    mean, low, high = (_flat(fit, found, name) for name in ("mean", "low", "high"))
-    sd = np.sqrt(np.mean(observations.rows**2, axis=0)) * observations.scale
-    # A feature that hardly varies would magnify what the kernel smooths into it.
-    floor = 0.1 * np.median(sd[sd > 0])
-    return np.where((low > 0) | (high < 0), mean / np.hypot(sd, floor), 0.0)
+_DODGE = 0.3  # Of the distance between levels, over which their lines' points are spread.
 
 
 def effect(fit: Fit, name: str, between: Sequence[object] | None = None) -> Figure:
@@ -122,22 +51,24 @@ def drawn(fit: Fit, maps: list[Map]) -> Figure:
     """`effect`, from its maps."""
     canvas = Canvas(fit.observations.features)
     label = f"difference ({transformed_units(fit)})"
-    order = np.argsort([-np.mean(strength(fit, found) ** 2) for found in maps], kind="stable")
+    order = np.argsort(
+        [-np.mean(strength(fit, shown_map) ** 2) for shown_map in maps], kind="stable"
+    )
     shown = [maps[i] for i in np.sort(order[: count_drawn(canvas)])]
     page = canvas.sheet(len(shown)) if canvas.is_line else canvas.sheet(2 * len(shown), columns=2)
-    scale = Scale.of([_flat(fit, found, "mean") for found in shown], signed=True)
-    for found in shown:
+    scale = Scale.of([_flat(fit, shown_map, "mean") for shown_map in shown], signed=True)
+    for shown_map in shown:
         mean, positive, *band = (
-            _flat(fit, found, name) for name in ("mean", "sign_probability", "low", "high")
+            _flat(fit, shown_map, name) for name in ("mean", "sign_probability", "low", "high")
         )
         if canvas.is_line:
-            (axes,) = canvas.show(page, mean, found.title, label, band=np.array(band))
+            (axes,) = canvas.show(page, mean, shown_map.title, label, band=np.array(band))
             axes.axhline(0, color=GREY, lw=0.6, zorder=0)
             continue
         for level in canvas.images:
-            canvas.image(page, mean, level, found.title, label, scale)
+            canvas.image(page, mean, level, shown_map.title, label, scale)
             chances = Scale(0, 1, diverging=True)
-            canvas.image(page, positive, level, found.title, "P(difference > 0)", chances)
+            canvas.image(page, positive, level, shown_map.title, "P(difference > 0)", chances)
     canvas.key(page)
     return page.figure
 
@@ -185,5 +116,28 @@ def shares(fit: Fit) -> Figure:
     return page.figure
 
 
-def _flat(fit: Fit, found: Map, name: str) -> np.ndarray:
-    return fit.observations.features.flatten(found.values[name].values)
+def cells(crossing: Crossing, label: str) -> Figure:
+    """An interaction's samples at one feature, with a line through the means of each level."""
+    along, across = crossing.names
+    samples = crossing.samples
+    ticks, places = np.unique(samples["along"], return_inverse=True)
+    names = sorted(set(samples["across"]))
+    page = Sheet(1 + sheet.key_cells(names))
+    axes = page.panel(f"At {crossing.place}", along, label)
+    offsets = np.linspace(-_DODGE / 2, _DODGE / 2, len(names))
+    entries = {}
+    for i, (name, offset) in enumerate(zip(names, offsets, strict=True)):
+        is_shown = (samples["across"] == name).to_numpy()
+        values = samples["value"][is_shown]
+        means = values.groupby(places[is_shown]).mean()
+        axes.plot(places[is_shown] + offset, values, ".", color=sheet.colour(i), alpha=0.4, mew=0)
+        axes.plot(means.index + offset, means, marker=sheet.marker(i), color=sheet.colour(i))
+        entries[name] = sheet.swatch(sheet.colour(i), sheet.marker(i))
+    sheet.name_ticks(axes.xaxis, [str(tick) for tick in ticks], 6, 48 // min(len(ticks), 6))
+    axes.set_xlim(-0.5, len(ticks) - 0.5)
+    page.key([axes], entries, across)
+    return page.figure
+
+
+def _flat(fit: Fit, effect_map: Map, name: str) -> np.ndarray:
+    return fit.observations.features.flatten(effect_map.values[name].values)

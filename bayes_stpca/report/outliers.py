@@ -8,10 +8,12 @@ from matplotlib.ticker import LogFormatter
 
 from bayes_stpca._arrays import Data
 from bayes_stpca._errors import InputError
+from bayes_stpca.assessment.remarks import excess
 from bayes_stpca.report import sheet
 from bayes_stpca.report.components import interval
 from bayes_stpca.report.sheet import COLOURS, GREY, Sheet
 from bayes_stpca.results.fit import Fit, require_fit
+from bayes_stpca.results.statistics import MAX_PARETO_K
 
 _WIDE_RANGE = 10  # Values that span more than this factor get a logarithmic axis.
 _ODD = COLOURS[5]
@@ -78,12 +80,6 @@ def distances(table: pd.DataFrame) -> Figure:
     return page.figure
 
 
-def excess(table: pd.DataFrame) -> np.ndarray:
-    """Each sample's larger distance, as a multiple of its limit."""
-    kinds = ("score", "residual")
-    return np.max([table[f"{kind}_distance"] / table[f"{kind}_limit"] for kind in kinds], axis=0)
-
-
 def noise_scales(fit: Fit) -> Figure:
     """A robust fit's noise scale by sample: medians with 90% intervals, and the largest's ids.
 
@@ -124,6 +120,27 @@ def noise_scales(fit: Fit) -> Figure:
     _logarithmic(axes, "y")
     ids = fit.observations.data["sample"].values
     sheet.name_points(axes, ids, places, medians, np.argsort(-medians)[:3])
+    return page.figure
+
+
+def leave_one_out(table: pd.DataFrame) -> Figure:
+    """Each sample's density when it is left out, and its k-hat, from `Fit.leave_one_out`."""
+    page = Sheet(2)
+    places = np.arange(len(table))
+    is_doubtful = ~(table["pareto_k"] <= MAX_PARETO_K).to_numpy()
+    panels = {
+        "elpd": ("Density of each sample, left out", "log density (nats)", 1),
+        "pareto_k": ("Whether that can be trusted", "Pareto k-hat", -1),
+    }
+    for column, (title, label, worst_first) in panels.items():
+        values = table[column].to_numpy()
+        axes = page.panel(title, "sample, in order", label)
+        axes.locator_params(axis="x", integer=True)
+        axes.plot(places[~is_doubtful], values[~is_doubtful], "o", color=COLOURS[0], ms=4, mew=0)
+        axes.plot(places[is_doubtful], values[is_doubtful], "^", color=_ODD, ms=4.5, mew=0)
+        order = np.argsort(worst_first * values)
+        sheet.name_points(axes, table.index, places, values, order[np.isfinite(values[order])][:3])
+    axes.axhline(MAX_PARETO_K, color=GREY, lw=0.8, ls="--")
     return page.figure
 
 

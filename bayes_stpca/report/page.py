@@ -4,6 +4,8 @@ import json
 import math
 import os
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from importlib.resources import files
 from numbers import Real
 from pathlib import Path
@@ -15,29 +17,35 @@ from matplotlib.figure import Figure
 
 from bayes_stpca._errors import InputError
 from bayes_stpca._files import atomic
-from bayes_stpca._runtime import Result
-from bayes_stpca.analysis.effects.table import compare_effects
+from bayes_stpca._text import rounded
+from bayes_stpca.analysis.effects.places import place_of
+from bayes_stpca.assessment.answers import size_of
+from bayes_stpca.assessment.assess import assess
+from bayes_stpca.assessment.assessment import Assessment
+from bayes_stpca.assessment.methods_paragraph import methods_paragraph, prior_lines
+from bayes_stpca.assessment.steps import Steps
+from bayes_stpca.assessment.verdicts import is_interpreted
+from bayes_stpca.data.censoring import has_censoring
+from bayes_stpca.data.columns import column_name, column_names
 from bayes_stpca.data.describe import describe
 from bayes_stpca.data.labellings import labellings
-from bayes_stpca.diagnostics.approximation import check_approximation
 from bayes_stpca.diagnostics.calibration import Calibration
-from bayes_stpca.diagnostics.model_checks import check_model
-from bayes_stpca.inference.marginal_likelihood.evidence import evidence as evidence_of
 from bayes_stpca.report import (
     comparisons,
     components,
-    findings,
     gaps,
     maps,
     outliers,
+    portraits,
+    predictions,
     sampler,
     samples,
     tiles,
 )
 from bayes_stpca.report.canvas import Canvas
+from bayes_stpca.report.overview import value_label
 from bayes_stpca.report.reproduction import script
-from bayes_stpca.report.verdicts import is_interpreted, verdicts
-from bayes_stpca.results import layout
+from bayes_stpca.report.tiles import Tile
 from bayes_stpca.results.evidence import Evidence
 from bayes_stpca.results.fit import Fit, require_fit
 from bayes_stpca.selection.comparison import Comparison
@@ -47,6 +55,7 @@ _MAX_COMPONENTS = 12
 _MAX_COLOURINGS = 4
 _MAX_LEVELS = 200  # Of one label, that are listed.
 _MAX_SAMPLES = 1000  # Whose scores are listed.
+_MAX_REGIONS = 30  # That are listed.
 
 
 def write_report(
@@ -67,12 +76,12 @@ def write_report(
     Parameters
     ----------
     approximations
-        Fits by name, to measure against `fit`, which must then be by `nuts`.
+        Fits by name, to measure against `fit`, which must then be exact.
     comparison, calibration
         From `compare_models` and `calibrate`.
     checks, evidence, effects
-        From `check_model`, `evidence` and `compare_effects`, if they are at hand. Else the checks
-        are computed, the evidence is where there are approximations, and the effects are compared.
+        From `check_model`, `evidence` and `compare_effects`, if they are at hand. Else they are
+        computed, the evidence only where the fit is an approximation or has some beside it.
     fit
         A fit by any method, fresh or loaded.
     path
@@ -104,65 +113,59 @@ def write_report(
     if not target.parent.is_dir() or target.is_dir():
         raise InputError(f"{target} cannot be written: give a file in a folder that exists.")
     fits = {} if approximations is None else comparisons.named_fits(approximations)
-    given = {}
-    if comparison is not None:
-        given["evidence"] = tiles.cut(comparisons.evidence(comparison))
-    if calibration is not None:
-        given["calibration"] = tiles.cut(comparisons.calibration(calibration))
-    skipped: dict[str, str] = {}
-
-    def attempt(name: str, compute: Callable[[], Result]) -> Result | None:
-        try:
-            return compute()
-        except InputError as error:
-            skipped[name] = str(error)
-            return None
-
-    if evidence is None and (fits or not fit.is_exact):
-        evidence = attempt("log evidence", lambda: evidence_of(fit, progress=False))
-    table = None
-    if fits:
-        standard = evidence or Evidence(math.nan, math.nan, "failed", (skipped["log evidence"],))
-        table = check_approximation(fit, fits, evidence=standard)
-    if checks is None:
-        checks = attempt("checks", lambda: check_model(fit))
-    if effects is None and fit.model.score_prior.effects.names:
-        effects = attempt("effects", lambda: compare_effects(fit, progress=False))
-    count = _components_shown(fit)
-    distances = attempt("outliers", lambda: findings.distances(fit))
-    if distances is not None:
-        given["outliers"] = tiles.cut(outliers.distances(distances))
-    drawn = given | {
-        name: attempt(name, lambda draw=draw: tiles.cut(draw())) or []  # type: ignore[misc]
-        for name, draw in _figures(fit, fits, range(count)).items()
-    }
-    tiles.shrink([tile for figure in drawn.values() for tile in figure])
-
-    answers = verdicts(fit, checks, table)
-    html = _template().render(
-        _facts(fit),
-        findings=findings.findings(fit, effects),
-        trust=findings.trust(fit, effects, answers),
-        verdicts=answers,
-        effects=effects,
-        figures=drawn,
-        skipped=skipped,
-        shown=count,
+    assessment = assess(
+        fit,
+        Steps(),
+        approximations=fits,
+        with_evidence=not fit.is_exact,
+        with_leave_one_out=True,
         checks=checks,
-        distances=distances,
-        approximation=table,
-        fits=fits,
         evidence=evidence,
-        comparison=comparison,
-        calibration=calibration,
-        script=script(fit, fits),
+        effects=effects,
+    )
+    if refusal := assessment.failures.get("check_approximation"):
+        raise InputError(refusal)
+    write_page(replace(assessment, comparison=comparison, calibration=calibration), target)
+    return target
+
+
+def write_page(assessment: Assessment, path: Path) -> None:
+    """Draw an assessment. A figure that cannot be drawn gives way to the reason."""
+    drawing = Steps()
+    drawn = {
+        name: drawing.attempt(name, partial(_tiles, draw)) or []
+        for name, draw in _figures(assessment).items()
+    }
+    opening = drawing.attempt("portrait", partial(_opening_pictures, assessment)) or []
+    tiles.shrink([*opening, *(tile for figure in drawn.values() for tile in figure)])
+    html = _template().render(
+        {**vars(assessment), **_facts(assessment.fit)},
+        opening=opening,
+        figures=drawn,
+        skipped={**assessment.failures, **assessment.omissions, **drawing.failures},
+        listed_regions=_listed_regions(assessment),
+        methods=methods_paragraph(assessment),
+        script=script(assessment.fit, assessment.approximations),
     )
     try:
-        with atomic(target) as temporary:
+        with atomic(path) as temporary:
             temporary.write_text(html, encoding="utf-8", errors="replace")
     except OSError as error:
-        raise InputError(f"{target} cannot be written ({error.strerror or error}).") from error
-    return target
+        raise InputError(f"{path} cannot be written ({error.strerror or error}).") from error
+
+
+def _tiles(draw: Callable[[], Figure]) -> list[Tile]:
+    return tiles.cut(draw())
+
+
+def _opening_pictures(assessment: Assessment) -> list[Tile]:
+    """The main term's picture, for a wide screen and for a narrow one."""
+    portrait = assessment.portrait
+    if portrait is None:
+        return []
+    alt = f"The classes' means, and their difference: {portrait.difference.title}"
+    drawn = (portraits.drawn(assessment.fit, portrait, narrow=each) for each in (False, True))
+    return [tiles.uncut(figure, alt) for figure in drawn]
 
 
 def _components_shown(fit: Fit) -> int:
@@ -171,43 +174,71 @@ def _components_shown(fit: Fit) -> int:
     return min(fit.model.n_components, _MAX_COMPONENTS, _MAX_LOADING_PANELS // each)
 
 
-def _figures(fit: Fit, fits: comparisons.Fits, shown: range) -> dict[str, Callable[[], Figure]]:
-    """How to draw those that apply to this fit, by the names that the template knows."""
-    figures: dict[str, Callable[..., Figure]] = {
-        "data": lambda: samples.data(fit),
-        "prior_predictive": lambda: samples.prior_predictive(fit),
-        "prior_posterior": lambda: sampler.prior_posterior(fit),
-        "denoised": lambda: samples.denoised(fit),
-        "residuals": lambda: samples.residuals(fit),
-    }
-    if shown:
-        figures["loadings"] = lambda: components.loadings(fit, components=shown)
-        some = range(min(fit.model.n_components, _MAX_COMPONENTS))
-        for i, by in enumerate(_colourings(fit)):
-            figures[f"scores {i}"] = lambda by=by: samples.scores(fit, by=by, components=some)
-        for i, name in enumerate(fit.model.score_prior.effects.names):
-            figures["shares"] = lambda: maps.shares(fit)
-            if name != "group":
-                figures[f"effect {i}"] = lambda n=name: maps.drawn(fit, maps.effect_maps(fit)[n])
-        if not fit.model.loading_prior.rotates:
-            figures["sparsity"] = lambda: components.sparsity(fit, components=shown)
-    if "inclusion_probability" in fit.idata["feature_summary"]:
-        figures["inclusion"] = lambda: components.inclusion(fit)
-    if fit.observations.has_gaps:
-        figures["missing"] = lambda: gaps.missing(fit)
-    if fit.model.robust:
-        figures["noise_scales"] = lambda: outliers.noise_scales(fit)
-    if fit.is_exact:
-        figures |= {"ranks": lambda: sampler.ranks(fit), "energy": lambda: sampler.energy(fit)}
-    if fits:
-        figures["approximation"] = lambda: comparisons.approximation(fit, fits)
+def _figures(assessment: Assessment) -> dict[str, Callable[[], Figure]]:
+    """How to draw those that apply, by the names that the template knows."""
+    figures = _figures_of_fit(assessment.fit)
+    fit = assessment.fit
+    for i, name in enumerate(fit.model.score_prior.effects.names):
+        figures["shares"] = partial(maps.shares, fit)
+        if name in assessment.maps:
+            figures[f"effect {i}"] = partial(maps.drawn, fit, assessment.maps[name])
+        if name in assessment.crossings:
+            label = value_label(fit.observations.data)
+            figures[f"cells {i}"] = partial(maps.cells, assessment.crossings[name], label)
+        if name in assessment.validations:
+            validation = assessment.validations[name]
+            figures[f"validation {i}"] = partial(predictions.validation, validation)
+    if assessment.outliers is not None:
+        figures["outliers"] = partial(outliers.distances, assessment.outliers)
+    if assessment.leave_one_out is not None:
+        figures["leave_one_out"] = partial(outliers.leave_one_out, assessment.leave_one_out)
+    if assessment.approximations:
+        fits = assessment.approximations
+        figures["approximation"] = partial(comparisons.approximation, fit, fits)
+    if assessment.comparison is not None:
+        figures["evidence"] = partial(comparisons.evidence, assessment.comparison)
+    if assessment.calibration is not None:
+        figures["calibration"] = partial(comparisons.calibration, assessment.calibration)
     return figures
 
 
+def _figures_of_fit(fit: Fit) -> dict[str, Callable[[], Figure]]:
+    figures: dict[str, Callable[..., Figure]] = {
+        "data": samples.data,
+        "prior_predictive": samples.prior_predictive,
+        "prior_posterior": sampler.prior_posterior,
+        "denoised": samples.denoised,
+        "residuals": samples.residuals,
+    }
+    if shown := range(_components_shown(fit)):
+        figures["loadings"] = partial(components.loadings, components=shown)
+        scored = range(min(fit.model.n_components, _MAX_COMPONENTS))
+        for i, by in enumerate(_colourings(fit)):
+            figures[f"scores {i}"] = partial(samples.scores, by=by, components=scored)
+        if not fit.model.loading_prior.rotates:
+            figures["sparsity"] = partial(components.sparsity, components=shown)
+    if "inclusion_probability" in fit.idata["feature_summary"]:
+        figures["inclusion"] = components.inclusion
+    data = fit.observations.data
+    if fit.observations.features.flatten(data.isnull().values).any():
+        figures["missing"] = gaps.missing
+    if has_censoring(data):
+        figures["censored"] = gaps.censored
+    if fit.model.robust:
+        figures["noise_scales"] = outliers.noise_scales
+    if fit.is_exact:
+        figures["ranks"] = sampler.ranks
+        if "energy" in fit.idata["sample_stats"]:
+            figures["energy"] = sampler.energy
+    return {name: partial(draw, fit) for name, draw in figures.items()}
+
+
 def _colourings(fit: Fit) -> Sequence[str | None]:
-    """Every effect, and then other variables."""
-    effects = fit.model.score_prior.effects.names
-    names = [*dict.fromkeys([*effects, *labellings(fit.observations.data)])]
+    """The column of every effect, and then others."""
+    data = fit.observations.data
+    columns = (column_name(data, name) for name in fit.model.score_prior.effects.names)
+    effects = [name for name in columns if name]
+    names = [*dict.fromkeys([*effects, *labellings(data)])]
     return names[: max(len(effects), _MAX_COLOURINGS)] or [None]
 
 
@@ -222,32 +253,48 @@ def _scores(fit: Fit) -> pd.DataFrame:
     return pd.concat([labels, table], axis=1).set_axis(data["sample"].values)
 
 
+def _listed_regions(assessment: Assessment) -> pd.DataFrame | None:
+    """The best regions of each term, with their places in words."""
+    if assessment.regions is None or assessment.regions.empty:
+        return None
+    regions = assessment.regions.groupby("effect", sort=False).head(_MAX_REGIONS)
+    features = assessment.fit.observations.features
+    rows = regions.to_dict("records")
+    table = {
+        "place": [place_of(features, row) for row in rows],
+        "difference": [size_of(assessment.fit, row) for row in rows],
+        "log Bayes factor": regions["log_bayes_factor"].to_numpy(),
+    }
+    return pd.DataFrame(table, regions["effect"].to_numpy())
+
+
 def _facts(fit: Fit) -> dict[str, object]:
     """What the page says of the fit itself."""
     data = fit.observations.data
     attrs = fit.idata.attrs
+    canvas = Canvas(fit.observations.features)
     labels = {
-        name: pd.Series(coordinate.values).astype(str).value_counts(sort=False)
-        for name, coordinate in layout.sample_coordinates(data).items()
-        if name != "sample" and coordinate.dtype.kind != "f"
+        name: pd.Series(data[name].values).astype(str).value_counts(sort=False)
+        for name in column_names(data)
+        if data[name].dtype.kind != "f"
     }
     return {
-        "fit": fit,
         "name": type(fit.model).__name__,
         "source": str(data.attrs.get("source", "")),
-        "description": describe(data),
+        "description": describe(data, column_names(data)),
         "labels": labels,
         "most_levels": _MAX_LEVELS,
-        "most_maps": maps.count_drawn(Canvas(fit.observations.features)),
+        "most_maps": maps.count_drawn(canvas),
+        "most_regions": _MAX_REGIONS,
+        "shown": _components_shown(fit),
         "scores": _scores(fit).head(_MAX_SAMPLES) if fit.model.n_components else None,
-        "canvas": Canvas(fit.observations.features),
-        "priors": fit.model.describe(),
+        "canvas": canvas,
+        "priors": prior_lines(fit.model),
         "notes": fit.notes(fit.verdict()),
         "summary": fit.summary(),
         "sizes": fit.idata["posterior"].sizes,
         "seconds": attrs.get("seconds"),
         "settings": json.loads(attrs["settings"]),
-        "versions": json.loads(attrs["versions"]),
     }
 
 
@@ -264,12 +311,9 @@ def _interpreted_first(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def _cell(value: object) -> str:
-    """A table's entry. Large numbers keep a decimal, as evidences differ in their last digits."""
+    """A table's entry."""
     if isinstance(value, bool | np.bool_):
         return "yes" if value else "NO"
     if isinstance(value, int | np.integer) or not isinstance(value, Real):
         return str(value)
-    number = float(value)
-    if math.isnan(number):
-        return "–"
-    return f"{number:,.1f}".removesuffix(".0") if 100 <= abs(number) < 1e9 else f"{number:.4g}"
+    return "–" if math.isnan(value) else rounded(float(value))

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 
 import numpyro.distributions as dist
 
-from bayes_stpca.models.specification import encode, source
+from bayes_stpca.inference.methods import SAMPLERS
+from bayes_stpca.models.specification import source
 from bayes_stpca.report.comparisons import Fits
 from bayes_stpca.results.fit import Fit
 
@@ -14,7 +15,7 @@ from bayes_stpca.results.fit import Fit
 def script(fit: Fit, approximations: Fits) -> str:
     """A program that refits from the data in a saved fit, with every prior spelt out."""
     fits = [fit, *approximations.values()]
-    imports = {line for each in fits for line in _imports(_named(encode(each.model)))}
+    imports = {line for each in fits for line in _imports(_named(each.model.brief()))}
     lines = [
         "import bayes_stpca as bs",
         *sorted(imports),
@@ -35,7 +36,7 @@ def script(fit: Fit, approximations: Fits) -> str:
 
 
 def _expression(fit: Fit) -> str:
-    return "bs." + re.sub(r", (?=\w+=[A-Z{])", ",\n    ", source(_named(encode(fit.model))))
+    return "bs." + re.sub(r", (?=\w+=[A-Z{])", ",\n    ", source(_named(fit.model.brief())))
 
 
 def _call(fit: Fit, model: str) -> str:
@@ -44,8 +45,8 @@ def _call(fit: Fit, model: str) -> str:
         f", {name}={value!r}" if name.isidentifier() else f", **{ {name: value}!r}"
         for name, value in settings.items()
     )
-    function = fit.idata.attrs.get("function", "nuts" if fit.is_exact else "laplace")
-    if function not in ("nuts", "laplace", "variational"):  # Only its author can repeat it.
+    function = fit.idata.attrs.get("function", fit.method if fit.is_exact else "laplace")
+    if function not in (*SAMPLERS, "laplace", "variational"):  # Only its author can repeat it.
         return f"bs.load({fit.method + '.nc'!r})"
     return f"bs.{function}({model}, data{options})"
 
@@ -70,6 +71,8 @@ def _imports(description: object, is_model: bool = True) -> Iterator[str]:
             yield f"from numpyro.{module} import {name}"
         elif "arguments" in description and "class" in description and not is_model:
             yield f"from bayes_stpca.kernels import {description['class']}"
+        elif "between" in description:
+            yield "from numpyro.distributions import constraints"
         elif isinstance(description.get("unsaved"), str):
             yield f"# Define {description['unsaved']} here: it is your own code."
         description = list(description.values())

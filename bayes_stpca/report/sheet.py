@@ -62,7 +62,7 @@ class Sheet:
         axes = self._cell(title).add_axes((*box, 1 - (bottom + _TOP) / height))
         axes.spines[["top", "right"]].set_visible(False)
         axes.locator_params(nbins=5 if width == WIDTH else 10, axis="x")
-        _tidy(axes)
+        tidy(axes)
         label_axes(axes, x, y)
         return axes
 
@@ -78,7 +78,9 @@ class Sheet:
         if key_cells(names):
             columns = min(math.ceil(len(names) / _KEY_ROWS), 3)
             names = names[: 3 * _KEY_ROWS]
-            more = f" (the first {len(names)} of {len(entries)})" * (len(names) < len(entries))
+            more = (
+                f" (the first {len(names)} of {len(entries)})" if len(names) < len(entries) else ""
+            )
             places = [self._cell(f"Key: {title}{more}" if title else "Key")]
             places[0].set_label(f"Key: {', '.join(names)}")
             style |= {"loc": "upper left", "bbox_to_anchor": (0.02, 0.9)}
@@ -133,7 +135,7 @@ def colour_bar(axes: Axes, mappable: ScalarMappable, label: str, extend: str = "
     bar = axes.figure.colorbar(mappable, cax=place, extend=extend)
     bar.set_label(short(label, 32), fontsize=9, **PLAIN)
     place.yaxis.set_offset_position("left")
-    _tidy(place)
+    tidy(place)
 
 
 def label_axes(axes: Axes, x: str, y: str) -> None:
@@ -194,7 +196,8 @@ def _key_columns(names: Sequence[str]) -> int:
     return 0
 
 
-def _tidy(axes: Axes) -> None:
+def tidy(axes: Axes) -> None:
+    """Small ticks, and few of them."""
     axes.tick_params(labelsize=8.5)
     axes.ticklabel_format(scilimits=(-3, 4))
     axes.locator_params(nbins=5, axis="y")

@@ -52,6 +52,12 @@ def cut(figure: Figure) -> list[Tile]:
     return tiles
 
 
+def uncut(figure: Figure, alt: str) -> Tile:
+    """A whole figure as one picture."""
+    drawn = _draw(figure)
+    return Tile(alt, drawn.width > 2 * WIDTH * _DPI, drawn.size, _png(drawn))
+
+
 def whole(figure: Figure, limit: int) -> bytes:
     """A sheet as one PNG of fewer than `limit` bytes."""
     for dpi in (110, 90, 75, 60, 45):

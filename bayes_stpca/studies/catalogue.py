@@ -24,7 +24,6 @@ EXPERIMENTS: dict[str, Callable[..., Plan]] = {
     "selection": selection.plan,
     "classification": classification.plan,
 }
-STUDIES = EXPERIMENTS
 _TAKE_FILES = ("ladder", "classification")
 
 

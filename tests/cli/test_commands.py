@@ -1,6 +1,5 @@
 """The command line, called in this process unless the process itself is at issue."""
 
-import json
 import signal
 import subprocess
 import sys
@@ -10,31 +9,25 @@ from unittest.mock import patch
 import numpy as np
 import pandas as pd
 import pytest
-from typer.testing import CliRunner
 
 import bayes_stpca as bs
-from bayes_stpca._runtime import Progress, numerics
+from bayes_stpca._progress import Progress
+from bayes_stpca._runtime import numerics
+from bayes_stpca.analysis import files
 from bayes_stpca.cli import choices
-from bayes_stpca.cli import run as analysis
-from bayes_stpca.cli.app import app
+from bayes_stpca.inference.approximate import laplace
 from bayes_stpca.selection.components import scan_components
 from tests.cases import traces
+from tests.commands import call, summary
 
 PROGRAM = [sys.executable, "-m", "bayes_stpca"]
 MARKUP = "[/bold]x"
 
 
-def call(*arguments):
-    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
-
-
-def summary(folder):
-    return json.loads((folder / "summary.json").read_text("utf-8"), parse_constant=pytest.fail)
-
-
 def write_table(data, path):
     frame = data.to_pandas().rename_axis("id").reset_index()
     frame.insert(1, "label", np.resize([MARKUP, "=1+1"], len(data)))
+    frame.insert(2, "donor name", [f"Zorblatt {i}" for i in range(len(data))])
     frame.to_csv(path, index=False)
     return path
 
@@ -57,7 +50,7 @@ def finished(table):
 
 @pytest.fixture
 def no_report(monkeypatch):
-    monkeypatch.setattr(bs, "write_report", lambda fit, path, **_: path.touch(), raising=False)
+    monkeypatch.setattr(files, "write_page", lambda _, path: path.touch())
 
 
 def test_help_imports_nothing_heavy():
@@ -86,7 +79,7 @@ def test_run_says_what_it_read_and_writes_everything(finished):
     assert result.exit_code == 0
     assert result.stdout.startswith("Read traces.csv: 12 samples of 30 features")
     assert MARKUP in result.stdout
-    assert {path.name for path in out.iterdir()} == set(analysis.FILES)
+    assert {path.name for path in out.iterdir()} == set(files.RUN_FILES)
     found = summary(out)
     assert found["reliable"]
     assert found["failures"] == {}
@@ -96,6 +89,10 @@ def test_run_says_what_it_read_and_writes_everything(finished):
     assert all(check["passed"] for check in found["checks"])
     assert len(found["verdicts"]) == 3
     assert all(verdict["sentence"] in result.stdout for verdict in found["verdicts"].values())
+
+
+def test_run_writes_no_unused_column(finished):
+    assert not any(b"Zorblatt" in path.read_bytes() for path in finished[1].iterdir())
 
 
 def test_the_tables_hold_the_saved_posterior(finished):
@@ -142,8 +139,8 @@ def test_later_failures_keep_the_fit_and_no_stale_report(table, monkeypatch):
     def fail(*_, **__):
         raise RuntimeError("planted")
 
-    monkeypatch.setattr(bs, "write_report", fail, raising=False)
-    monkeypatch.setattr(analysis.laplace, "approximate", fail)
+    monkeypatch.setattr(files, "write_page", fail)
+    monkeypatch.setattr(laplace, "approximate", fail)
     Path("report.html").write_text("old")
     result = call("run", table, "--components", 0, "--out", ".", "--force")
     assert result.exit_code == 3
@@ -180,6 +177,9 @@ def test_later_failures_keep_the_fit_and_no_stale_report(table, monkeypatch):
         ("analyse TABLE --drift label", "number or a date"),
         ("analyse TABLE --components 0", "at least 1"),
         ("analyse TABLE --draws 100000000", "GB"),
+        ("analyse TABLE --method vb", "--method must be"),
+        ("analyse TABLE --model gsppca", "give gsppca --components"),
+        ("run TABLE --carry donor", "no coordinate 'donor'"),
         ("predict TABLE TABLE", "not netCDF"),
         ("compare TABLE --components 3-1", "such as 0-5"),
         ("compare TABLE --components 0-99999999999", "at most 10"),
@@ -318,7 +318,7 @@ def test_each_option_of_a_model_has_a_flag(command, monkeypatch):
         "--transformation ASINH --knee 2 --noise-spread 0.5 --effects label --effects batch "
         "--effect-variance 3 --drift day --drift-length 4 --adjust site"
     )
-    module = "analysis" if command == "run" else "verification"
+    module = "fitting" if command == "run" else "verification"
     with patch(f"bayes_stpca.cli.{module}.{command}", return_value=0) as work:
         assert call(command, *flags.split()).exit_code == 0
     given = work.call_args.args[0]

@@ -6,7 +6,7 @@ import pytest
 
 import bayes_stpca as bs
 from bayes_stpca import plots
-from bayes_stpca.report.verdicts import verdicts
+from bayes_stpca.assessment.verdicts import verdicts
 from tests.report.helpers import AWKWARD, Page, laid_out, titles
 
 

@@ -13,6 +13,7 @@ from bayes_stpca.results import collection
 from tests.report.helpers import AWKWARD, Page, quick_fit, titles
 
 ALWAYS = {"data", "prior_predictive", "prior_posterior", "denoised", "residuals", "outliers"}
+ALWAYS |= {"leave_one_out"}
 
 
 @pytest.fixture(scope="module")

@@ -1,7 +1,7 @@
 import pandas as pd
 
 import bayes_stpca as bs
-from bayes_stpca.report.verdicts import verdicts
+from bayes_stpca.assessment.verdicts import verdicts
 
 
 def table(evidence_error=-0.4, **missed):
@@ -22,9 +22,10 @@ def test_a_good_fit_gets_three_yeses(exact):
 
 def test_failures_name_their_cause(exact):
     checks = pd.DataFrame({"passed": [True, False], "advice": ["", "Try more."]})
+    checks = checks.assign(matters=[False, True], factor=[1.0, 605926.2])
     _, model, approximation = verdicts(exact, checks, table(a=None, b="component_variance[1]"))
     assert (model.passed, model.details) == (False, ("Try more.",))
-    assert "1 of 2" in model.sentence
+    assert "1 of 2" in model.sentence and model.sentence.endswith("by over 10 times.")
     assert approximation.passed is False and approximation.sentence.startswith("In part.")
     assert approximation.sentence.endswith("evidence, but misses the component variances.")
     assert "0.4 nats below" in approximation.details[0]

@@ -8,15 +8,16 @@ import pandas as pd
 import scipy.stats
 import xarray as xr
 
-from bayes_stpca.data.labellings import level_names
-from bayes_stpca.report.maps import Map, effect_maps
+from bayes_stpca._errors import InputError
+from bayes_stpca.analysis.effects.maps import Map
+from bayes_stpca.assessment.assessment import Assessment
 from bayes_stpca.results import layout
 from bayes_stpca.results.evidence import Evidence
 from bayes_stpca.results.fit import Fit
 from bayes_stpca.results.statistics import INTERVAL
 
 _ENDS = ((1 - INTERVAL) / 2, (1 + INTERVAL) / 2)
-_MAP_COLUMNS = ("sd", "low", "high", "sign_probability")
+_MAP_COLUMNS = ("sd", "low", "high", "sign_probability", "components")
 _MIN_QUANTILE_DRAWS = 200  # With fewer, a quantile is off by over 0.15 sd.
 
 
@@ -48,43 +49,46 @@ def loadings(fit: Fit) -> pd.DataFrame:
     return _long(mean, sd=sd, low=low, high=high, map=fit.mode["loadings"], **extra)
 
 
-def effects(fit: Fit, table: pd.DataFrame | None) -> pd.DataFrame:
+def effects(assessment: Assessment) -> pd.DataFrame:
     """The table from `compare_effects`, or only a header for a model without effects."""
-    if table is not None:
-        return table.reset_index()
-    if fit.model.score_prior.effects.names:
-        raise RuntimeError("The effects could not be compared.")
-    return pd.DataFrame(columns=["effect", "share", "low", "high", "log_bayes_factor", "error"])
+    if not assessment.fit.model.score_prior.effects.names:
+        return pd.DataFrame(columns=["effect", "share", "low", "high", "log_bayes_factor", "error"])
+    return _required(assessment.effects).reset_index()
 
 
-def maps(fit: Fit) -> pd.DataFrame:
+def regions(assessment: Assessment) -> pd.DataFrame:
+    """A row for each region of each term."""
+    if not assessment.fit.model.score_prior.effects.names:
+        dims = assessment.fit.observations.features.dims
+        return pd.DataFrame(columns=["effect", *dims, "difference", "low", "high"])
+    return _required(assessment.regions)
+
+
+def maps(assessment: Assessment) -> pd.DataFrame:
     """A row for each map and feature."""
     parts = [
-        _long(found.values["mean"], found, **{name: found.values[name] for name in _MAP_COLUMNS})
-        for each in effect_maps(fit).values()
-        for found in each
+        _long(each.values["mean"], each, **{name: each.values[name] for name in _MAP_COLUMNS})
+        for term_maps in assessment.maps.values()
+        for each in term_maps
     ]
-    columns = [*Map._fields[:3], *fit.observations.features.dims, "mean", *_MAP_COLUMNS]
-    return pd.concat(parts) if parts else pd.DataFrame(columns=columns)
+    if parts:
+        return pd.concat(parts)
+    if "effect maps" in assessment.failures:
+        return _required(None)
+    dims = assessment.fit.observations.features.dims
+    return pd.DataFrame(columns=[*Map._fields[:3], *dims, "mean", *_MAP_COLUMNS])
 
 
-def predictions(fit: Fit, new: xr.DataArray, effect: str | None) -> pd.DataFrame:
-    """A row for each new sample."""
-    columns: dict[str, Any] = {}
-    found = xr.Dataset() if effect is None else fit.predict(new, effect)
-    if "probability" in found:
-        levels = level_names(found["level"].values)
-        chances = found["probability"].values
-        columns["predicted"] = np.array(levels)[chances.argmax(1)]
-        columns |= {f"probability_{n}": c for n, c in zip(levels, chances.T, strict=True)}
-    else:
-        columns |= {str(name): array.values for name, array in found.items()}
-    columns |= {f"score_{i}": scores for i, scores in enumerate(fit.transform(new).values.T)}
-    distances = fit.outliers(new)
-    table = pd.DataFrame(columns, distances.index).assign(
-        **{c: distances[c].values for c in distances}
-    )
-    return table.reset_index()
+def validation(assessment: Assessment) -> pd.DataFrame:
+    """The held-out predictions of the main term, or only a header if there are none."""
+    if assessment.validation is None:
+        return pd.DataFrame(columns=["sample", "fold", "truth", "predicted"])
+    return assessment.validation.predictions.reset_index()
+
+
+def outliers(assessment: Assessment) -> pd.DataFrame:
+    """A row for each sample."""
+    return _required(assessment.outliers).reset_index()
 
 
 def records(table: pd.DataFrame | None) -> list[dict[Any, Any]] | None:
@@ -97,6 +101,12 @@ def evidence_record(evidence: Evidence | None) -> dict[str, Any] | None:
     return None if evidence is None else vars(evidence) | {"reliable": evidence.reliable}
 
 
+def _required(table: pd.DataFrame | None) -> pd.DataFrame:
+    if table is None:
+        raise InputError("The step that makes its table gave no result.")
+    return table
+
+
 def _long(mean: xr.DataArray, leading: Map | None = None, /, **others: Any) -> pd.DataFrame:
     columns = {"mean": mean, **others}
     first = dict(zip(Map._fields[:3], leading, strict=False)) if leading else {}
@@ -106,8 +116,9 @@ def _long(mean: xr.DataArray, leading: Map | None = None, /, **others: Any) -> p
             values = values.variable.set_dims(dict(mean.sizes)).values
         return values.ravel()
 
+    along_one = [name for name, coordinate in mean.coords.items() if coordinate.ndim == 1]
     names = sorted(
-        mean.coords, key=lambda name: (mean.dims.index(mean[name].dims[0]), name not in mean.dims)
+        along_one, key=lambda name: (mean.dims.index(mean[name].dims[0]), name not in mean.dims)
     )
     places = {f"{name}_" if name in columns | first else name: mean[name] for name in names}
     return pd.DataFrame(first | {name: flat(values) for name, values in (places | columns).items()})
