@@ -32,12 +32,14 @@ nav:
       - tutorials/own-method.md
   - Data:
       - data.md
+      - formats.md
       - preparation.md
       - missing.md
   - Models:
       - models.md
       - choosing.md
       - effects.md
+      - prediction.md
       - mathematics.md
   - Fitting and checking:
       - fitting.md

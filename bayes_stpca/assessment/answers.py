@@ -30,7 +30,8 @@ class TermAnswer(NamedTuple):
     place: str
     size: str
     prediction: str
-    sentences: tuple[str, ...]
+    on_difference: tuple[str, ...] = ()  # The same in whole sentences.
+    on_prediction: tuple[str, ...] = ()
 
 
 class Portrait(NamedTuple):
@@ -54,7 +55,6 @@ def term_answer(
     row: Mapping[Any, Any],
     regions: pd.DataFrame | None,
     validation: Validation | None,
-    sentences: list[str],
 ) -> TermAnswer:
     """From the term's `row` of `compare_effects`, with its `effect`, and its `shown_regions`."""
     place = _NOTHING
@@ -64,7 +64,7 @@ def term_answer(
         place = place_of(fit.observations.features, best)
         size = size_of(fit, best)
     prediction = _NOTHING if validation is None else _prediction(validation)
-    return TermAnswer(row["effect"], _evidence(row), place, size, prediction, tuple(sentences))
+    return TermAnswer(row["effect"], _evidence(row), place, size, prediction)
 
 
 def size_of(fit: Fit, region: Mapping[Any, Any]) -> str:

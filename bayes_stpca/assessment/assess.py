@@ -145,10 +145,11 @@ def _study(
     portrait = None
     for name in dict.fromkeys([*terms, *rows]):
         shown = None if regions is None else answers.shown_regions(regions, rows[name])
-        sentences = [*on_effects.get(name, ()), *on_prediction.get(name, ())]
-        term_answers.append(
-            answers.term_answer(fit, rows[name], shown, validations.get(name), sentences)
+        answer = answers.term_answer(fit, rows[name], shown, validations.get(name))._replace(
+            on_difference=tuple(on_effects.get(name, ())),
+            on_prediction=tuple(on_prediction.get(name, ())),
         )
+        term_answers.append(answer)
         if shown is None:
             continue
         if crossing := answers.crossing(fit, name, shown):

@@ -1,5 +1,6 @@
 """The result of assessing a fit."""
 
+import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -63,8 +64,8 @@ class Assessment:
     @property
     def findings(self) -> list[str]:
         """The answer in plain sentences, a term at a time."""
-        on_terms = [sentence for answer in self.answers for sentence in answer.sentences]
-        return [*on_terms, *self.remarks]
+        on_terms = [answer.on_difference + answer.on_prediction for answer in self.answers]
+        return [*itertools.chain(*on_terms), *self.remarks]
 
     @property
     def problems(self) -> list[str]:

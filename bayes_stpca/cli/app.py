@@ -116,7 +116,7 @@ def analyse(
     settings = Settings.checked(chains, warmup, draws, target_accept, seed)
     method = choices.one_of("--method", method, (AUTO, *COMPARING))
     with Folder(out, files.ANALYSIS_FILES, force=force, resume=True) as folder:
-        data = choices.read_data(file, reading, n_samples=48, batches=4)
+        data = choices.read_data(file, reading, modelling, n_samples=48, batches=4)
         unfinished = files.unfinished_fit(folder, data)
         plan = plan_study(
             data,
@@ -199,7 +199,7 @@ def run(
     settings = Settings.checked(chains, warmup, draws, target_accept, seed)
     method = choices.one_of("--method", method, SAMPLERS)
     with Folder(out, RUN_FILES, force=force, resume=True) as folder:
-        data = choices.read_data(file, reading)
+        data = choices.read_data(file, reading, modelling)
         return fitting.run(
             choices.model(model, components or 0, kernel, modelling, data),
             data,
@@ -249,7 +249,7 @@ def compare(
     settings = Settings.checked(chains, warmup, draws, target_accept, seed)
     method = choices.one_of("--method", method, COMPARING)
     with Folder(out, verification.COMPARISON_FILES, force=force) as folder:
-        data = choices.read_data(file, reading)
+        data = choices.read_data(file, reading, modelling)
         models = choices.rivals(model, components, kernel, modelling, data)
         return verification.compare(models, data, folder, method, folds, settings)
 
@@ -279,7 +279,7 @@ def calibrate(
 
     method = choices.one_of("--method", method, METHODS)
     with Folder(out, verification.CALIBRATION_FILES, force=force) as folder:
-        data = choices.read_data(file, reading, n_samples=10, shape=(5, 4))
+        data = choices.read_data(file, reading, modelling, n_samples=10, shape=(5, 4))
         chosen = choices.model(model, components, kernel, modelling, data)
         return verification.calibrate(chosen, data, folder, method, replicates, seed)
 

@@ -2,8 +2,9 @@
 
 import itertools
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import partial
+from types import MappingProxyType
 from typing import Any
 
 import xarray as xr
@@ -17,6 +18,7 @@ from bayes_stpca.cli.reading import STEPS
 from bayes_stpca.data import transformation
 from bayes_stpca.data.faims import simulate_faims
 from bayes_stpca.data.preparation import prepare
+from bayes_stpca.data.terms import part_names
 from bayes_stpca.inference.methods import approximations
 from bayes_stpca.models.base import Model
 
@@ -40,8 +42,16 @@ _CLASS_NAMES = {
 _MOST_COMPARED = 5  # Components, by default.
 
 
-def read_data(file: str | None, reading: dict[str, Any], **size: Any) -> xr.DataArray:
-    """Read a file, or simulate scans of the given size, and print what was read."""
+def read_data(
+    file: str | None,
+    reading: dict[str, Any],
+    modelling: Mapping[str, Any] = MappingProxyType({}),
+    **size: Any,
+) -> xr.DataArray:
+    """Read a file, or simulate scans of the given size, and print what was read.
+
+    That has the values of only those columns which have a role, or which `modelling` names.
+    """
     if file is not None:
         data = bs.read(file, **reading)
     elif unused := sorted(reading.keys() - STEPS):
@@ -49,7 +59,8 @@ def read_data(file: str | None, reading: dict[str, Any], **size: Any) -> xr.Data
     else:
         say("No FILE was given, so these data are simulated, not measured.")
         data = prepare(simulate_faims(**size), **reading)
-    show(data)
+    terms = (*modelling.get("effects", ()), *modelling.get("adjust", ()), modelling.get("drift"))
+    show(data, [part for term in terms if term for part in part_names(data, term)])
     return data
 
 

@@ -22,6 +22,7 @@ from bayes_stpca.cli.choices import approximation_names
 from bayes_stpca.cli.console import say
 from bayes_stpca.cli.inspection import show
 from bayes_stpca.data.anomalies import anomalies
+from bayes_stpca.data.columns import column_names
 from bayes_stpca.inference.methods import SAMPLERS
 from bayes_stpca.inference.posterior import Posterior
 from bayes_stpca.inference.sampling.sampler import Settings
@@ -89,7 +90,7 @@ def report(path: Path, folder: Folder, *, laplace: bool) -> int:
     """Check and draw a saved fit."""
     fit = bs.load(path)
     say(f"Read {path}: {fit.headline}")
-    show(fit.observations.data)
+    show(fit.observations.data, column_names(fit.observations.data))
     steps = Steps()
     names = default_approximations(fit) if laplace and fit.is_exact else []
     fits = approximate(fit, names, steps, progress=True)

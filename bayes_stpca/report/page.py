@@ -17,7 +17,7 @@ from matplotlib.figure import Figure
 
 from bayes_stpca._errors import InputError
 from bayes_stpca._files import atomic
-from bayes_stpca._text import rounded
+from bayes_stpca._text import listed, rounded
 from bayes_stpca.analysis.effects.places import place_of
 from bayes_stpca.assessment.answers import size_of
 from bayes_stpca.assessment.assess import assess
@@ -302,7 +302,11 @@ def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters |= {"cell": _cell, "interpreted_first": _interpreted_first}
+    environment.filters |= {
+        "cell": _cell,
+        "interpreted_first": _interpreted_first,
+        "listed": listed,
+    }
     return environment.from_string((files(__package__) / "page.html.j2").read_text("utf-8"))
 
 

@@ -71,7 +71,7 @@ def _traces(
             sheet.tidy(axes)
             for region in regions:
                 if canvas.tick_names or canvas.level_of(region) == canvas.levels[level]:
-                    axes.axvspan(*_span(canvas, region, 0), color=_REGION, alpha=0.5, zorder=0)
+                    axes.axvspan(*_span(canvas, region, 0), color=_REGION, alpha=0.35, zorder=0)
         if canvas.tick_names:
             sheet.name_ticks(below.xaxis, canvas.tick_names, 20 if narrow else 60, 12)
             below.tick_params("x", labelrotation=90)
@@ -83,8 +83,7 @@ def _traces(
     figure.supxlabel(sheet.short(canvas.x_label, 60), fontsize=9, **PLAIN)
 
     entries = {name: sheet.swatch(COLOURS[i]) for i, name in enumerate(portrait.means)}
-    entries[portrait.difference.title] = sheet.swatch("black")
-    _legend(figure, entries, columns=2 if narrow else 5)
+    _legend(figure, entries, columns=2 if narrow else len(COLOURS))
     return figure
 
 

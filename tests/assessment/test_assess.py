@@ -37,7 +37,7 @@ def effects():
 def test_a_term_s_row_follows_its_bayes_factor(factor, words):
     row = {"effect": "label", "log_bayes_factor": math.log(factor), "reliable": True}
     regions = answers.shown_regions(planted().regions("label").assign(effect="label"), row)
-    answer = answers.term_answer(planted(), row, regions, None, [])
+    answer = answers.term_answer(planted(), row, regions, None)
     assert answer.evidence == words
     assert answer.place.startswith("time ") == (factor > 3)
 

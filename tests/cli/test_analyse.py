@@ -181,7 +181,7 @@ def test_predict_gives_a_number_with_its_interval_and_scores_itself(tmp_path):
 def test_a_killed_run_is_finished_by_the_same_command(command, tmp_path):
     program = [sys.executable, "-m", "bayes_stpca", *map(str, command), "--out", tmp_path]
     with subprocess.Popen(program, stderr=subprocess.PIPE, text=True) as process:
-        assert "Predicting held-out samples...\n" in process.stderr
+        assert any(line.startswith("Predicting held-out") for line in process.stderr)
         process.kill()
     assert not (tmp_path / "summary.json").exists()
     result = call(*command, "--out", tmp_path)
