@@ -44,20 +44,21 @@ class _Geometry(Protocol):
 class Windows:
     """The W windows of d features, one layer after another. The first d are the single features."""
 
-    category: np.ndarray  # (d,) of the features.
+    _sites: Sites
     _geometry: _Geometry
 
     @classmethod
     def of(cls, sites: Sites) -> "Windows":
         """Features without locations get only windows of one feature."""
-        if not np.ptp(sites.points, axis=0).any():
-            return cls(sites.category, _Separate(len(sites)))
-        if sites.grid is not None and sites.grid.fill >= _LEAST_FILL:
-            return cls(sites.category, _Gridded(sites.grid))
-        return cls(sites.category, _Scattered(sites))
+        return cls(sites, _geometry_of(sites, are_surrounds=False))
 
     def __len__(self) -> int:
         return len(self.centre)
+
+    @property
+    def category(self) -> np.ndarray:
+        """(d,) of the features."""
+        return self._sites.category
 
     @property
     def steps(self) -> np.ndarray:
@@ -87,9 +88,30 @@ class Windows:
         """The (n, W) means of (n, d) finite values."""
         return np.hstack(list(self.blocks(values)))
 
+    def surrounds(self, values: np.ndarray) -> Iterator[np.ndarray]:
+        """As `blocks`, for windows with the same centres and with `surround_width`."""
+        return self._surrounds.means(values)
+
+    @cached_property
+    def _surrounds(self) -> _Geometry:
+        return _geometry_of(self._sites, are_surrounds=True)
+
     @cached_property
     def _sizes(self) -> np.ndarray:
         return np.array([len(layer.centre) for layer in self._geometry.layers])
+
+
+def surround_width(width: np.ndarray | float) -> np.ndarray:
+    """Twice a window's, and one step for a single feature."""
+    return np.maximum(2 * np.asarray(width), 1.0)
+
+
+def _geometry_of(sites: Sites, *, are_surrounds: bool) -> _Geometry:
+    if not np.ptp(sites.points, axis=0).any():
+        return _Separate(len(sites))
+    if sites.grid is not None and sites.grid.fill >= _LEAST_FILL:
+        return _Gridded(sites.grid, are_surrounds)
+    return _Scattered(sites, are_surrounds)
 
 
 class _Separate:
@@ -122,12 +144,12 @@ class _Smoother(NamedTuple):
 class _Gridded:
     """Features on a grid, perhaps masked, whose windows are smoothed one axis at a time."""
 
-    def __init__(self, grid: Grid) -> None:
+    def __init__(self, grid: Grid, are_surrounds: bool) -> None:
         self._grid = grid
         axes = [_in_steps(locations) for locations in grid.axes]
         indices = np.unravel_index(grid.cells, grid.shape)[1:]
         self.steps = np.column_stack([axis[at] for axis, at in zip(axes, indices, strict=True)])
-        self._smoothers = [_smoothers(axis) for axis in axes]
+        self._smoothers = [_smoothers(axis, are_surrounds) for axis in axes]
 
         feature = np.full(grid.shape, -1)
         feature.flat[grid.cells] = np.arange(len(grid.cells))
@@ -162,7 +184,7 @@ class _Gridded:
 class _Scattered:
     """Features at any points, whose windows are round."""
 
-    def __init__(self, sites: Sites) -> None:
+    def __init__(self, sites: Sites, are_surrounds: bool) -> None:
         points = sites.points
         if sites.scattered:
             distinct = np.unique(points, axis=0)
@@ -172,18 +194,20 @@ class _Scattered:
             self.steps = np.column_stack([_in_steps(locations)[at] for locations, at in axes])
         extent = np.ptp(self.steps, axis=0).max()
         # One more coordinate puts the categories out of each other's reach.
-        apart = np.column_stack([self.steps, REACH * (extent + 1) * sites.category])
+        apart = np.column_stack([self.steps, 2 * REACH * (extent + 1) * sites.category])
         tree = KDTree(apart)
-        self.layers = [Layer(np.arange(len(sites)), (0.0,) * points.shape[1])]
+        self.layers = []
         self._weights = []
         for width in _widths(extent):
-            centre = _spaced(tree, width)
-            weights = _gaussian_weights(apart[centre], tree, width)
+            centre = _spaced(tree, width) if width else np.arange(len(sites))
+            sd = float(surround_width(width)) if are_surrounds else width
+            weights = scipy.sparse.eye_array(len(sites), format="csr")
+            if sd:
+                weights = _gaussian_weights(apart[centre], tree, sd)
             self.layers.append(Layer(centre, (width,) * points.shape[1]))
             self._weights.append(scipy.sparse.diags_array(1 / weights.sum(1)) @ weights)
 
     def means(self, values: np.ndarray) -> Iterator[np.ndarray]:
-        yield values
         for weights in self._weights:
             yield (weights @ values.T).T
 
@@ -198,18 +222,19 @@ def _in_steps(locations: np.ndarray) -> np.ndarray:
 
 
 def _widths(extent: float) -> list[float]:
-    """1, 2, 4, … up to a third of an axis."""
+    """0, 1, 2, 4, … up to a third of an axis."""
     doubling = (2.0**power for power in itertools.count())
-    return list(itertools.takewhile(lambda width: 3 * width <= extent + 1, doubling))
+    return [0.0, *itertools.takewhile(lambda width: 3 * width <= extent + 1, doubling)]
 
 
-def _smoothers(steps: np.ndarray) -> list[_Smoother]:
+def _smoothers(steps: np.ndarray, are_surrounds: bool) -> list[_Smoother]:
     tree = KDTree(steps[:, None])
-    smoothers = [_Smoother(0.0, np.arange(len(steps)), None)]
+    smoothers = []
     for width in _widths(steps[-1]):
-        _, first, counts = np.unique(steps // width, return_index=True, return_counts=True)
+        _, first, counts = np.unique(steps // max(width, 1), return_index=True, return_counts=True)
         centre = first + counts // 2
-        weights = _gaussian_weights(steps[centre, None], tree, width)
+        sd = float(surround_width(width)) if are_surrounds else width
+        weights = _gaussian_weights(steps[centre, None], tree, sd) if sd else None
         smoothers.append(_Smoother(width, centre, weights))
     return smoothers
 

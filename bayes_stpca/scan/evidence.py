@@ -1,6 +1,8 @@
 """The evidence of every window on one term."""
 
+import itertools
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -21,10 +23,11 @@ _SURE_T = 2.5  # A difference with a smaller t has no sure height.
 
 
 class WindowEvidence(NamedTuple):
-    """(W,) arrays. All but the first two are of each window's likeliest contrast."""
+    """(W,) arrays. The last three are of each window's likeliest contrast."""
 
     log_factor: np.ndarray  # The mean over the contrasts and the regressions.
-    plain_log_factor: np.ndarray  # The same by the regression without scores.
+    inner_log_factor: np.ndarray  # The same with no evidence from the window's surround.
+    plain_log_factor: np.ndarray  # The same by the first regression alone.
     contrast: np.ndarray  # Its position.
     is_rise: np.ndarray
     height: np.ndarray  # |δ|(1 − 2.5²/t²), in the model's units: a noisy place shrinks most.
@@ -32,7 +35,12 @@ class WindowEvidence(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class WindowTest:
-    """Regresses every window on a term and its covariates, without the scores and with them."""
+    """Regresses every window on a term and its covariates, in several ways.
+
+    The first way has half of the weight. The others share the rest: with the leading scores as
+    covariates too, which removes the variation that the components explain; and last with the
+    window's surround subtracted as well, which removes a baseline that they do not.
+    """
 
     windows: Windows
     units: Units
@@ -44,10 +52,14 @@ class WindowTest:
         """With the leading ones of (N, k) scores; if k is zero, by the first regression alone."""
         regressions = self._regressions(scores)
         rows = self.units.average(self.values)
+        rows -= rows.mean(0)
+        surrounds: Iterable[np.ndarray | None] = itertools.repeat(None)
+        if len(regressions) > 1 and self.windows.width.any():
+            surrounds = self.windows.surrounds(rows)
         blocks = []
-        for means in self.windows.blocks(rows - rows.mean(0)):
+        for means, surround in zip(self.windows.blocks(rows), surrounds, strict=False):
             checkpoint()
-            blocks.append(self._of_block(regressions, means))
+            blocks.append(self._of_block(regressions, means, surround))
         return WindowEvidence(*map(np.concatenate, zip(*blocks, strict=True)))
 
     def log_bayes_factor(self, evidence: WindowEvidence) -> float:
@@ -60,30 +72,37 @@ class WindowTest:
         """The first has equal weights: the noise scales describe only what the scores leave."""
         units = self.units
         regressions = [Regression.of(units, self.contrasts)]
-        count = min(units.count, units.freedom + 2) // _UNITS_PER_SCORE
-        if count := min(count, scores.shape[1]):
-            variances = units.average(self.noise_scales[:, None])[:, 0]
-            variances /= np.exp(np.log(variances).mean())
-            covariates = units.average(scores[:, :count])
-            regressions += [
-                Regression.of(
-                    units, self.contrasts, covariates=covariates[:, :k], variances=variances
-                )
-                for k in (*(fewer for fewer in _FEWER_SCORES if fewer < count), count)
-            ]
-        return regressions
+        count = min(min(units.count, units.freedom + 2) // _UNITS_PER_SCORE, scores.shape[1])
+        if not count:
+            return regressions
+        # The scales themselves would rest the test on a few quiet samples, with few degrees of
+        # freedom, and they hold only on average over the features.
+        variances = np.sqrt(units.average(self.noise_scales[:, None])[:, 0])
+        variances /= np.exp(np.log(variances).mean())
+        covariates = units.average(scores)
+        return regressions + [
+            Regression.of(units, self.contrasts, covariates=covariates[:, :k], variances=variances)
+            for k in (*(fewer for fewer in _FEWER_SCORES if fewer < count), count)
+        ]
 
-    def _of_block(self, regressions: list[Regression], means: np.ndarray) -> WindowEvidence:
+    def _of_block(
+        self, regressions: list[Regression], means: np.ndarray, surround: np.ndarray | None
+    ) -> WindowEvidence:
         estimates = [regression.estimate(means) for regression in regressions]
-        differences = np.array([each.difference for each in estimates])
-        errors = np.array([each.error for each in estimates])
-        freedom = np.array([each.freedom for each in estimates])
+        if surround is not None:
+            estimates.append(regressions[-1].estimate(means - surround))
+            regressions = [*regressions, regressions[-1]]
+        differences, errors, freedom = map(np.array, zip(*estimates, strict=True))
         variances = np.array([typical_variance(each, self.contrasts) for each in regressions])
         factors = log_t_factor(differences / errors, freedom, variances[..., None])
 
-        by_contrast = factors[0]
-        if len(factors) > 1:  # Those with scores have half of the weight between them.
-            by_contrast = np.logaddexp(factors[0], log_mean_exp(factors[1:])) - math.log(2)
+        inner = factors
+        if surround is not None:
+            inner = np.concatenate([factors[:-1], factors[-1:].clip(max=0)])
+            # The foot of a peak lies below its surround, though the term does not lower it.
+            is_opposed = differences[-1] * differences[-2] <= 0
+            factors[-1] = np.where(is_opposed, inner[-1], factors[-1])
+        by_contrast = _mixed(factors)
         contrast = by_contrast.argmax(0)
         window = np.arange(means.shape[1])
         regression = factors[:, contrast, window].argmax(0)
@@ -91,8 +110,19 @@ class WindowTest:
         size = np.abs(difference)
         doubt = _SURE_T * errors[regression, contrast, window]
         height = size - doubt**2 / np.fmax(size, doubt)
-        log_factors = log_mean_exp(by_contrast), log_mean_exp(factors[0])
+        log_factors = (
+            log_mean_exp(by_contrast),
+            log_mean_exp(_mixed(inner)),
+            log_mean_exp(factors[0]),
+        )
         return WindowEvidence(*log_factors, contrast, difference > 0, height)
+
+
+def _mixed(factors: np.ndarray) -> np.ndarray:
+    """The log mean over the first axis, in which the first regression has half of the weight."""
+    if len(factors) == 1:
+        return factors[0]
+    return np.logaddexp(factors[0], log_mean_exp(factors[1:])) - math.log(2)
 
 
 def typical_variance(regression: Regression, contrasts: list[Contrast]) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayes_stpca.data.windows import REACH, Windows
+from bayes_stpca.data.windows import REACH, Windows, surround_width
 from bayes_stpca.scan.evidence import WindowEvidence
 from bayes_stpca.scan.factors import discoveries
 
@@ -58,9 +58,11 @@ def find_extents(
     search = _RegionSearch(windows, gain)
     while (passing := search.passing(evidence, fdr)).size:
         latest = []
+        factors = search.log_factors(evidence, passing)
         for _ in range(1 + int(_GROWTH_PER_PASS * len(search.peaks))):
-            if (still_open := passing[search.is_open[passing]]).size:
-                latest.append(search.take(evidence, still_open[0]))
+            is_untouched = search.log_factors(evidence, passing) >= factors
+            if is_untouched.any():
+                latest.append(search.take(evidence, passing[is_untouched.argmax()]))
         if not search.is_open.any():
             break
         evidence = rescan(search.is_taken)
@@ -91,19 +93,26 @@ class _RegionSearch:
         self.peaks: list[_Peak] = []
         self.is_open = np.ones(len(windows), dtype=bool)
         self.is_taken = np.zeros(len(gain), dtype=bool)
+        self._has_own_surround = np.ones(len(windows), dtype=bool)  # That reaches into no region.
         self._owner = np.full(len(gain), -1)  # The number of each feature's region.
         self._windows = windows
         self._places = windows.steps[windows.centre]
         self._category = windows.category[windows.centre]
         self._gain = windows.means(gain[None])[0]
 
+    def log_factors(self, evidence: WindowEvidence, at: np.ndarray | slice) -> np.ndarray:
+        """Of some windows, less whatever they may owe to the regions so far."""
+        is_own = self._has_own_surround[at]
+        factors = np.where(is_own, evidence.log_factor[at], evidence.inner_log_factor[at])
+        return np.where(self.is_open[at], factors, -np.inf)
+
     def passing(self, evidence: WindowEvidence, fdr: float) -> np.ndarray:
         """The positions of the open windows that are discoveries, best first."""
-        weighted = evidence.log_factor + self._windows.log_prior
-        candidates = np.flatnonzero(self.is_open)
-        passing = candidates[discoveries(weighted[candidates], fdr, len(self.peaks))]
+        factors = self.log_factors(evidence, slice(None))
+        weighted = factors + self._windows.log_prior
+        passing = np.flatnonzero(discoveries(weighted, fdr, len(self.peaks)))
         # Among thousands of discoveries the rule would pass a wide window with no evidence at all.
-        passing = passing[evidence.log_factor[passing] >= -math.log(fdr)]
+        passing = passing[factors[passing] >= -math.log(fdr)]
         # Beside the scores, a peak that rises cannot be told from all the rest falling. The
         # regression without them can tell, so it counts once more in the order.
         merit = weighted[passing] + evidence.plain_log_factor[passing]
@@ -118,7 +127,7 @@ class _RegionSearch:
             width,
             int(evidence.contrast[best]),
             bool(evidence.is_rise[best]),
-            float(evidence.log_factor[best]),
+            float(self.log_factors(evidence, slice(best, best + 1))[0]),
         )
         if not self.grow(evidence, peak):
             self._close(peak)
@@ -173,8 +182,11 @@ class _RegionSearch:
         shoulder = np.maximum(peak.width, 1)
         self.is_taken[self._features(peak.box, shoulder)] = True
         others = np.flatnonzero(self.is_open & (self._category == peak.box.category))
-        margin = shoulder + REACH * self._windows.width[others]
-        self.is_open[others[peak.box.reaches(self._places[others], margin)]] = False
+        places = self._places[others]
+        width = self._windows.width[others]
+        self.is_open[others[peak.box.reaches(places, shoulder + REACH * width)]] = False
+        is_near = peak.box.reaches(places, shoulder + REACH * surround_width(width))
+        self._has_own_surround[others[is_near]] = False
 
     def _top(self, evidence: WindowEvidence, peak: _Peak) -> int:
         """The centre of the surely highest window.
