@@ -37,11 +37,11 @@ def held_out(model: "bs.StPCA", data: xr.DataArray, split: tuple, method: str) -
     if method == "laplace":
         fit = bs.laplace(model, data[split[0]], draws=100, progress=False)
         return fit.log_predictive(data[split[1]]).values / int(data[0].count())
-    from bayes_stpca.selection.choice.folds import Candidate, Evaluator
+    from bayes_stpca.selection.choice.held_out_density import Candidate, Evaluator
 
     candidate = Candidate(*(getattr(model, name) for name in Candidate._fields))
-    evaluator = Evaluator.of(data.astype(float), [split], np.random.default_rng(0))
-    return evaluator.scores([candidate])[0].density[split[1]]
+    evaluator = Evaluator.of(model, model.observe(data), [split], np.random.default_rng(0))
+    return evaluator.densities([candidate])[0, split[1]]
 
 
 def density(data: xr.DataArray, options: argparse.Namespace) -> None:

@@ -1,4 +1,4 @@
-"""An effect's Bayes factor against the same model without it.
+"""The components' Bayes factor of an effect, against the same model without it.
 
 An effect changes only the scores' prior. With r the ratio of the two priors, the factor is the
 harmonic mean of r over the fit's own draws. That is cheap, and right while the two posteriors are
@@ -14,22 +14,26 @@ import numpy as np
 import scipy.optimize
 import scipy.special
 
-from bayes_stpca._runtime import Progress
+from bayes_stpca._progress import Progress
 from bayes_stpca.analysis.effects.marginal import REPLICATES, ScoreMarginal
 from bayes_stpca.inference.approximate import laplace
+from bayes_stpca.inference.marginal_likelihood.bridge import bridge
 from bayes_stpca.inference.marginal_likelihood.evidence import MAX_ERROR, estimate_evidence
 from bayes_stpca.inference.posterior import Posterior
 from bayes_stpca.inference.sampling import nuts
 from bayes_stpca.models import priors
 from bayes_stpca.models.base import Model
+from bayes_stpca.models.draws import Draws
 from bayes_stpca.results import statistics
 from bayes_stpca.results.fit import Fit
-from bayes_stpca.targets.base import Draws
 
 DECISIVE = math.log(100)
-_MOST_DRAWS, _FEWEST_DRAWS, _DRAWS_BUDGET = 1000, 200, 4e7  # The budget is of draws x rank² x k.
-_LEAST_EFFECTIVE, _AMPLY_EFFECTIVE = 0.1, 0.5  # Shares of the draws.
-_MAX_OWN_ERROR = 0.2  # Nats.
+_MOST_DRAWS = 1000
+_FEWEST_DRAWS = 200
+_DRAWS_BUDGET = 4e7  # Of draws x rank² x k.
+_LEAST_EFFECTIVE = 0.1  # A share of the draws, as is the next.
+_AMPLY_EFFECTIVE = 0.5
+_MAX_REWEIGHTED_ERROR = 0.2  # Nats.
 _REFIT_CHAINS = 2
 _REFIT_DRAWS = 400
 _MAX_R_HAT = 1.05
@@ -58,17 +62,18 @@ class BayesFactors:
     def of(self, name: str) -> Factor:
         """By the cheapest way that passes its checks."""
         self.progress.stage(f"Weighing the effect of {name}")
-        ratios, error = self._log_ratios(name, self.fit, self._own_density)
-        if found := reweighted(-ratios):
-            return Factor(-found.value, math.hypot(found.error, error))
+        ratios, error = self._log_ratios(name, self.fit, self._fit_density)
+        if inverse := reweighted(-ratios):
+            return Factor(-inverse.value, math.hypot(inverse.error, error))
         prefix = self.progress.prefix
         self.progress.prefix = f"Without {name}: "
-        found = self._by_nuts(name, ratios, error) if self.fit.is_exact else self._by_laplace(name)
+        is_exact = self.fit.is_exact
+        factor = self._by_sampling(name, ratios, error) if is_exact else self._by_laplace(name)
         self.progress.prefix = prefix
-        return found
+        return factor
 
     @cached_property
-    def _own_density(self) -> np.ndarray:
+    def _fit_density(self) -> np.ndarray:
         return self._density(self.fit)
 
     def _density(self, fit: Fit, without: str | None = None) -> np.ndarray:
@@ -87,7 +92,7 @@ class BayesFactors:
         error = (whole - reduced).mean((1, 2)).std(ddof=1) / math.sqrt(REPLICATES)
         return scipy.special.logsumexp(whole, 0) - scipy.special.logsumexp(reduced, 0), error
 
-    def _by_nuts(self, name: str, ratios: np.ndarray, error: float) -> Factor:
+    def _by_sampling(self, name: str, ratios: np.ndarray, error: float) -> Factor:
         posterior = self._without(name)
         seed = int(self.rng.integers(2**31))
         settings = nuts.Settings.checked(_REFIT_CHAINS, None, _REFIT_DRAWS, None, seed)
@@ -96,13 +101,15 @@ class BayesFactors:
         # Only the ratios need to have mixed, which a short run can show.
         is_sound = not set(refit.problems) - set(refit.verdict().slow_mixing)
         if is_sound and statistics.mixing(others[None])[0][0] <= _MAX_R_HAT:
-            if found := bridged(ratios, others):
-                return Factor(found.value, math.hypot(found.error, max(error, other_error)))
-            low, high = others.mean(), ratios.mean()  # Bounds, by Jensen's inequality.
+            if factor := bridged(ratios, others):
+                return Factor(factor.value, math.hypot(factor.error, max(error, other_error)))
+            low = others.mean()  # Both are bounds, by Jensen's inequality.
+            high = ratios.mean()
             size = len(refit.observations.data) * refit.model.n_components
             if low > 2 * DECISIVE and size > _CHEAP_EVIDENCE:
                 note = (
-                    f"The log Bayes factor is known only to lie between {low:.0f} and {high:.0f}."
+                    f"The components' log Bayes factor is known only to lie between {low:.0f} and "
+                    f"{high:.0f}."
                 )
                 return Factor((low + high) / 2, (high - low) / 4, notes=(note,))
         settings = nuts.Settings.checked(4, None, None, None, seed)
@@ -124,7 +131,9 @@ class BayesFactors:
         a, b = (estimate_evidence(f, "auto", self.rng, self.progress) for f in (whole, reduced))
         value = a.log_evidence - b.log_evidence
         error = math.hypot(a.error, b.error)
-        problems = [f"With the effect: {problem}" for problem in a.problems[: self.fit.reliable]]
+        problems = []
+        if self.fit.reliable:  # Else the fit's own problem is reported already.
+            problems = [f"With the effect: {problem}" for problem in a.problems[:1]]
         problems += [f"Without the effect: {problem}" for problem in b.problems[:1]]
         if not problems and error > max(MAX_ERROR, abs(value) / 10):
             problems.append(f"The error is {error:.1f} nats: take more draws, or fewer components.")
@@ -161,26 +170,14 @@ def reweighted(log_weights: np.ndarray) -> Factor | None:
     # Among weights that are nearly equal, the shape of the tail does not matter.
     has_light_tail = statistics.pareto_k(log_weights) <= statistics.MAX_PARETO_K
     least = _LEAST_EFFECTIVE if has_light_tail else _AMPLY_EFFECTIVE
-    is_sound = weights.size >= _LEAST_SHARED and effective >= least and error <= _MAX_OWN_ERROR
+    is_sound = (
+        weights.size >= _LEAST_SHARED and effective >= least and error <= _MAX_REWEIGHTED_ERROR
+    )
     return Factor(float(value), float(error)) if is_sound else None
 
 
 def bridged(with_effect: np.ndarray, without: np.ndarray) -> Factor | None:
-    """Meng and Wong's bridge, from (chain, draw) log r under each posterior; None if far apart."""
-
-    def terms(value: float) -> tuple[np.ndarray, np.ndarray]:
-        return scipy.special.log_expit(without - value), scipy.special.log_expit(
-            value - with_effect
-        )
-
-    def imbalance(value: float) -> float:
-        up, down = (scipy.special.logsumexp(t) - math.log(t.size) for t in terms(value))
-        return float(up - down)
-
-    both = np.append(with_effect, without)
-    value = scipy.optimize.brentq(imbalance, both.min() - 50, both.max() + 50, xtol=1e-8)
-    shares = [np.exp(term) for term in terms(value)]
-    if min(share.sum() for share in shares) < _LEAST_SHARED:
-        return None
-    variance = sum(s.var() / s.mean() ** 2 / statistics.effective_size(s) for s in shares)
-    return Factor(value, math.sqrt(variance))
+    """From (chain, draw) log r under each posterior; None if the two share too few draws."""
+    value, error, overlap = bridge(with_effect, without)
+    is_sound = overlap * with_effect.size / 2 >= _LEAST_SHARED
+    return Factor(float(value), float(error)) if is_sound else None

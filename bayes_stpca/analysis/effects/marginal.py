@@ -76,7 +76,7 @@ class ScoreMarginal:
         """Fresh (J, h) nodes, and their (J, B) log importance ratios."""
         parameters = self._parameters
         h = len(centre)
-        uniform = scipy.stats.qmc.Sobol(h, seed=rng).random(_NODES * (1 + (h > 2)))
+        uniform = scipy.stats.qmc.Sobol(h, seed=rng).random(2 * _NODES if h > 2 else _NODES)
         white = scipy.stats.t.ppf(uniform.clip(1e-6, 1 - 1e-6), _FREEDOM)
         nodes = centre + white @ root.T
         proposal = scipy.stats.t.logpdf(white, _FREEDOM).sum(1) - np.log(np.diag(root)).sum()
@@ -89,7 +89,7 @@ class ScoreMarginal:
 
     def _given(self, rows: np.ndarray, nodes: np.ndarray) -> np.ndarray:
         """(J, B) log densities at (J, h) coordinates of the hyper-parameters."""
-        (count, n, k) = rows.shape
+        count, n, k = rows.shape
         covariance = self._covariance
         if covariance is None:
             return self._of_gram(rows.mT @ rows)[None]
@@ -97,16 +97,16 @@ class ScoreMarginal:
         outside = rows - covariance.basis @ inside
         outside = outside.mT @ outside
         columns = np.hstack(list(inside))
-        found = np.empty((len(nodes), count))
+        densities = np.empty((len(nodes), count))
         for j, node in enumerate(nodes.clip(-40, 25)):  # Beyond, M is singular in floating point.
             checkpoint()
             matrix, total = covariance.inner(self._parameters.values(node))
             root = np.linalg.cholesky(matrix)
             solved = scipy.linalg.solve_triangular(root, columns, lower=True, check_finite=False)
             solved = solved.T.reshape(count, k, -1)
-            found[j] = self._of_gram(total * (outside + solved @ solved.mT))
-            found[j] += k * (n / 2 * np.log(total) - np.log(np.diag(root)).sum())
-        return found
+            densities[j] = self._of_gram(total * (outside + solved @ solved.mT))
+            densities[j] += k * (n / 2 * np.log(total) - np.log(np.diag(root)).sum())
+        return densities
 
     def _of_gram(self, gram: np.ndarray) -> np.ndarray:
         """The part that depends on (B, k, k) VᵀΩ⁻¹V."""

@@ -16,7 +16,6 @@ from bayes_stpca.results.statistics import INTERVAL
 from bayes_stpca.scan.regression import Regression
 from bayes_stpca.scan.spreads import excess_variance
 
-SIGNIFICANT = 0.01
 _HELD_DRAWS = 100
 
 

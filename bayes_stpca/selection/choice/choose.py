@@ -159,9 +159,10 @@ def choose_model(
     base = StPCA(1, **design | held)
     rng = generator(seed, "choose_model")
     with numerics(), Progress(progress) as bar:
+        bar.prefix = "Choosing a model: "
         observations = base.prepare(data, locations, fitting=False)[1]
         base.check_size(observations)
-        evaluator, groups, notes = folded(base, observations, rng, folds)
+        evaluator, groups, notes = _folded(base, observations, rng, folds)
         ks = _components(components, observations, evaluator.fewest_rows)
         options = {name: v for name, v in _options(observations, base).items() if name not in held}
         search = Search(evaluator.densities, groups, len(observations.sites), bar)
@@ -194,7 +195,7 @@ def _completed(held: Mapping[str, Any]) -> dict[str, Any]:
     return dict(implied) | dict(held)
 
 
-def folded(
+def _folded(
     model: StPCA, observations: Observations, rng: np.random.Generator, folds: int | None
 ) -> tuple[Evaluator, np.ndarray, list[str]]:
     """The folds of the samples, their groups as integers, and notes on them."""

@@ -66,7 +66,7 @@ class Search:
     ) -> Candidate:
         """The simplest rival comes first. Unless `ordered`, the others are equally simple."""
         if unknown := [rival for rival in rivals if rival not in self._densities]:
-            self.progress.stage(f"Choosing a model: {name}")
+            self.progress.stage(name)
             self._densities |= zip(unknown, self.evaluate(unknown), strict=True)
         densities = np.array([self._densities[rival] for rival in rivals])
         is_known = ~np.isnan(densities).any(0)
