@@ -149,7 +149,7 @@ def test_check_approximation_tells_good_from_bad(exact):
     np.testing.assert_allclose(table.loc["itself", "coverage"], 0.9, atol=0.04)
     assert abs(table.loc["itself", "evidence_error"]).max() < 0.2
     assert table.loc[("block", "signal_variance"), "sd_ratio"] == pytest.approx(0)
-    assert not table.loc[("block", "component_variance[0]"), "adequate"]
+    assert not table.loc[("block", "loading_eigenvalue[0]"), "adequate"]
 
 
 @pytest.mark.slow
