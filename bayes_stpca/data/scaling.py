@@ -26,7 +26,8 @@ def noise_sds(rows: np.ndarray, features: Features) -> np.ndarray:
             typical[category == level] = np.median(variance[varies & (category == level)])
         return np.sqrt(variance[nearest].mean(1) + _SHRINKAGE * typical)
 
-    sds = total = steadied(variance)
+    total = steadied(variance)
+    sds = total
     for _ in range(_PASSES):  # Unless the pilot is weighted, noisy features leak into quiet ones.
         residuals, leverage = pilot_residuals(rows / sds)
         sds = steadied(np.mean(residuals**2, axis=0) * sds**2 / (1 - leverage).clip(0.1))
@@ -54,8 +55,8 @@ def _neighbours(sites: Sites) -> np.ndarray:
     count = min(2 * len(sites.names) + 3, len(sites))
     nearest = np.repeat(np.arange(len(sites))[:, None], count, axis=1)
     for level in np.unique(sites.category):
-        own = np.flatnonzero(sites.category == level)
-        m = min(count, len(own))
-        found = KDTree(steps[own]).query(steps[own], m)[1]
-        nearest[own, :m] = own[np.reshape(found, (len(own), m))]
+        members = np.flatnonzero(sites.category == level)
+        m = min(count, len(members))
+        closest = KDTree(steps[members]).query(steps[members], m)[1]
+        nearest[members, :m] = members[np.reshape(closest, (len(members), m))]
     return nearest

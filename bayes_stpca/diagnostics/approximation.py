@@ -26,12 +26,12 @@ _ENTRIES = 1500  # Of a large variable, that stand for all of it.
 def check_approximation(
     exact: Fit, approximations: Mapping[Any, Fit] | Fit, *, evidence: Evidence | None = None
 ) -> pd.DataFrame:
-    """Measure approximations against a NUTS fit of the same data.
+    """Measure approximations against an exact fit of the same data.
 
     Parameters
     ----------
     exact
-        A fit by `nuts`.
+        A fit by `nuts` or `gibbs`.
     approximations
         Fits by name: from `laplace`, `variational`, `Posterior.to_fit` or `from_draws`.
     evidence
@@ -59,7 +59,7 @@ def check_approximation(
     Raises
     ------
     InputError
-        If `exact` is not by `nuts`, or a fit has other data or another number of components.
+        If `exact` is an approximation, or a fit has other data or another number of components.
 
     Examples
     --------
@@ -71,7 +71,7 @@ def check_approximation(
     """
     if not require_fit(exact).is_exact:
         raise InputError(
-            "check_approximation needs the fit by nuts first, then the approximations."
+            "check_approximation needs the fit by nuts or gibbs first, then approximations."
         )
     fits = (
         approximations
@@ -92,11 +92,11 @@ def check_approximation(
         truth = _quantities(exact, reference)
         tables = {}
         for name, fit in fits.items():
-            own = _quantities(fit, reference)
+            approximate = _quantities(fit, reference)
             rows = {
-                key: _compare(*on_one_scale(key, truth[key], own[key]))
+                key: _compare(*on_one_scale(key, truth[key], approximate[key]))
                 for key in truth
-                if key in own
+                if key in approximate
             }
             angles = scipy.linalg.subspace_angles(reference.T, _mean_loadings(fit).T)
             tables[name] = pd.DataFrame.from_dict(rows, orient="index").assign(
@@ -121,13 +121,13 @@ def _mean_loadings(fit: Fit) -> np.ndarray:
 def _quantities(fit: Fit, reference: np.ndarray) -> dict[str, np.ndarray]:
     """(draws, entries) arrays, the aligned ones aligned anew to the exact fit."""
     posterior = fit.idata["posterior"].to_dataset()
-    found = {
+    quantities = {
         name: values.reshape(-1, 1)
         for name, values in layout.invariants(fit.model, posterior).items()
     }
     kept = layout.with_loadings(fit.idata)
     features = fit.observations.features
-    (k, d) = reference.shape
+    k, d = reference.shape
     count = len(fit.observations.data)
     rng = np.random.default_rng(0)  # Every fit must pick the same entries.
     rows = rng.integers(count, size=_ENTRIES)
@@ -138,10 +138,10 @@ def _quantities(fit: Fit, reference: np.ndarray) -> dict[str, np.ndarray]:
         scores = kept["scores"].values.reshape(-1, count, k)
         turns = alignments(loadings, reference, fit.model.loading_prior.rotates)
         some = rng.permutation(d)[: _ENTRIES // k]
-        found["loadings"] = (turns @ loadings[..., some]).reshape(len(turns), -1)
-        found["scores"] = (scores[:, : _ENTRIES // k] @ turns.mT).reshape(len(turns), -1)
+        quantities["loadings"] = (turns @ loadings[..., some]).reshape(len(turns), -1)
+        quantities["scores"] = (scores[:, : _ENTRIES // k] @ turns.mT).reshape(len(turns), -1)
         signal = signal + sum(scores[:, rows, i] * loadings[:, i, columns] for i in range(k))
-    return found | {"signal": signal}
+    return quantities | {"signal": signal}
 
 
 def on_one_scale(name: str, *draws: np.ndarray) -> list[np.ndarray]:

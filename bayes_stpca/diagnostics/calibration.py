@@ -61,10 +61,10 @@ class Calibration:
     Examples
     --------
     >>> import numpy as np, bayes_stpca as bs
-    >>> found = bs.calibrate(
+    >>> calibration = bs.calibrate(
     ...     bs.StPCA(0), like=np.zeros((6, 8)), method="laplace", replicates=10, progress=False
     ... )
-    >>> len(found.ranks)
+    >>> len(calibration.ranks)
     10
     """
 
@@ -84,12 +84,12 @@ class Calibration:
         notes = []
         if not self.table["passed"].all():
             notes.append(f"Not calibrated: {'; '.join(self.table.index[~self.table['passed']])}.")
-        for what, found in (
+        for what, reasons in (
             ("were unreliable", self.unreliable),
             ("gave no result", self.failures),
         ):
-            first = "".join(f" Replicate {i}: {why}" for i, why in list(found.items())[:1])
-            notes.append(f"{len(found)} of {total} replicates {what}.{first}")
+            first = "".join(f" Replicate {i}: {why}" for i, why in list(reasons.items())[:1])
+            notes.append(f"{len(reasons)} of {total} replicates {what}.{first}")
         return notes
 
     def __str__(self) -> str:
@@ -134,7 +134,7 @@ def calibrate(
     replicates
         The number of data sets.
     method
-        "nuts", "laplace" (the model's default variant), "block", or your own
+        "nuts", "gibbs", "laplace" (the model's default variant), "block", or your own
         `function(model, data, seed)` that returns a `Fit`. It gets the model with its priors
         resolved and the data already transformed and scaled. It is called in float64, for one
         replicate at a time.
@@ -163,8 +163,8 @@ def calibrate(
     """
     if not callable(method) and method not in tuple(METHODS):
         raise InputError(
-            "method must be one of 'nuts', 'laplace', 'block', or a function(model, data, seed) "
-            f"that returns a Fit, not {method!r}."
+            f"method must be one of {', '.join(map(repr, METHODS))}, or a function(model, data, "
+            f"seed) that returns a Fit, not {method!r}."
         )
     label = getattr(method, "__name__", "your function") if callable(method) else method
     replicates = require_count("replicates", replicates)
@@ -175,7 +175,8 @@ def calibrate(
         )
     is_comparison = isinstance(model, Mapping)
     if is_comparison and (truth is not None or method not in tuple(COMPARING)):
-        raise InputError("Several models are calibrated by 'nuts' or 'laplace', and with no truth.")
+        methods = " or ".join(map(repr, COMPARING))
+        raise InputError(f"Several models are calibrated by {methods}, and with no truth.")
     given = named_models(model).values() if is_comparison else [require_model(model)]
     with numerics(), Progress(progress) as bar:
         resolved = [template(one, like, locations) for one in given]

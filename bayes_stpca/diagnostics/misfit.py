@@ -38,7 +38,11 @@ class Remedy(NamedTuple):
 
 
 def size(kind: str, observed: float, expected: float) -> tuple[float, bool]:
-    """The factor, at least one, by which the model misstates an sd; and whether that is large."""
+    """The factor, at least one, by which the model misstates an sd; and whether that is large.
+
+    With v the variance that a statistic stands for, it is √(v(observed) / v(expected)), or the
+    inverse of that.
+    """
     variance, large = _SIZES.get(kind, (float, _LOCAL))
     ratio = max(variance(observed), _TINY) / max(variance(expected), _TINY)
     factor = math.sqrt(max(ratio, 1 / ratio))
@@ -95,8 +99,10 @@ def _remedy(statistic: Statistic, is_high: bool, failed: set[str], fit: Fit) -> 
         for name, value in options.items():
             used = getattr(model, name, None)
             if used != value and not (name == "transformation" and used):
-                flag = f"--{name.replace('_', '-')}" + f" {value}" * (value is not True)
-                other = "StPCA with " * (not model.has_option(name))
+                flag = f"--{name.replace('_', '-')}"
+                if value is not True:
+                    flag += f" {value}"
+                other = "" if model.has_option(name) else "StPCA with "
                 return Remedy(name, f"try {other}{name}={value!r} ({flag}), or {otherwise}")
         return Remedy("", otherwise)
 
@@ -104,12 +110,14 @@ def _remedy(statistic: Statistic, is_high: bool, failed: set[str], fit: Fit) -> 
         remedy = Remedy("kernel", "try another kernel, or bin the features")
         if is_high and model.noise.is_white:
             remedy = first_unused("bin the features", smooth_noise=True)
-        alike = is_high and "largest residual eigenvalue" in failed
-        return _with(remedy, "; a missing smooth component looks the same" * alike)
+        if is_high and "largest residual eigenvalue" in failed:
+            return _with(remedy, "; a missing smooth component looks the same")
+        return remedy
     if kind == "largest residual eigenvalue":
-        others = failed & {"correlation along", "variance ratio by", "noisiest sample"}
         remedy = Remedy("n_components", f"try more than {model.n_components}")
-        return _with(remedy, ", unless the other failed checks explain it" * bool(others))
+        if failed & {"correlation along", "variance ratio by", "noisiest sample"}:
+            return _with(remedy, ", unless the other failed checks explain it")
+        return remedy
     if kind == "variance ratio by":
         by = {"by": statistic.dimension} if model.has_option("by") and not model.by else {}
         return first_unused("mask it", **by, scale="noise")
@@ -120,8 +128,9 @@ def _remedy(statistic: Statistic, is_high: bool, failed: set[str], fit: Fit) -> 
         robust = {"robust": True} if "noisiest sample" in failed else {}
         return first_unused("look for spikes", **robust, transformation="asinh", scale="noise")
     remedy = first_unused("inspect it with fit.outliers() and refit without it", robust=True)
-    is_first = kind == "largest leverage" and len(failed) > 1
-    return _with(remedy, ". Do that first, as it may be why the other checks fail" * is_first)
+    if kind == "largest leverage" and len(failed) > 1:
+        return _with(remedy, ". Do that first, as it may be why the other checks fail")
+    return remedy
 
 
 def _with(remedy: Remedy, more: str) -> Remedy:

@@ -9,7 +9,7 @@ import scipy.stats
 
 from bayes_stpca._runtime import checkpoint, generator, numerics, parallel_map
 from bayes_stpca.diagnostics import misfit
-from bayes_stpca.diagnostics.residuals import Residuals, Statistic
+from bayes_stpca.diagnostics.residuals import ResidualMeter, Statistic
 from bayes_stpca.results.fit import Fit, require_fit
 from bayes_stpca.results.spread import score_spread
 
@@ -60,7 +60,7 @@ def check_model(fit: Fit, *, seed: int = 0) -> pd.DataFrame:
     rng = generator(seed, "check_model")
     samples = observations.values
     replicates = int(np.clip(_CELLS / samples.size, *_REPLICATES))
-    residuals = Residuals(observations.features)
+    residuals = ResidualMeter(observations.features)
 
     def at_draw(job: tuple[int, np.random.Generator]) -> tuple[list[Statistic], np.ndarray]:
         draw, stream = job
@@ -85,8 +85,8 @@ def check_model(fit: Fit, *, seed: int = 0) -> pd.DataFrame:
             shape = (min(step, count - start), len(samples))
             rows = noise.draw(stream, (math.prod(shape), samples.shape[1])).reshape(*shape, -1)
             white = stream.standard_normal((*shape, k))
-            found = measure(rows, white if root is None else root @ white)
-            replicated.append([s.link.forward(s.values) for s in found])
+            statistics = measure(rows, white if root is None else root @ white)
+            replicated.append([s.link.forward(s.values) for s in statistics])
         return observed, np.hstack(replicated)
 
     with numerics():
@@ -95,20 +95,20 @@ def check_model(fit: Fit, *, seed: int = 0) -> pd.DataFrame:
         draws = rng.permutation(len(flat))[: np.clip(replicates // 8, *_DRAWS)]
         results = list(parallel_map(at_draw, zip(draws, rng.spawn(len(draws)), strict=True)))
 
-    observed = [*map(_averaged, zip(*(found for found, _ in results), strict=True))]
+    observed = [*map(_averaged, zip(*(statistics for statistics, _ in results), strict=True))]
     rows = {}
     by_statistic = np.hstack([replicated for _, replicated in results])
     for s, replicated in zip(observed, by_statistic, strict=True):
         value = s.values[0]
-        (low, high) = _range(s, replicated, _FALSE_ALARMS / len(observed))
+        low, high = _range(s, replicated, _FALSE_ALARMS / len(observed))
         expected = float(s.link.back(np.median(replicated)))
-        rows[s.name] = _Row.of(s.kind, value, low, high, expected)
+        rows[s.name] = _Check.of(s.kind, value, low, high, expected)
     failed = {s.kind for s in observed if not rows[s.name].passed}
     for s in (s for s in observed if not rows[s.name].passed):
         remedy = misfit.explain(s, s.values[0] > rows[s.name].high, failed, fit)
         rows[s.name] = rows[s.name]._replace(advice=remedy.words, option=remedy.option)
     if spread := score_spread(fit.model, fit.idata["posterior"].to_dataset()):
-        row = _Row.of("spread", spread.ratio, 1.0, spread.limit, spread.typical)
+        row = _Check.of("spread", spread.ratio, 1.0, spread.limit, spread.typical)
         option = "" if row.passed or fit.model.unequal_components else "unequal_components"
         # The scores absorb this misfit, so it changes nothing that is said of the fitted samples.
         row = row._replace(advice=spread.advice, option=option, matters=False)
@@ -116,7 +116,7 @@ def check_model(fit: Fit, *, seed: int = 0) -> pd.DataFrame:
     return pd.DataFrame(rows.values(), pd.Index(rows, name="statistic"))
 
 
-class _Row(NamedTuple):
+class _Check(NamedTuple):
     observed: float
     low: float
     high: float
@@ -128,7 +128,7 @@ class _Row(NamedTuple):
     option: str
 
     @classmethod
-    def of(cls, kind: str, observed: float, low: float, high: float, expected: float) -> "_Row":
+    def of(cls, kind: str, observed: float, low: float, high: float, expected: float) -> "_Check":
         passed = bool(low <= observed <= high)
         factor, is_large = misfit.size(kind, observed, expected)
         return cls(observed, low, high, passed, "", expected, factor, is_large and not passed, "")

@@ -47,7 +47,7 @@ class Statistic(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Residuals:
+class ResidualMeter:
     """Measures samples once the mean and a draw's scores are projected out.
 
     Under the model that leaves pure noise whatever the loadings are, so a replicate needs none.
@@ -60,7 +60,9 @@ class Residuals:
     ) -> list[Statistic]:
         """Of (B, N, d) samples at equal noise scales, with their design's columns and their scores.
 
-        No statistic depends on the units.
+        `free` is (B, N, p) and `scores` (B, N, k). With P the projection on both, the residuals
+        are (I − P)X, and sample i keeps the share 1 − Pᵢᵢ of its noise. No statistic depends on
+        the units.
         """
         basis = np.linalg.qr(np.concatenate([free, scores], axis=-1))[0]
         leverage = (basis**2).sum(-1)
@@ -84,49 +86,49 @@ class Residuals:
         squares /= room[..., None] * totals.mean(1)[:, None, None].clip(np.finfo(float).tiny)
         kurtosis = (squares**2).mean((1, 2)) / squares.mean((1, 2)) ** 2
 
-        found = []
+        statistics = []
         for name, (left, right) in self.neighbours.items():
             products = np.einsum("bnp,bnp->b", rows.take(left, -1), rows.take(right, -1))
             sizes = np.sqrt(totals[:, left].sum(1)) * np.sqrt(totals[:, right].sum(1))
             values = products / sizes.clip(np.finfo(float).tiny)
-            found.append(Statistic("correlation along", _CORRELATION, values, None, name))
-        found.append(Statistic("largest residual eigenvalue", _LARGE, share))
+            statistics.append(Statistic("correlation along", _CORRELATION, values, None, name))
+        statistics.append(Statistic("largest residual eigenvalue", _LARGE, share))
         for name, level in self.levels.items():
             counts = np.bincount(level)
             sums = np.array([np.bincount(level, row) for row in by_feature])
             parts = np.where(counts, (sums / counts.clip(1)).clip(_TINY), np.nan)
             ratio = np.nanmax(parts, 1) / np.nanmin(parts, 1)
-            found.append(Statistic("variance ratio by", _LARGE_RATIO, ratio, parts, name))
-        found += [
+            statistics.append(Statistic("variance ratio by", _LARGE_RATIO, ratio, parts, name))
+        statistics += [
             Statistic("noisiest feature", _LARGE, by_feature.max(1), by_feature),
             Statistic("quietest feature", _SMALL_RATIO, by_feature.min(1), by_feature),
             Statistic("kurtosis", _LARGE_RATIO, kurtosis),
             Statistic("noisiest sample", _LARGE, by_sample.max(1), by_sample),
         ]
         if scores.shape[-1]:
-            found.append(Statistic("largest leverage", _SHARE, leverage.max(1), leverage))
-        return found
+            statistics.append(Statistic("largest leverage", _SHARE, leverage.max(1), leverage))
+        return statistics
 
     @cached_property
     def neighbours(self) -> dict[str, np.ndarray]:
         """(2, pairs) features next to each other, by numeric dimension."""
         sites = self.features.sites
         if sites.scattered:
-            found = {", ".join(sites.names): _nearest(sites)}
+            by_dimension = {", ".join(sites.names): _nearest(sites)}
         else:
-            found = {name: _adjacent(sites, axis) for axis, name in enumerate(sites.names)}
-        return {name: pairs for name, pairs in found.items() if pairs.size}
+            by_dimension = {name: _adjacent(sites, axis) for axis, name in enumerate(sites.names)}
+        return {name: pairs for name, pairs in by_dimension.items() if pairs.size}
 
     @cached_property
     def levels(self) -> dict[str, np.ndarray]:
         """Each feature's level, by categorical dimension whose levels hold several features."""
         features = self.features
-        found = {}
+        by_dimension = {}
         for dim, size in features.active.sizes.items():
             level = features.by_feature(xr.DataArray(np.arange(size), dims=[dim]))
             if not features.location_names(str(dim)) and 1 < len(np.unique(level)) < len(level):
-                found[str(dim)] = level
-        return found
+                by_dimension[str(dim)] = level
+        return by_dimension
 
 
 def _relative(values: np.ndarray) -> np.ndarray:

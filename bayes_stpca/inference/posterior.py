@@ -22,7 +22,7 @@ from bayes_stpca.inference import outside
 from bayes_stpca.inference.geometry import Preconditioned, precondition
 from bayes_stpca.inference.memory import require_memory
 from bayes_stpca.inference.mode import centre_of
-from bayes_stpca.inference.whitening import Whitening, log_density
+from bayes_stpca.inference.whitening import WhiteDensity, log_density
 from bayes_stpca.models.base import Model, require_model
 from bayes_stpca.models.draws import Draws
 from bayes_stpca.models.priors import is_free
@@ -63,7 +63,7 @@ class Posterior:
     observations: Observations
     _targets: Targets | None = field(default=None, init=False, repr=False)
     _modes: list[Preconditioned] = field(default_factory=list, init=False, repr=False)
-    _strict: Whitening | None = field(default=None, init=False, repr=False)
+    _strict: WhiteDensity | None = field(default=None, init=False, repr=False)
     _augmented: "Posterior | None" = field(default=None, init=False, repr=False)
     _source: "Posterior | None" = field(default=None, init=False, repr=False)  # If this is one.
 
@@ -271,13 +271,15 @@ class Posterior:
         """A fit from another method's (chain, draw) points, aligned as those of `nuts` are."""
         target, mode, _, _ = self.modes(progress)[0]
         centre = centre_of(target, mode.point)
-        (_, names, unfound) = self.targets(progress)
-        note = (
-            f"The posterior has {len(names)} modes, and the draws may come from any of them: "
-            f"{'; '.join(names)}. A mean blends them, so look at the draws."
-        )
+        _, names, unfound = self.targets(progress)
+        notes = []
+        if len(names) > 1:
+            notes.append(
+                f"The posterior has {len(names)} modes, and the draws may come from any of them: "
+                f"{'; '.join(names)}. A mean blends them, so look at the draws."
+            )
         groups = self.collect(centre, target.estimate(centre), jobs, shape, rng, progress)
-        verdict = {"problems": [*unfound, *attrs["problems"]], "notes": [note] * (len(names) > 1)}
+        verdict = {"problems": [*unfound, *attrs["problems"]], "notes": notes}
         return self.fit(groups, **{**attrs, **verdict})
 
     def fit(self, groups: Mapping[str, xr.Dataset], **attrs: Any) -> Fit:
@@ -291,15 +293,15 @@ class Posterior:
         _OF_FITS[fit] = behind
         return fit
 
-    def whitened(self, progress: Progress) -> Whitening:
+    def whitened(self, progress: Progress) -> WhiteDensity:
         """The coordinates of `log_density`, with its arrays ready outside any trace."""
         if self._strict is None:
-            self._strict = Whitening(self.modes(progress), is_strict=True)
+            self._strict = WhiteDensity(self.modes(progress), is_strict=True)
             _ = self._strict.terms, self._strict.start
         return self._strict
 
     @property
-    def _whitening(self) -> Whitening:
+    def _whitening(self) -> WhiteDensity:
         if self._strict is not None:
             return self._strict
         with numerics():
@@ -310,11 +312,13 @@ def _held(model: Model, held: Model) -> list[str]:
     """A note on the hyper-parameters that augmentation had to fix."""
     free = [name for name, prior in model.hyperparameters().items() if is_free(prior)]
     names = [name for name in free if not is_free(held.hyperparameters()[name])]
+    if not names:
+        return []
     note = (
         "With so many features and missing cells, the kernel's shape is held at a pilot's "
         f"estimate ({', '.join(names)}), so the intervals leave its uncertainty out."
     )
-    return [note] * bool(names)
+    return [note]
 
 
 def posterior(
@@ -347,7 +351,7 @@ def posterior(
     True
     """
     with numerics(), Progress(progress) as bar:
-        found = Posterior.of(model, data, locations)
-        require_memory(found.model, found.observations, 1)
-        found.whitened(bar)
-    return found
+        conditioned = Posterior.of(model, data, locations)
+        require_memory(conditioned.model, conditioned.observations, 1)
+        conditioned.whitened(bar)
+    return conditioned

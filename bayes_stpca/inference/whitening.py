@@ -28,7 +28,7 @@ _MAX_HESSIAN_SIDE = 5000
 _OVERFLOW = 100.0  # Many coordinates are logarithms, and a product of a few must stay finite.
 
 
-class Term(NamedTuple):
+class ModeTerm(NamedTuple):
     """One mode's part of the density of y."""
 
     density: Density
@@ -41,11 +41,11 @@ class Term(NamedTuple):
         return self.density(x) + log_slope + self.log_volume
 
 
-Terms = tuple[Term, ...]
+Terms = tuple[ModeTerm, ...]
 
 
 @dataclass(frozen=True, eq=False)
-class Whitening:
+class WhiteDensity:
     """The way between y and the targets' own points."""
 
     modes: list[Preconditioned]
@@ -66,7 +66,7 @@ class Whitening:
         """For `log_density`."""
         return jax.device_put(
             tuple(
-                Term(
+                ModeTerm(
                     target.strict_density() if self.is_strict else target.density,
                     geometry,
                     np.float64(geometry.log_volume),
@@ -120,7 +120,7 @@ class Whitening:
 
     def review(
         self, y: np.ndarray, progress: Progress
-    ) -> tuple[float, "Whitening | None", list[str]]:
+    ) -> tuple[float, "WhiteDensity | None", list[str]]:
         """`Target.review` for all the modes. A better one has the same coordinates."""
         reviews = [m.target.review(m.geometry.forward(y)[0], progress) for m in self.modes]
         problems = list(dict.fromkeys(p for review in reviews for p in review.problems))
@@ -129,7 +129,7 @@ class Whitening:
             for mode, (error, better, _) in zip(self.modes, reviews, strict=True)
         ]
         is_new = any(new is not old for new, old in zip(modes, self.modes, strict=True))
-        return max(r.error for r in reviews), Whitening(modes) if is_new else None, problems
+        return max(r.error for r in reviews), WhiteDensity(modes) if is_new else None, problems
 
 
 @jax.custom_jvp
@@ -182,3 +182,6 @@ def _value_and_gradient(terms: Terms, y: jax.Array) -> tuple[jax.Array, jax.Arra
     values = jnp.where(has_slope & jnp.isfinite(values), values, -jnp.inf)
     shares = jax.nn.softmax(values.clip(min=-1e300))
     return jax.nn.logsumexp(values), shares @ jnp.where(has_slope[:, None], gradients, 0.0)
+
+
+Whitening = WhiteDensity  # Going.

@@ -179,7 +179,7 @@ class Model(Specification, ABC):
                 for name, prior in hyperparameters.items()
             }
             loadings = sample_loadings(values)
-            (scores, mixing) = sample_scores(values)
+            scores, mixing = sample_scores(values)
             loadings = loadings if mixing is None else loadings @ mixing.T
             signal = scores @ numpyro.deterministic("loadings", loadings).T
             rows = numpyro.sample("X", likelihood(signal, values), obs=X)
@@ -258,7 +258,7 @@ class Model(Specification, ABC):
 
     def check_size(self, observations: Observations) -> None:
         """Refuse data that are too few for the components, or too many for the machine."""
-        (n, d) = observations.rows.shape
+        n, d = observations.rows.shape
         k = self.n_components
         if k >= min(n, d):
             raise InputError(

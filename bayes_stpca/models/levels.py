@@ -39,8 +39,8 @@ class Level(NamedTuple):
         """Among the d features."""
         if self.dim is None:
             return slice(None)
-        is_own = features.active[self.dim].values.astype(str) == self.label
-        return np.flatnonzero(features.by_feature(xr.DataArray(is_own, dims=self.dim)))
+        is_member = features.active[self.dim].values.astype(str) == self.label
+        return np.flatnonzero(features.by_feature(xr.DataArray(is_member, dims=self.dim)))
 
     def sites(self, features: Features) -> Sites:
         """Its features' locations."""
@@ -98,7 +98,7 @@ class Levels(NamedTuple):
         categorical = [dim for dim in features.dims if not features.location_names(dim)]
         if self.dim not in categorical:
             fault = "is numeric" if self.dim in features.dims else "is no dimension of the features"
-            remedy = f"use {' or '.join(map(repr, categorical))}, or " * bool(categorical)
+            remedy = f"use {' or '.join(map(repr, categorical))}, or " if categorical else ""
             raise InputError(
                 f"by needs a categorical dimension, and {self.dim!r} {fault}: {remedy}name one as "
                 "categorical= in read, or try scale='noise' in place of by."

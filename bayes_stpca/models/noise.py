@@ -24,7 +24,7 @@ _WHITE = "noise_variance"
 _SMOOTH = "smooth_noise_variance"
 
 
-class _Block(NamedTuple):
+class _LevelNoise(NamedTuple):
     """white·I + smooth·R over one level. The variances are scalars, or columns with one a draw."""
 
     positions: slice | np.ndarray
@@ -38,7 +38,7 @@ class _Block(NamedTuple):
         if len(distinct := dict.fromkeys(self.solvers)) == 1:
             return self.solvers[0].draw_sum(rng, self.smooth, self.white, shape)
         rows = np.empty(shape)
-        (smooth, white, _) = np.broadcast_arrays(self.smooth, self.white, np.ones((shape[0], 1)))
+        smooth, white, _ = np.broadcast_arrays(self.smooth, self.white, np.ones((shape[0], 1)))
         for solver in distinct:
             at = np.array([each is solver for each in self.solvers])
             rows[at] = solver.draw_sum(rng, smooth[at], white[at], rows[at].shape)
@@ -48,7 +48,7 @@ class _Block(NamedTuple):
 class Covariance(NamedTuple):
     """Of a row of E, at one draw or at each of a batch."""
 
-    blocks: list[_Block]
+    blocks: list[_LevelNoise]
 
     def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
         """Rows of E."""
@@ -76,8 +76,8 @@ class Covariance(NamedTuple):
         def solve(rows: np.ndarray) -> np.ndarray:
             solved = np.empty(rows.shape)
             for block, part in zip(self.blocks, parts, strict=True):
-                own = rows[:, block.positions] / block.white
-                solved[:, block.positions] = part.solve(own) if part else own
+                scaled = rows[:, block.positions] / block.white
+                solved[:, block.positions] = part.solve(scaled) if part else scaled
             return solved
 
         return solve, logdet
@@ -133,8 +133,8 @@ class Noise(Part):
             )
 
         shares = {_WHITE: 5, _SMOOTH: 10}
-        own = {name: filled(name, shares[name]) for name in self._arguments}
-        return own | self.scales.defaults(observations)
+        variances = {name: filled(name, shares[name]) for name in self._arguments}
+        return variances | self.scales.defaults(observations)
 
     def arguments(self, values: Mapping[str, Prior]) -> dict[str, object]:
         def replaced(name: str) -> object:
@@ -168,10 +168,10 @@ class Noise(Part):
         blocks = []
         count = max(map(np.size, values.values()))
         for i, level in enumerate(self.levels.each):
-            own = level.own(values, self._arguments)
+            variances = level.own(values, self._arguments)
             white, smooth = (
                 np.reshape(v, (-1, 1)) if np.ndim(v) else v
-                for v in (own[_WHITE], own.get(_SMOOTH, 0.0))
+                for v in (variances[_WHITE], variances.get(_SMOOTH, 0.0))
             )
             draws = ({k: np.resize(v, count)[j] for k, v in values.items()} for j in range(count))
             if self.is_white:
@@ -180,7 +180,7 @@ class Noise(Part):
                 correlations = (
                     solvers[i] if solvers else [self.solver(level, v, features) for v in draws]
                 )
-            blocks.append(_Block(level.positions(features), white, smooth, correlations))
+            blocks.append(_LevelNoise(level.positions(features), white, smooth, correlations))
         return Covariance(blocks)
 
     def total_variance(self, values: Values, features: Features) -> Array:
@@ -204,11 +204,11 @@ class Noise(Part):
             covariance = jnp.zeros((d, d))
             for level in self.levels.each:
                 at = np.arange(d)[level.positions(features)]
-                own = level.own(values, self._arguments)
+                variances = level.own(values, self._arguments)
                 kernel = Independent() if self.is_white else self._kernel(level)
                 shape = level.own(values, kernel.shape_parameters())
                 block = kernel.matrix(
-                    shape, level.sites(features), own.get(_SMOOTH, 0.0), own[_WHITE]
+                    shape, level.sites(features), variances.get(_SMOOTH, 0.0), variances[_WHITE]
                 )
                 covariance = covariance.at[np.ix_(at, at)].set(block)
             if scales is None:
@@ -221,7 +221,9 @@ class Noise(Part):
 
     @property
     def _arguments(self) -> dict[str, Prior | Mapping[str, Prior]]:
-        return {_WHITE: self.variance} | ({} if self.is_white else {_SMOOTH: self.smooth_variance})
+        if self.is_white:
+            return {_WHITE: self.variance}
+        return {_WHITE: self.variance, _SMOOTH: self.smooth_variance}
 
     def _kernel(self, level: Level) -> Kernel:
         kernel = level.pick(self.kernel)

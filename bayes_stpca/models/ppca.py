@@ -36,7 +36,7 @@ def scores(
     rng: np.random.Generator | None = None,
 ) -> np.ndarray:
     """(..., n, k) draws of N(XWM⁻¹, σ²M⁻¹) for (..., k, d) loadings; the mean with no `rng`."""
-    (*batch, k, d) = loadings.shape
+    *batch, k, d = loadings.shape
     noise = np.asarray(noise)[..., None, None]
     inverse_root = np.linalg.inv(np.linalg.cholesky(loadings @ loadings.mT + noise * np.eye(k)))
     whitened = inverse_root @ (loadings.reshape(-1, d) @ rows.T).reshape(*batch, k, len(rows))

@@ -166,8 +166,8 @@ class Parameters:
     def coordinate(self, name: str, value: Array) -> Array:
         """One free hyper-parameter's coordinate. A value out of bounds goes to the nearest edge."""
         i = self.names.index(name)
-        (below, above) = self.bounded[i]
-        (low, high) = self.bounds[i]
+        below, above = self.bounded[i]
+        low, high = self.bounds[i]
         if not (below or above):
             return value
         lower = np.log(np.maximum(value - low, 1e-300)) if below else 0.0
@@ -222,8 +222,8 @@ class Parameters:
         return self.coordinate(name, values.clip(-1e300, 1e300))
 
     def _constrain(self, i: int, x: Array, xp: Namespace) -> Array:
-        (below, above) = self.bounded[i]
-        (low, high) = self.bounds[i]
+        below, above = self.bounded[i]
+        low, high = self.bounds[i]
         if below and above:
             return low + (high - low) * xp.exp(-xp.logaddexp(0, -x))
         if below or above:

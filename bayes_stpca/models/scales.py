@@ -82,7 +82,7 @@ class ScaleChart(NamedTuple):
     information: Array  # That the data hold on a log scale.
 
     def log_scales(self, z: Array, values: Values, xp: Namespace = np) -> Array:
-        """(..., N) log D."""
+        """(..., N) log D = v·I·estimates + √v·z, with the information I and v = 1 / (ς⁻² + I)."""
         variance = self._variance(values, xp)
         return variance * self.information * self.estimates + xp.sqrt(variance) * _reflect(z)
 
@@ -176,6 +176,11 @@ class LogNormalScales(Scales):
         return [first] if are_alike(first, second) else [first, second]
 
     def refitted(self, whitening: Whitening, squares: np.ndarray, freedom: np.ndarray) -> Whitening:
+        """By empirical Bayes: log scale i is measured as ℓᵢ with the variance 2 / freedomᵢ.
+
+        The spread ς that makes the ℓᵢ likeliest is taken from a grid, and each ℓᵢ is then shrunk
+        towards their common level by ς² / (ς² + 2 / freedomᵢ).
+        """
         # A sample that has a component to itself leaves no residual, and says nothing of its scale.
         information = freedom.clip(1e-6) / 2
         logs = np.log(
@@ -190,7 +195,8 @@ class LogNormalScales(Scales):
         spread = spreads[best, 0]
         shrunk = offsets[best] * spread**2 / totals[best]
         log_prior = -0.5 * np.sum((shrunk / spread) ** 2 + np.log1p(spread**2 * information))
-        log_prior -= 0.5 * _SPREADS[best] ** 2 * bool(sd)
+        if sd:  # The spread has a prior.
+            log_prior -= 0.5 * _SPREADS[best] ** 2
         fitted = Whitening.of(whitening.design, np.exp(shrunk), {"noise_spread": spread}, log_prior)
         return fitted._replace(sd=float(1 + information.mean()) ** -0.5)
 

@@ -39,10 +39,15 @@ class ScoreDensity:
     unequal: bool = field(metadata={"static": True})
 
     def __call__(self, scores: jax.Array, values: Values) -> tuple[jax.Array, jax.Array]:
-        """The log density of (m, k) scores, and VᵀV."""
+        """The log density of (m, k) scores, and VᵀV.
+
+        With Q = VᵀΩ⁻¹V, it is a constant − (k/2)·log|Ω| − ½ tr Q. With unequal components the last
+        term is −½ (n + k + 2)·log|I + Q|.
+        """
         rows = scores if self.to_rows is None else self.to_rows @ scores
         k = scores.shape[1]
-        gram = white = rows.T @ rows
+        gram = rows.T @ rows
+        white = gram
         total = self.constant
         if self.covariance is not None:
             matrix, scale = self.covariance.inner(values, jnp)
@@ -71,7 +76,8 @@ class ScorePrior(Part):
         return not self.effects.names
 
     def variables(self) -> list[Variable]:
-        return self.effects.variables() + [COMPONENT_COVARIANCE] * self.unequal
+        variables = self.effects.variables()
+        return [*variables, COMPONENT_COVARIANCE] if self.unequal else variables
 
     def defaults(self, observations: Observations) -> dict[str, object]:
         return self.effects.defaults(observations)
@@ -160,7 +166,10 @@ class Completion:
         self._of_samples = prior.effects.covariance(data)
 
     def unmix(self, draws: Draws, rng: np.random.Generator | None) -> Draws:
-        """V and W with their variables, from the sampler's VΣ^½ and W₀."""
+        """V and W with their variables, from the sampler's (B, n, k) U = VΣ^½ and (B, k, d) W₀.
+
+        Given U, Σ is inverse Wishart with n + k + 2 degrees of freedom and the scale I + UᵀΩ⁻¹U.
+        """
         count, n, k = draws.scores.shape
         variables = {**draws.variables, **self._prior.effects.shares(draws.values, count)}
         if not self._prior.unequal or COMPONENT_COVARIANCE.name in variables:

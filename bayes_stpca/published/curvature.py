@@ -11,7 +11,7 @@ class Curvature:
     """
 
     def __init__(self, rows: np.ndarray, n: int, loadings: np.ndarray, noise: float) -> None:
-        (k, d) = loadings.shape
+        k, d = loadings.shape
         self._n = n
         self._noise = noise
         stacked = np.vstack([loadings, rows]).T
@@ -23,7 +23,8 @@ class Curvature:
         self.basis[:k] = axes.T @ self.basis[:k]
         coordinates[:k] = axes.T @ coordinates[:k]
         self.loadings = coordinates[:, :k].T
-        self._precision = precision = 1 / (noise + np.pad(norms**2, (0, m - k)))
+        precision = 1 / (noise + np.pad(norms**2, (0, m - k)))
+        self._precision = precision
         self._unexplained = noise * precision[:k] @ mixing**2  # 1 − wᵀC⁻¹w, which would cancel.
         weighted = coordinates[:, k:] * precision[:, None]
         self._scatter = weighted @ weighted.T  # C⁻¹XᵀXC⁻¹

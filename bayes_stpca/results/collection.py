@@ -71,7 +71,7 @@ class Collection:
         """Fill the collection. Each job has its own random stream, so threads change no result."""
 
         def run_job(item: tuple[Job, np.random.Generator]) -> dict[object, Array]:
-            (job, stream) = item
+            job, stream = item
             done = 0
             sums: dict[object, Array] = defaultdict(float)
             for draws in job.run(stream):
@@ -143,10 +143,13 @@ class Collection:
         noise = model.noise.total_variance(draws.values, observations.features) * scales.mean(1)
         self.explained_variance[where] = variation.shares(noise)
 
-        self.scores[where] = scores = self._completion.by_sample(rows, draws.values, rng)
-        if (at := np.flatnonzero(where[1] % self.stride == 0)).size:
+        scores = self._completion.by_sample(rows, draws.values, rng)
+        self.scores[where] = scores
+        at = np.flatnonzero(where[1] % self.stride == 0)
+        if at.size:
             kept = where[0][at], where[1][at] // self.stride
-            self.loadings[kept] = chosen = loadings if len(at) == len(indices) else loadings[at]
+            chosen = loadings if len(at) == len(indices) else loadings[at]
+            self.loadings[kept] = chosen
             self.by_feature["mean"][kept] = self._means(
                 draws, at, scales[at], scores[at], chosen, rng
             )

@@ -61,9 +61,9 @@ def scan_components(
         except FIT_ERRORS as error:
             estimates[k] = no_evidence(str(error))
             notes.append(f"k = {k} has no evidence. It failed: {error}")
-        found = estimates[k].log_evidence
+        log_evidence = estimates[k].log_evidence
         top = estimates[best].log_evidence
-        if found > top or (math.isnan(top) and not math.isnan(found)):
+        if log_evidence > top or (math.isnan(top) and not math.isnan(log_evidence)):
             best = k
         if k - best == 2:
             ending = "the evidence had fallen twice"

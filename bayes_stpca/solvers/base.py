@@ -52,17 +52,17 @@ class Forms(NamedTuple):
     """What the likelihood needs of R, for k unit directions u that each have their own τ."""
 
     logdet: Array  # h at each τ, and last at the noise's if that is smooth.
-    own: Array  # (k,) uᵀGu, each at its own τ.
+    quadratics: Array  # (k,) uᵀGu, each at its own τ.
     rest: Array = None  # tr G − Σ uᵀGu at the noise's τ, if that is smooth.
     outside: Array = 0.0  # A penalty for having left a table's window.
 
     @classmethod
     def of(cls, logdet: Array, rest: Array, quadratic: Array, k: int) -> "Forms":
         """From (..., T) h and the rest, and (..., T, k) uᵀGu."""
-        own = (quadratic[..., :k, :k] * np.eye(k)).sum(-1)
+        quadratics = (quadratic[..., :k, :k] * np.eye(k)).sum(-1)
         if logdet.shape[-1] == k:
-            return cls(logdet, own)
-        return cls(logdet, own, rest[..., k:])
+            return cls(logdet, quadratics)
+        return cls(logdet, quadratics, rest[..., k:])
 
 
 class Shifted(NamedTuple):

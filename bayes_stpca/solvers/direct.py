@@ -82,12 +82,14 @@ def direct_forms(
 
     projected = rows.project(directions)
     logdet = jnp.log1p(taus[:, None] * eigenvalues).sum(1)
-    own = quadratic(projected[:k], taus[:k, None]) if k else jnp.zeros(0)
+    quadratics = quadratic(projected[:k], taus[:k, None]) if k else jnp.zeros(0)
     if len(taus) == k:
-        return Forms(logdet, own)
+        return Forms(logdet, quadratics)
     as_noise = quadratic(jnp.vstack([samples, projected]), taus[k])
     return Forms(
-        logdet, own, (weights * as_noise[: len(samples)]).sum() - as_noise[len(samples) :].sum()
+        logdet,
+        quadratics,
+        (weights * as_noise[: len(samples)]).sum() - as_noise[len(samples) :].sum(),
     )
 
 

@@ -59,7 +59,8 @@ class Folded:
             coefficients = coefficients[:, size:]
             mean = along(run[:, : len(even)], even.T)
             offset = along(run[:, len(even) :], odd.T)
-            mean, middle = mean[:, : len(odd)], mean[:, len(odd) :]
+            middle = mean[:, len(odd) :]
+            mean = mean[:, : len(odd)]
             parts += [mean + offset, middle, (mean - offset)[:, ::-1]]
         return xp.concat(parts, axis=1)
 
@@ -86,7 +87,8 @@ def is_mirrored(matrix: np.ndarray) -> bool:
 def halves(matrix: Array, decompose: Callable[[Array], tuple[Array, Array]]) -> Run:
     """A mirrored matrix's eigenvalues and vectors, from two decompositions of half its side."""
     # Averaging with the mirror image, and not copying one half, keeps the matrix a covariance.
-    matrix, pairs = (matrix + matrix[::-1, ::-1]) / 2, len(matrix) // 2
+    matrix = (matrix + matrix[::-1, ::-1]) / 2
+    pairs = len(matrix) // 2
     half = len(matrix) - pairs
     near = matrix[:half, :half]
     far = matrix[:half, ::-1][:, :half]

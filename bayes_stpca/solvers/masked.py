@@ -20,7 +20,8 @@ from bayes_stpca.solvers.spectral import axis_matrix
 from bayes_stpca.solvers.statespace import STATIONARY, StateSpace, advance, long_axis, transitions
 
 _BLOCK = 32  # Features.
-_NARROW, _WIDE = 16, 64  # Rows that are solved together.
+_NARROW = 16  # Rows that are solved together.
+_WIDE = 64
 
 
 class _Blocks(NamedTuple):
@@ -75,7 +76,7 @@ class MaskedStateSpace(StateSpace):
         grid = self._grid
         axis = long_axis(self._grid)
         assert correlation.markov and correlation.along
-        (size, lengths) = correlation.markov
+        size, lengths = correlation.markov
         d = len(self._order)
         others = (axis_matrix(correlation, grid, i) for i in range(len(grid.axes)) if i != axis)
         cross = reduce(np.kron, [np.eye(grid.shape[0]), *others])

@@ -51,7 +51,7 @@ class Basis:
             if jax.tree.leaves(vectors)[0].dtype == np.float32:
                 rows = rows.astype(np.float32, copy=False)
             inner = math.prod(self.shape[axis + 1 :])
-            rows = rows.reshape(-1, len(vectors), *[inner] * (inner > 1))
+            rows = rows.reshape((-1, len(vectors), inner) if inner > 1 else (-1, len(vectors)))
             if isinstance(vectors, Folded):
                 rows = vectors.restore(rows) if transpose else vectors.rotate(rows)
             else:

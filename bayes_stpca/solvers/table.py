@@ -60,7 +60,8 @@ class Window(NamedTuple):
         """A window with as many nodes as its width is likely to need, with d features."""
         low = np.append(low[:-1], low[-1] if low[-1] > 1 else 0.0)
         *radii, tau_radius = (high - low) / 2
-        tile = first = _TILE_NODES[len(radii)]
+        tile = _TILE_NODES[len(radii)]
+        first = tile
         if len(radii) == 1 and d <= _FEW_FEATURES:
             tile = _SMALL_TILE_NODES
             first = _SMALL_TILE_NODES * _FIRST_TILES
@@ -132,7 +133,7 @@ class _Terms(NamedTuple):
         return _Terms(np.concatenate(parts, -1), *bases)
 
 
-class Table(NamedTuple):
+class FormsTable(NamedTuple):
     """An interpolant of `Forms` over a window."""
 
     low: Array
@@ -176,7 +177,7 @@ def tabulate(
     *,
     k: int,
     lift: np.ndarray | None = None,
-) -> tuple[Table, np.ndarray]:
+) -> tuple[FormsTable, np.ndarray]:
     """Build a table, and estimate its relative error along each axis of the window.
 
     The (S, n, k or more) `directions` are typical ones: the basis need not be exact in entries that
@@ -184,7 +185,7 @@ def tabulate(
     window, for each direction's own τ and then for any that all share. With an (N, n) `lift`, the
     trace is kept as the N diagonal entries of lift·G·liftᵀ, so samples can be weighted.
     """
-    (n, d) = rows.shape
+    n, d = rows.shape
     upper = np.triu_indices(len(rows))
     reaches = np.clip(2 * np.sqrt(np.mean(directions**2, 0)), 1e-6, 1)
     reach = reaches.max(1, initial=1e-6)
@@ -196,7 +197,8 @@ def tabulate(
     # A sample of places needs a margin, which all the nodes do not.
     tolerance = window.tolerance if places is None else window.tolerance / 3
     compress = partial(_compress, least=least, tolerance=tolerance)
-    at_edge = at_bulk = None
+    at_edge = None
+    at_bulk = None
     if places is not None:
         at_edge = _interpolation(window, places)
         shares = np.ones((places.shape[1], 1))
@@ -210,7 +212,8 @@ def tabulate(
     column = upper[1][:cut]
     edge[:, row, column] = packed_edge / weight[:cut] * np.where(row == column, 1, 2)
     row, column = np.triu_indices(n - k)
-    bulk[:, row, column] = bulk[:, column, row] = packed_bulk / weight[cut:]
+    bulk[:, row, column] = packed_bulk / weight[cut:]
+    bulk[:, column, row] = bulk[:, row, column]
 
     loads = np.column_stack([scalars, edge_loads, bulk_loads])
     tiles = window.tiles
@@ -234,34 +237,39 @@ def tabulate(
         else _by_precision(terms, is_small, noise_variance)
     )
     strides = tiles.prod() / tiles.cumprod()
-    return Table(
+    return FormsTable(
         window.low, window.high, np.float64(d), 1.0 * tiles[:-1], strides[:-1], parts
     ), tails
 
 
-def stacked(tables: Sequence[Table]) -> Table:
+def stacked(tables: Sequence[FormsTable]) -> FormsTable:
     """Tables of the same rows along a new first axis, padded with zeros to one size."""
     terms = []
     for i in range(max(len(table.terms) for table in tables)):
-        own = [table.terms[i] if i < len(table.terms) else _no_terms(table) for table in tables]
-        nodes = np.max([part.coefficients.shape[:-1] for part in own], axis=0)
-        columns = np.max([part.columns for part in own], axis=0)
-        terms.append([part.padded(nodes, columns) for part in own])
-    alike = [t._replace(terms=own) for t, own in zip(tables, zip(*terms, strict=True), strict=True)]
+        by_table = [
+            table.terms[i] if i < len(table.terms) else _no_terms(table) for table in tables
+        ]
+        nodes = np.max([part.coefficients.shape[:-1] for part in by_table], axis=0)
+        columns = np.max([part.columns for part in by_table], axis=0)
+        terms.append([part.padded(nodes, columns) for part in by_table])
+    alike = [
+        t._replace(terms=by_table)
+        for t, by_table in zip(tables, zip(*terms, strict=True), strict=True)
+    ]
     return jax.tree.map(lambda *arrays: np.stack(arrays), *alike)
 
 
-def padded_like(table: Table, model: Table) -> Table:
+def padded_like(table: FormsTable, model: FormsTable) -> FormsTable:
     """Padded to the size of a table of similar data, with room for somewhat higher ranks."""
     terms = (*model.terms, _no_terms(model))[: 1 + (model.terms[0].edge.shape[-1] > _PADDED_ROWS)]
-    room = np.array([0, _SPARE_RANK, _SPARE_RANK]) * (len(terms) > 1)
+    room = np.array([0, _SPARE_RANK, _SPARE_RANK]) if len(terms) > 1 else 0
     roomy = (
         part.padded(np.array(part.coefficients.shape[:-1]), part.columns + room) for part in terms
     )
     return jax.tree.map(lambda both: both[0], stacked([table, model._replace(terms=tuple(roomy))]))
 
 
-def _no_terms(table: Table) -> _Terms:
+def _no_terms(table: FormsTable) -> _Terms:
     """In single precision, for a table that keeps all of its own in double."""
     coefficients, edge, bulk = table.terms[0]
     empty = coefficients[..., :0], edge[:0], bulk[:0]
@@ -292,8 +300,8 @@ def _interpolation(window: Window, places: np.ndarray) -> np.ndarray:
     tile, within = _in_tile(units, window.tiles)
     for axis, count in enumerate(window.tile_nodes):
         along = chebvander(within[..., axis], count - 1) @ _to_series(count)
-        is_own = tile[..., axis, None] == np.arange(window.tiles[axis])
-        along = (is_own[..., None] * along[..., None, :]).reshape(*places.shape[:-1], -1)
+        is_in_tile = tile[..., axis, None] == np.arange(window.tiles[axis])
+        along = (is_in_tile[..., None] * along[..., None, :]).reshape(*places.shape[:-1], -1)
         weights = (weights[..., None] * along[..., None, :]).reshape(*places.shape[:-1], -1)
     return weights
 
@@ -324,8 +332,8 @@ def _at_nodes(
     columns = 1 + (1 if lift is None else len(lift)) + len(weight)
     values = np.empty((np.prod(window.tiles * window.tile_nodes), columns))
     progress.stage("Tabulating the likelihood", len(values) // len(tau_nodes))
-    for i, found in enumerate(parallel_map(at_shape, itertools.product(*shapes))):
-        values[i * len(found) : (i + 1) * len(found)] = found
+    for i, at_taus in enumerate(parallel_map(at_shape, itertools.product(*shapes))):
+        values[i * len(at_taus) : (i + 1) * len(at_taus)] = at_taus
         progress.advance()
     if not np.isfinite(values).all():
         raise InputError(
@@ -383,10 +391,10 @@ def _compress(
         along = residuals @ basis[-1]
         scipy.linalg.blas.dger(-1.0, basis[-1], along, a=residuals.T, overwrite_a=True)
     # Rounding leaves late vectors a little skew to early ones, whose loads are huge.
-    found = np.linalg.qr(np.reshape(basis, (len(basis), values.shape[1])).T)[0].T
-    rank = min(_rounded_up(max(len(found), 1), least), values.shape[1])
-    found = np.pad(found, ((0, rank - len(found)), (0, 0)))
-    return values @ found.T, found
+    axes = np.linalg.qr(np.reshape(basis, (len(basis), values.shape[1])).T)[0].T
+    rank = min(_rounded_up(max(len(axes), 1), least), values.shape[1])
+    axes = np.pad(axes, ((0, rank - len(axes)), (0, 0)))
+    return values @ axes.T, axes
 
 
 def _at_shape(coefficients: jax.Array, within: jax.Array) -> jax.Array:

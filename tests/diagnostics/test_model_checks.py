@@ -10,7 +10,7 @@ import xarray as xr
 import bayes_stpca as bs
 from bayes_stpca import kernels
 from bayes_stpca.data.features import Features, labelled
-from bayes_stpca.diagnostics.residuals import Residuals
+from bayes_stpca.diagnostics.residuals import ResidualMeter
 from bayes_stpca.results.spread import score_spread
 from tests.cases import INPUTS, traces
 
@@ -135,14 +135,14 @@ def test_neighbours_stop_at_gaps_masks_and_levels():
     data = xr.DataArray(white(3, 2, 6), coords, ("sample", "sensor", "time"))
     data[:, 1, 2] = np.nan
     features = Features.of(data)
-    sites, pairs = features.sites, Residuals(features).neighbours["time"]
+    sites, pairs = features.sites, ResidualMeter(features).neighbours["time"]
     found = {(sites.category[i], *sites.points[[i, j], 0]) for i, j in pairs.T}
     assert found == {(0, 0, 1), (0, 1, 2), (0, 2, 3), (0, 10, 11), (1, 2, 3), (1, 10, 11)}
 
 
 def test_scattered_points_pair_with_their_nearest():
     data = labelled(white(3, 4), [[0, 0], [5, 5], [0, 1], [5, 7]])
-    (pairs,) = Residuals(Features.of(data)).neighbours.values()
+    (pairs,) = ResidualMeter(Features.of(data)).neighbours.values()
     assert pairs.T.tolist() == [[0, 2], [1, 3]]
 
 

@@ -16,7 +16,6 @@ from bayes_stpca._runtime import numerics
 from bayes_stpca.inference.posterior import Posterior
 from bayes_stpca.targets.build import targets_of
 from bayes_stpca.targets.search.optimisation import evaluate
-from bayes_stpca.targets.stpca import target
 from tests.cases import traces
 
 SLOW = pytest.mark.slow
@@ -228,13 +227,12 @@ def test_what_a_model_or_method_lacks_is_refused():
 
 
 @SLOW
-def test_levels_read_one_by_one_have_the_density_of_a_stack(monkeypatch):
+def test_levels_read_one_by_one_have_the_density_of_a_stack():
     with numerics():
         model, observations = bs.StPCA(1, **EVERYTHING).prepare(study())
         stack = targets_of(model, observations, Progress(False)).targets[0]
         right = evaluate(stack.density, stack.start + 0.01)
-        monkeypatch.setattr(target, "_STACKED_ROWS", 0)
-        density = replace(stack).density
+        density = replace(stack, most_stacked_rows=0).density
         assert isinstance(density.source, list)
         found = evaluate(density, stack.start + 0.01)
     np.testing.assert_allclose(np.hstack(found), np.hstack(right), atol=1e-7)

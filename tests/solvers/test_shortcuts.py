@@ -10,7 +10,7 @@ from bayes_stpca.solvers import base, spectral
 from bayes_stpca.solvers.base import Variances
 from bayes_stpca.solvers.direct import Rows, direct_forms
 from bayes_stpca.solvers.spectral import Spectral
-from bayes_stpca.solvers.table import Table, Window, tabulate, tau_coordinate
+from bayes_stpca.solvers.table import FormsTable, Window, tabulate, tau_coordinate
 
 LINE = np.arange(400.0)
 
@@ -62,12 +62,12 @@ def test_a_table_with_many_rows_keeps_its_small_terms_in_single_precision():
         table = tabulate(
             lambda shape: solver(shape[0]), rows, window, directions, 1.0, Progress(False), k=2
         )[0]
-        fast = jax.jit(Table.forms)(table, np.array([2.07]), taus, directions[0], 1.0)
+        fast = jax.jit(FormsTable.forms)(table, np.array([2.07]), taus, directions[0], 1.0)
     h, g = solver(2.07).forms(rows, taus)
     assert [part.edge.dtype for part in table.terms] == [np.float64, np.float32]
     np.testing.assert_allclose(fast.logdet, h, atol=3e-3)
     plain = [u @ matrix @ u for u, matrix in zip(directions[0].T, g, strict=True)]
-    np.testing.assert_allclose(fast.own, plain, atol=3e-3)
+    np.testing.assert_allclose(fast.quadratics, plain, atol=3e-3)
 
 
 def test_very_many_features_get_more_nodes():
@@ -97,10 +97,10 @@ def test_a_table_for_a_few_places_is_smaller_and_exact_only_there():
     places = centres + 0.1 * rng.normal(size=(64, 2, 2))
 
     def error(table, log_length, taus):
-        fast = jax.jit(Table.forms)(table, np.array([log_length]), taus, directions[0], 1.0)
+        fast = jax.jit(FormsTable.forms)(table, np.array([log_length]), taus, directions[0], 1.0)
         g = solver(log_length).forms(rows, taus)[1]
         plain = np.einsum("ni,inm,mi->i", directions[0], g, directions[0])
-        return np.abs(fast.own - plain).max()
+        return np.abs(fast.quadratics - plain).max()
 
     with numerics():
         whole, focused = (
@@ -133,7 +133,7 @@ def test_faint_rows_in_single_precision_keep_the_likelihood(unit):
     compact, taus = Rows.of(rows, k, unit**2), (directions.T @ rows).var(1) / unit**2
     assert compact.faint.shape == (200 - k, 1200)
     with numerics():
-        fast = direct_forms(factors, compact, rows, taus, directions, np.ones(1), k).own
+        fast = direct_forms(factors, compact, rows, taus, directions, np.ones(1), k).quadratics
     plain = Spectral.dense(np.kron(*factors)).diagonal_forms(directions.T @ rows, taus)[1]
     np.testing.assert_allclose(np.array(fast) / unit**2, np.diag(plain) / unit**2, 0, 1e-3)
 
@@ -148,7 +148,7 @@ def test_the_direct_formula_by_halves_has_the_same_value_and_slope(side):
         forms = direct_forms(
             factors, Rows.of(rows, 2, 1.0), rows, taus, directions, np.ones(1), 2, mirrored
         )
-        return forms.logdet.sum() + forms.own.sum() + forms.rest
+        return forms.logdet.sum() + forms.quadratics.sum() + forms.rest
 
     at = jax.jit(jax.value_and_grad(total), static_argnums=1)
     np.testing.assert_allclose(at(6.0, (0,)), at(6.0, ()), rtol=1e-10)

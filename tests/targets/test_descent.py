@@ -5,11 +5,12 @@ import pytest
 
 from bayes_stpca.models import ppca
 from bayes_stpca.models.kernels import Matern
+from bayes_stpca.published.sparse.coordinate_descent import CoordinateDescent, lasso_for, sweep
 from bayes_stpca.published.sparse.path import map_path
 from bayes_stpca.solvers.choice import spectral_for
 from bayes_stpca.solvers.spectral import Spectral
 from bayes_stpca.targets.spstpca.descent import SparseProblem, descend, find_map
-from bayes_stpca.targets.spstpca.lasso import CoordinateDescent, DualAscent, lasso_for, sweep
+from bayes_stpca.targets.spstpca.lasso import DualAscent
 from tests.solvers.cases import correlation_of, grid_sites, lengths
 
 

@@ -29,8 +29,8 @@ class SpikeAndSlab(LoadingPrior):
     rate: priors.Prior
 
     def variables(self) -> list[Variable]:
-        own = {"loading_variance": self.variance, "inclusion_rate": self.rate}
-        return [*(Variable.scalar(*item) for item in own.items()), INCLUSION] if self.k else []
+        scalars = {"loading_variance": self.variance, "inclusion_rate": self.rate}
+        return [*(Variable.scalar(*item) for item in scalars.items()), INCLUSION] if self.k else []
 
     def defaults(self, observations: Observations) -> dict[str, object]:
         if (rate := self.rate) is None:

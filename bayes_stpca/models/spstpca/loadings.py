@@ -29,8 +29,10 @@ class SparseLoadings(LoadingPrior):
     rotates: ClassVar[bool] = False
 
     def variables(self) -> list[Variable]:
-        own = [Variable.scalar("l1_scale", self.l1_scale)] * bool(self.dense.n_components)
-        return self.dense.loading_prior.variables() + own
+        variables = self.dense.loading_prior.variables()
+        if not self.dense.n_components:
+            return variables
+        return [*variables, Variable.scalar("l1_scale", self.l1_scale)]
 
     def defaults(self, observations: Observations) -> dict[str, object]:
         if not self.dense.n_components:
@@ -43,7 +45,8 @@ class SparseLoadings(LoadingPrior):
         return self.dense.loading_prior.arguments(values) | scale
 
     def statements(self, features: Features) -> Callable[[Values], Array]:
-        if not (k := self.dense.n_components):
+        k = self.dense.n_components
+        if not k:
             return self.dense.loading_prior.statements(features)
         normaliser = normaliser_for(self.dense.kernel, features.sites).reaching(self.log_t(4.5))
 
@@ -55,7 +58,8 @@ class SparseLoadings(LoadingPrior):
         return generate
 
     def draw(self, values: Values, features: Features, rng: np.random.Generator) -> np.ndarray:
-        if not (k := self.dense.n_components):
+        k = self.dense.n_components
+        if not k:
             return np.zeros((0, len(features.sites)))
         column = normaliser_for(self.dense.kernel, features.sites).column
         sd = np.sqrt(values["signal_variance"])

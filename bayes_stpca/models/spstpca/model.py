@@ -57,9 +57,11 @@ class SparseModel(KernelModel):
         return self.dense()._replace(noise_variance=None)
 
     def describe(self) -> list[str]:
+        lines = super().describe()
         is_tied = self.n_components and "nugget" not in self.kernel.hyperparameters()
-        ratio = self.kernel.nugget_ratio if is_tied else 0
-        return super().describe() + [f"nugget = {ratio:.4g} × signal_variance"] * bool(ratio)
+        if is_tied and self.kernel.nugget_ratio:
+            lines.append(f"nugget = {self.kernel.nugget_ratio:.4g} × signal_variance")
+        return lines
 
     def sampled_size(self, n: int, d: int) -> int:
         return super().sampled_size(n, d) + self.n_components * d // 2  # Kept in float32.

@@ -26,7 +26,8 @@ from bayes_stpca.solvers.choice import spectral_for
 
 _SPACING = 0.8  # Of the nodes.
 _NEGLIGIBLE = 0.03  # Below this t·d, the variational slope is as good as exact.
-_PROCESS_SD, _PROCESS_LENGTH = 0.05, 2.0  # Of the relative correction to the slope.
+_PROCESS_SD = 0.05  # Of the relative correction to the slope.
+_PROCESS_LENGTH = 2.0  # In log t.
 _BATCHES = 8
 # A large dense basis takes as long to fetch for one node as for this many.
 _LARGE_BASIS = 10**6
@@ -67,8 +68,8 @@ class Normaliser:
         new = [node for node in nodes if node not in self._measured]
         if new:
             moves = 128 if len(self.column.eigenvalues) <= 4000 else 64
-            found = _measure(self.column, new, Schedule(moves, moves // 4))
-            self._measured.update(zip(new, found, strict=True))
+            slopes = _measure(self.column, new, Schedule(moves, moves // 4))
+            self._measured.update(zip(new, slopes, strict=True))
         return self._with(nodes=tuple(sorted({*self.nodes, *nodes})))
 
     def sharpened(self, log_t: float, tolerance: float, progress: Progress) -> "Normaliser":
@@ -84,8 +85,8 @@ class Normaliser:
         runs: dict[float, list[tuple[float, float]]] = {}
         for numbers in 1 + np.arange(_MAX_ROUNDS * _TOGETHER).reshape(_MAX_ROUNDS, -1):
             chosen = nodes[np.searchsorted(shares, numbers * _GOLDEN % 1 * shares[-1])].tolist()
-            found = _measure(self.column, chosen, _LONG, numbers.tolist())
-            for node, slope in zip(chosen, found, strict=True):
+            slopes = _measure(self.column, chosen, _LONG, numbers.tolist())
+            for node, slope in zip(chosen, slopes, strict=True):
                 runs.setdefault(node, []).append(slope)
             better = self._with(_measured=self._measured | {n: _pooled(r) for n, r in runs.items()})
             if better.error(log_t) <= tolerance:

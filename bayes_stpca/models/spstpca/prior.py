@@ -81,7 +81,7 @@ def hmc(
 
     BlackJAX's kernel compiles more slowly.
     """
-    (values, basis) = column
+    values, basis = column
     gamma = column.precision(t)
     d = len(values)
     prior_share = 1 / (1 + values * gamma)
@@ -91,8 +91,8 @@ def hmc(
     leaps = min(max(int(4 * d**0.25), 6), schedule.most_leaps)
 
     def move(carry: tuple, inputs: tuple) -> tuple[tuple, tuple]:
-        (y, z, step) = carry
-        (key, adapts) = inputs
+        y, z, step = carry
+        key, adapts = inputs
         keys = jax.random.split(key, 3)
         size = step * jax.random.uniform(keys[0], (chains, 1), minval=0.6, maxval=1.2)
 
@@ -124,7 +124,8 @@ def hmc(
 
     start, key = jax.random.split(key)
     y = jax.random.normal(start, (chains, d))
-    inputs = jax.random.split(key, moves), 0.7 * (np.arange(moves) < schedule.warmup)
+    rates = np.where(np.arange(moves) < schedule.warmup, 0.7, 0.0)  # Of the step size's adaptation.
+    inputs = jax.random.split(key, moves), rates
     carry = y, basis.restore(roots * y), jnp.asarray(1.0 / leaps, y.dtype)
     (_, z, _), (penalties, controls) = jax.lax.scan(move, carry, inputs)
     return z, penalties, controls

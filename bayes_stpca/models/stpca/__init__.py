@@ -1,1 +1,5 @@
-"""Structured PCA: a Gaussian process prior on each column of the loadings."""
+"""Structured PCA: a Gaussian process prior on each column of the loadings.
+
+`model` has the arguments, and `loadings` the prior. The other two models build on these, and any
+layer above may import them.
+"""

@@ -65,7 +65,7 @@ class GaussianLoadings(LoadingPrior):
 
     def arguments(self, values: Mapping[str, Prior]) -> dict[str, object]:
         def replaced(level: Level) -> Kernel:
-            return self.kernel_of(level).with_values(self._own(level, values))
+            return self.kernel_of(level).with_values(self._kernel_values(level, values))
 
         return {"kernel": self.levels.argument(replaced)}
 
@@ -74,7 +74,7 @@ class GaussianLoadings(LoadingPrior):
             shape = (len(features.sites), self.k)
             loadings = numpyro.sample("white_loadings", dist.Normal().expand(shape).to_event(2))
             loadings = jnp.asarray(loadings)
-            for level in self.levels.each if self.k else ():
+            for level in self._loaded_levels:
                 at = level.positions(features)
                 loadings = loadings.at[at].set(self._root(level, features, values) @ loadings[at])
             return loadings
@@ -83,13 +83,15 @@ class GaussianLoadings(LoadingPrior):
 
     def draw(self, values: Values, features: Features, rng: np.random.Generator) -> np.ndarray:
         loadings = np.zeros((self.k, len(features.sites)))
-        for level in self.levels.each if self.k else ():
+        for level in self._loaded_levels:
             kernel = self.kernel_of(level)
-            own = self._own(level, values)
+            at_level = self._kernel_values(level, values)
             sites = level.sites(features)
             loadings[:, level.positions(features)] = solver_for(
-                kernel.correlation(own, sites.names), sites
-            ).draw_sum(rng, own["signal_variance"], kernel.nugget_at(own), (self.k, len(sites)))
+                kernel.correlation(at_level, sites.names), sites
+            ).draw_sum(
+                rng, at_level["signal_variance"], kernel.nugget_at(at_level), (self.k, len(sites))
+            )
         return loadings
 
     def sites(
@@ -100,7 +102,7 @@ class GaussianLoadings(LoadingPrior):
             return jax.scipy.linalg.solve_triangular(root, draw[1], lower=True)
 
         white = np.empty(loadings.shape)
-        for level in self.levels.each if self.k else ():
+        for level in self._loaded_levels:
             if (count := len(level.sites(features))) > _MAX_DENSE:
                 raise InputError(
                     f"The generative model factorises K for each draw, which is too slow for "
@@ -112,15 +114,24 @@ class GaussianLoadings(LoadingPrior):
             white[:, at] = loop((dict(values), loadings[:, at]))
         return {"white_loadings": white}
 
+    @property
+    def _loaded_levels(self) -> list[Level]:
+        """Those that have loadings: all, unless there are no components."""
+        return self.levels.each if self.k else []
+
     def _root(self, level: Level, features: Features, values: Values) -> Array:
         """The Cholesky factor of a level's K."""
         kernel = self.kernel_of(level)
-        own = self._own(level, values)
+        at_level = self._kernel_values(level, values)
         sites = level.sites(features)
         # Without a floor under the nugget, a smooth K has no Cholesky factor.
-        floor = 10 * len(sites) * jnp.finfo(jnp.result_type(float)).eps * own["signal_variance"]
-        nugget = jnp.maximum(kernel.nugget_at(own), floor)
-        return jnp.linalg.cholesky(kernel.matrix(own, sites, own["signal_variance"], nugget))
+        floor = (
+            10 * len(sites) * jnp.finfo(jnp.result_type(float)).eps * at_level["signal_variance"]
+        )
+        nugget = jnp.maximum(kernel.nugget_at(at_level), floor)
+        return jnp.linalg.cholesky(
+            kernel.matrix(at_level, sites, at_level["signal_variance"], nugget)
+        )
 
-    def _own(self, level: Level, values: Values) -> Values:
+    def _kernel_values(self, level: Level, values: Values) -> Values:
         return level.own(values, self.kernel_of(level).hyperparameters())

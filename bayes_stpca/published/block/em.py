@@ -18,7 +18,7 @@ _MAX_CYCLES = 1000
 _FAINT = 1e-3  # A column's squared norm over σ².
 
 
-class Covariance(NamedTuple):
+class PriorCovariance(NamedTuple):
     """K = signal·R + nugget·I."""
 
     solver: Solver
@@ -68,7 +68,7 @@ class Maximiser:
         self._start = Estimate(loadings, np.zeros_like(loadings), noise)
 
     def fit(
-        self, covariance: Covariance, start: Estimate | None = None, tolerance: float = 1e-9
+        self, covariance: PriorCovariance, start: Estimate | None = None, tolerance: float = 1e-9
     ) -> Estimate:
         """The MAP, with orthogonal columns of falling norm. `start` may come from another K."""
         # A column of zeros would stay one, even where this K supports it.
@@ -97,7 +97,7 @@ class Maximiser:
                 reach = max(stride / 4, 2.0)
         return _orthogonal(current)
 
-    def step(self, at: Estimate, covariance: Covariance) -> Estimate:
+    def step(self, at: Estimate, covariance: PriorCovariance) -> Estimate:
         """One step of EM, and the rescaling."""
         inverse = np.linalg.inv(self._inner(at))
         scores = self.rows @ at.loadings.T @ inverse

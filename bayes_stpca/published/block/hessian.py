@@ -11,14 +11,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayes_stpca.published.block.em import Covariance, Estimate, Maximiser
+from bayes_stpca.published.block.em import Estimate, Maximiser, PriorCovariance
 from bayes_stpca.published.curvature import Curvature
 from bayes_stpca.solvers.base import Variances
 
 _SINGULAR = 1e-14
 
 
-class Block(NamedTuple):
+class ColumnBlock(NamedTuple):
     """One column's block."""
 
     gamma: float
@@ -55,11 +55,11 @@ class Block(NamedTuple):
 class BlockHessian:
     """The blocks of minus the log joint density."""
 
-    def __init__(self, maximiser: Maximiser, at: Estimate, covariance: Covariance) -> None:
+    def __init__(self, maximiser: Maximiser, at: Estimate, covariance: PriorCovariance) -> None:
         self.covariance = covariance
         likelihood = Curvature(maximiser.rows, maximiser.n, at.loadings, at.noise)
         self.basis = likelihood.basis
-        (m, d) = likelihood.basis.shape
+        m, d = likelihood.basis.shape
         self.noise_curvature = likelihood.of_noise - maximiser.prior.terms(at.noise)[2]
         columns = [likelihood.of_column(j) for j in range(maximiser.k)]
         whites, taus = covariance.factors(np.array([gamma for _, gamma, _ in columns]))
@@ -73,12 +73,14 @@ class BlockHessian:
             q, turn = np.linalg.eigh(root.T @ correction @ root)
             logdet = d * np.log(whites[j]) + logdets[j] + np.log(abs(1 + q).clip(_SINGULAR)).sum()
             pseudo_data = (gamma * likelihood.loadings[j] + gradient) / np.sqrt(gamma)
-            self.blocks.append(Block(gamma, correction, root @ turn, 1 + q, logdet, pseudo_data))
+            self.blocks.append(
+                ColumnBlock(gamma, correction, root @ turn, 1 + q, logdet, pseudo_data)
+            )
 
     def sampler(self, column: int) -> Callable[[np.random.Generator, int], np.ndarray]:
         """A function that gives (count, d) draws from N(0, H⁻¹)."""
         block = self.blocks[column]
-        (solver, signal, nugget) = self.covariance
+        solver, signal, nugget = self.covariance
         smoothed = self.basis - self.covariance.shifted(block.gamma).solve(self.basis)
         stretch = block.stretch()
 

@@ -18,9 +18,11 @@ class NoisePrior:
     def __init__(self, parameters: Parameters) -> None:
         self.is_free = _NAME in parameters.names
         self._traced: Callable[[float], tuple[jax.Array, ...]] | None = None
-        self._centre, self._spread = 0.0, math.inf  # Jeffreys's is a log-normal without end.
+        self._centre = 0.0
+        self._spread = math.inf  # Jeffreys's is a log-normal without end.
         if not self.is_free:
-            self.low = self.high = float(parameters.fixed[_NAME])
+            self.low = float(parameters.fixed[_NAME])
+            self.high = self.low
             return
         i = parameters.names.index(_NAME)
         # Just inside the support, where the density is finite.

@@ -12,7 +12,7 @@ import numpy as np
 from bayes_stpca._errors import InputError
 from bayes_stpca._progress import Progress
 from bayes_stpca._runtime import parallel_map
-from bayes_stpca.published.block.em import Covariance, Estimate, Maximiser
+from bayes_stpca.published.block.em import Estimate, Maximiser, PriorCovariance
 from bayes_stpca.published.block.hessian import BlockHessian
 from bayes_stpca.solvers.base import Solver
 from bayes_stpca.solvers.choice import solver_for
@@ -25,7 +25,8 @@ _TOLERANCE = 1e-7  # Nats that a further step may promise.
 _STEP = 5e-4  # Of the finite differences.
 _RADIUS = 1.5  # Of one step.
 _STALE = 0.2  # The distance over which the curvature is taken to hold.
-_SHAPE_REACH, _VARIANCE_REACH = 7.0, 20.0  # How far a log may move from the pilot's value.
+_SHAPE_REACH = 7.0  # How far a log may move from the pilot's value.
+_VARIANCE_REACH = 20.0
 
 
 class Tuned(NamedTuple):
@@ -51,7 +52,7 @@ def tune(problem: Problem, maximiser: Maximiser) -> Tuned:
         estimate = maximiser.fit(covariance, estimate, 1e-8)
         objective = _stand_in(BlockHessian(maximiser, estimate, covariance), space)
         if np.abs(y - measured_at).max() > _STALE:
-            (_, gradient, curvature) = derivatives(objective, y, _STEP)
+            _, gradient, curvature = derivatives(objective, y, _STEP)
             measured_at = y
         else:
             gradient = _gradient(objective, y)
@@ -164,19 +165,17 @@ class _Space:
             values["nugget"] = self._least + (self._least + self._offset) * rise
         return {name: float(value) for name, value in values.items()}
 
-    def covariance(self, y: np.ndarray) -> Covariance:
+    def covariance(self, y: np.ndarray) -> PriorCovariance:
         problem = self._problem
         values = self.values(y)
         sites = problem.observations.sites
         key = y[self.is_shape].tobytes()
         last = self._last
         if last is None or last[0] != key:
-            last = self._last = (
-                key,
-                solver_for(self._block.kernel.correlation(values, sites.names), sites),
-            )
+            last = key, solver_for(self._block.kernel.correlation(values, sites.names), sites)
+            self._last = last
         v = variances(values, self._block.level, self._block.nugget_ratio)
-        return Covariance(last[1], v.signal, v.nugget)
+        return PriorCovariance(last[1], v.signal, v.nugget)
 
     def is_valid(self, y: np.ndarray) -> bool:
         return self.covariance(y).is_valid

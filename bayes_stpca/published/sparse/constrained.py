@@ -17,7 +17,7 @@ _JITTER = 1e-13  # Relative to G's largest eigenvalue, for a K that is singular 
 _PROBES = 4
 
 
-class Conditional:
+class GivenZeros:
     """Factorises S = G_ZZ⁻¹ = RᵀR for a set Z of coordinates.
 
     Categories are independent. Within one, Z is ordered along the grid's longest axis and cut
@@ -45,7 +45,8 @@ class Conditional:
             self.error = 0.0 if is_exact else self._measure()
             if self.error < TOLERANCE or 4 * width * len(where) > _MAX_NUMBERS:
                 break
-        self.curvature, self.logdet = np.zeros(len(where)), 0.0  # S's diagonal, and log|G_ZZ|.
+        self.curvature = np.zeros(len(where))  # S's diagonal.
+        self.logdet = 0.0  # log|G_ZZ|.
         for at, root in self._runs:
             self.curvature[at] += np.einsum("ij,ij->j", root, root)
             self.logdet -= 2 * np.log(np.diagonal(root, len(at) - len(root))).sum()

@@ -81,7 +81,7 @@ def nonsmooth_laplace(
         "The published method has no effects, so its scores ignore them, and the effects are "
         "estimated from those scores afterwards."
     )
-    notes = (note,) * bool(model.score_prior.effects.names)
+    notes = (note,) if model.score_prior.effects.names else ()
     return Approximation(best.draws(), jobs, log_evidence, laplace.problems, notes=notes)
 
 
@@ -94,11 +94,13 @@ def _effects_given(
     """
     prior = model.score_prior
     rng = generator(0, "effects")
-    own = {name: p for variable in prior.variables() for name, p in variable.priors.items()}
-    if not own:
+    effect_priors = {
+        name: p for variable in prior.variables() for name, p in variable.priors.items()
+    }
+    if not effect_priors:
         return lambda count, rng: {}, 0.0
-    tries = [priors.draw(own, rng) for _ in range(_TRIES)]
-    values = {name: np.array([one[name] for one in tries]) for name in own}
+    tries = [priors.draw(effect_priors, rng) for _ in range(_TRIES)]
+    values = {name: np.array([one[name] for one in tries]) for name in effect_priors}
     density = prior.density(observations, np.eye(len(scores)))
     # Without a `jit` of its own, JAX would keep the loop's program for ever.
     loop = jax.jit(partial(jax.lax.map, lambda one: density(jax.numpy.asarray(scores), one)[0]))

@@ -14,7 +14,7 @@ import scipy.special
 
 from bayes_stpca.models import ppca
 from bayes_stpca.published.curvature import Curvature
-from bayes_stpca.published.sparse.constrained import TOLERANCE, Conditional
+from bayes_stpca.published.sparse.constrained import TOLERANCE, GivenZeros
 from bayes_stpca.targets.spstpca.descent import SparseMode, SparseProblem
 
 _FLATTEST = 1e-6  # The least curvature at a zero, relative to 1/b², and of a block to its base.
@@ -45,8 +45,8 @@ class _Zeros:
         return np.where(right, size, -size) / self._root
 
 
-class _Column:
-    """One column's block. Its Hessian is K⁻¹ + γI, which `Conditional` serves, plus a low rank."""
+class _ColumnPosterior:
+    """One column's block. Its Hessian is K⁻¹ + γI, which `GivenZeros` serves, plus a low rank."""
 
     def __init__(
         self, problem: SparseProblem, likelihood: Curvature, column: int, w: np.ndarray
@@ -56,7 +56,8 @@ class _Column:
         self._mode = w
         gradient, gamma, low_rank = likelihood.of_column(column)
         where = np.flatnonzero((w == 0) & (rate > 0))
-        self.given = given = Conditional(problem.covariance, gamma, where)
+        given = GivenZeros(problem.covariance, gamma, where)
+        self.given = given
 
         # At the mode (K⁻¹ + γI)w = force. This gives the slopes and the prior without K⁻¹.
         force = gradient @ self._q + gamma * w - rate * np.sign(w)
@@ -109,7 +110,7 @@ class NonSmooth:
     log_evidence: float  # With the prior N(w; 0, K)·exp(−‖w‖₁/b) left unnormalised.
     problems: list[str]
     _rows: np.ndarray
-    _columns: list[_Column]
+    _columns: list[_ColumnPosterior]
     _noise_variance: float
     _noise_spread: float  # σ² is drawn log-normal with this relative sd, to keep it positive.
 
@@ -127,7 +128,7 @@ def laplace_at(problem: SparseProblem, mode: SparseMode) -> NonSmooth:
     loadings = mode.loadings
     noise = mode.noise_variance
     likelihood = Curvature(problem.rows, len(problem.rows), loadings, noise)
-    columns = [_Column(problem, likelihood, i, w) for i, w in enumerate(loadings)]
+    columns = [_ColumnPosterior(problem, likelihood, i, w) for i, w in enumerate(loadings)]
     used = int(loadings.any(1).sum())
     log_evidence = ppca.log_density(problem.rows, loadings, noise).sum()
     log_evidence += sum(column.log_mass for column in columns)
@@ -150,7 +151,7 @@ def laplace_at(problem: SparseProblem, mode: SparseMode) -> NonSmooth:
     return NonSmooth(float(log_evidence), problems, problem.rows, columns, noise, spread)
 
 
-def _problems(mode: SparseMode, columns: list[_Column]) -> list[str]:
+def _problems(mode: SparseMode, columns: list[_ColumnPosterior]) -> list[str]:
     problems = []
     if not mode.converged:
         problems.append(

@@ -11,6 +11,7 @@ from bayes_stpca._runtime import numerics
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.models import ppca, priors
 from bayes_stpca.models.spstpca.normaliser import normaliser_for
+from bayes_stpca.published.sparse.coordinate_descent import lasso_for
 from bayes_stpca.targets.spstpca import estimate, shape
 from bayes_stpca.targets.spstpca.descent import SparseMode, SparseProblem, find_map
 from bayes_stpca.targets.spstpca.piloted import SpStPCA
@@ -108,7 +109,8 @@ def map_path(
     mode = mode._replace(loadings=loadings * np.where(loadings[:, :1] < 0, -1, 1))
     path = []
     for scale in l1_scales:
-        mode = find_map(problem._replace(l1_scale=scale), mode.loadings, mode.noise_variance)
+        at_scale = problem._replace(l1_scale=scale)
+        mode = find_map(at_scale, mode.loadings, mode.noise_variance, lasso_for)
         path.append(mode)
     return path
 

@@ -21,7 +21,7 @@ _MAX_ITERATIONS = 5000
 _SMALLEST_U = 1e-100  # zero is a fixed point that a variable could never leave
 
 
-class Selection(NamedTuple):
+class RankedFeatures(NamedTuple):
     """The variables that gsPPCA selects, and how it came to them. The arrays are read-only."""
 
     selected: np.ndarray
@@ -35,7 +35,7 @@ class Selection(NamedTuple):
     converged: bool  # The bound levelled off within the iterations allowed.
 
 
-class State(NamedTuple):
+class Iterate(NamedTuple):
     """The variational EM's state, in the latent basis where every row of W has independent entries.
 
     The model is invariant to rotations of that basis, so each iteration may choose its own.
@@ -55,7 +55,7 @@ class State(NamedTuple):
 
 def select_variables(
     centred: np.ndarray, n_components: int, *, noise: str = "bias_corrected"
-) -> Selection:
+) -> RankedFeatures:
     """Select the columns of `centred` (samples x features) that carry `n_components` components.
 
     `noise` names the estimator of the noise variance; see `estimate_noise`. Constant features are
@@ -89,7 +89,7 @@ def select_variables(
     u[varies] = state.u
     for array in (selected, ranking, u, *path):
         array.setflags(write=False)
-    return Selection(selected, ranking, u, *path, noise_variance, iterations, converged)
+    return RankedFeatures(selected, ranking, u, *path, noise_variance, iterations, converged)
 
 
 def estimate_noise(centred: np.ndarray, eigenvalues: np.ndarray, d: int, estimator: str) -> float:
@@ -114,15 +114,15 @@ def estimate_noise(centred: np.ndarray, eigenvalues: np.ndarray, d: int, estimat
     return estimate * float(1 + ratio * (d + np.sum(1 / spikes)) / (p - d))
 
 
-def initial_state(centred: np.ndarray, loadings: np.ndarray, noise_variance: float) -> State:
+def initial_state(centred: np.ndarray, loadings: np.ndarray, noise_variance: float) -> Iterate:
     """The authors' start: PPCA's loadings, with every variable included."""
     p, d = loadings.shape
     precision = d / float(np.var(centred, ddof=1))
     variances = np.full((p, d), 1 / precision)
-    return State(loadings, variances, np.ones(p), precision, noise_variance, -np.inf)
+    return Iterate(loadings, variances, np.ones(p), precision, noise_variance, -np.inf)
 
 
-def iterate(centred: np.ndarray, state: State) -> State:
+def iterate(centred: np.ndarray, state: Iterate) -> Iterate:
     """Update the scores, the loadings, σ², α and u in turn. The bound cannot fall."""
     n, p = centred.shape
     d = state.means.shape[1]
@@ -146,7 +146,7 @@ def iterate(centred: np.ndarray, state: State) -> State:
 
     noise = float(total - 2 * u @ linear + u**2 @ quadratic) / (n * p)
     precision = d * p / float(loading_moments.sum())
-    updated = State(means, variances, linear / quadratic, precision, noise, np.nan)
+    updated = Iterate(means, variances, linear / quadratic, precision, noise, np.nan)
 
     u = updated.u
     residual = total - 2 * u @ linear + u**2 @ quadratic
@@ -156,7 +156,7 @@ def iterate(centred: np.ndarray, state: State) -> State:
     return updated._replace(bound=float(likelihood - scores_kl - loadings_kl))
 
 
-def _maximise_bound(centred: np.ndarray, state: State) -> tuple[State, int, bool]:
+def _maximise_bound(centred: np.ndarray, state: Iterate) -> tuple[Iterate, int, bool]:
     for iteration in range(1, _MAX_ITERATIONS + 1):
         previous = state.bound
         state = iterate(centred, state)

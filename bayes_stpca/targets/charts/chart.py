@@ -94,8 +94,8 @@ def leading_axes(gains: np.ndarray, count: int) -> np.ndarray:
         wanted = count - i if i == len(gains) - 1 else 1
         if not np.isfinite(rest).all():
             raise np.linalg.LinAlgError("A gain is not finite.")
-        found = scipy.linalg.eigh(rest, subset_by_index=(size - wanted, size - 1))[1]
-        axes = orthonormal(np.hstack([axes, found[:, ::-1]]))
+        leading = scipy.linalg.eigh(rest, subset_by_index=(size - wanted, size - 1))[1]
+        axes = orthonormal(np.hstack([axes, leading[:, ::-1]]))
     return axes
 
 
@@ -169,14 +169,14 @@ class Chart(NamedTuple):
 
     def log_jacobian(self, x: Array, scores: Array) -> Array:
         """At one point's coordinates, with the density of the dummies."""
-        own = x[: self.first]
+        mixing = x[: self.first]
         rest = x[self.first :]
         z = rest[: self.power.size].reshape(self.power.shape)
         terms = self.power * z - 0.5 * ~self.is_used * z**2
         total = self.constant + terms.sum() - 0.5 * (rest[self.power.size :] ** 2).sum()
         if self.stretch:  # From x again, so that XLA reuses the decomposition in `scores`.
             total += self.stretch.log_jacobian(jnp.matmul(*self._factors(x, jnp)), jnp)
-        return total + self.expansion.log_density(own, scores) if self.expansion else total
+        return total + self.expansion.log_density(mixing, scores) if self.expansion else total
 
 
 def log_frames(n: int, k: int) -> float:

@@ -125,7 +125,7 @@ class ChartedScores:
 
     @cached_property
     def start(self) -> np.ndarray:
-        (n, r) = self.frame.basis.shape
+        n, r = self.frame.basis.shape
         k = len(self.frame.norms)
         c = self.anchors
         z = np.zeros(self.chart.power.shape)
@@ -148,7 +148,7 @@ class ChartedScores:
 
     @cached_property
     def scale(self) -> np.ndarray:
-        (n, r) = self.frame.basis.shape
+        n, r = self.frame.basis.shape
         c = self.anchors
         strengths = self.frame.strengths
         z = np.full(self.chart.power.shape, 0.5 / math.sqrt(n))
@@ -161,7 +161,7 @@ class ChartedScores:
         return self._join(np.full(len(self.guess), 0.05), used, 1.0, 0.3)
 
     def anchored(self) -> Self:
-        (n, r) = self.frame.basis.shape
+        n, r = self.frame.basis.shape
         k = len(self.frame.norms)
         expansion = self.chart.expansion
         chart = Chart.of(n, r, k, k, int(expansion.freedom) if expansion else None)
@@ -199,7 +199,7 @@ class ChartedScores:
     def to_rows(self, scores: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
         """(B, m, k) scores in the basis to (B, n, k). Without `rng`, their mean."""
         basis = self.frame.basis
-        (n, r) = self.frame.basis.shape
+        n, r = self.frame.basis.shape
         inside = self.frame.to_rows @ scores[:, :r]
         if r == n or rng is None:
             return inside
@@ -215,7 +215,7 @@ class ChartedScores:
         """The points, and the (B, k, k) rotations that take the draws' scores to the chart's."""
         basis = self.frame.basis
         c = self.anchors
-        (count, n, k) = draws.scores.shape
+        count, n, k = draws.scores.shape
         r = basis.shape[1]
         whitening = self.frame.whitening
         scores = whitening.whiten(np.eye(n)) @ draws.scores if whitening else draws.scores
@@ -243,11 +243,11 @@ class ChartedScores:
             self.parameters.coordinates(draws.values), (count, len(self.guess))
         )
         scales = self.coordinates.scales
-        own = np.zeros((count, 0))
+        of_scales = np.zeros((count, 0))
         if scales is not None:
-            own = scales.locate(draws.variables[NOISE_SCALE.name], draws.values)
+            of_scales = scales.locate(draws.variables[NOISE_SCALE.name], draws.values)
         z = z if k else rng.standard_normal((count, 1))
-        return np.hstack([scalars, own[:, :1], mixing, z, own[:, 1:]]), rotation
+        return np.hstack([scalars, of_scales[:, :1], mixing, z, of_scales[:, 1:]]), rotation
 
     @property
     def _norms(self) -> np.ndarray:
@@ -261,10 +261,10 @@ class ChartedScores:
     ) -> np.ndarray:
         """`others` fills the scales' coordinates, and the dummy of a model with no components."""
         scales = self.coordinates.scales
-        own = np.full(0 if scales is None else len(scales.pilot), others)
+        of_scales = np.full(0 if scales is None else len(scales.pilot), others)
         mixing = np.broadcast_to(mixing, self.chart.first)
         return np.concatenate(
-            [scalars, own[:1], mixing, z.ravel() if z.size else [others], own[1:]]
+            [scalars, of_scales[:1], mixing, z.ravel() if z.size else [others], of_scales[1:]]
         )
 
 
@@ -275,7 +275,7 @@ def chart_around(
     frame = pilot.frame
     whitening = pilot.frame.whitening
     d = len(observations.scale)
-    (n, r) = frame.basis.shape
+    n, r = frame.basis.shape
     k = model.n_components
     c = frame.anchors
     chart = Chart.of(n, r, k, c, model.score_prior.tail_freedom(n))

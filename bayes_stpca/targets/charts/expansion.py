@@ -31,7 +31,7 @@ class Expansion(NamedTuple):
         constant = weak * (1 - freedom / 2) * math.log(2)
         constant -= scipy.special.multigammaln(freedom / 2, weak) if weak else 0.0
         constant -= (k * (k + 1) - weak * (weak + 1)) / 4 * math.log(2 * math.pi)
-        power = (place >= 0) * (freedom - place - (n - c) + 0.0)
+        power = np.where(place >= 0, freedom - place - (n - c), 0.0)
         return cls(place >= 0, power, np.float64(freedom), np.float64(constant))
 
     @property

@@ -20,7 +20,7 @@ _MORE_STARTS = 40  # Where there are two modes, there may be many.
 _SD = 0.2  # About that of a hyper-parameter's coordinate, for telling modes apart.
 
 
-class _Peak(NamedTuple):
+class _MixturePeak(NamedTuple):
     value: float
     directions: np.ndarray  # (r, k), orthonormal.
     excess: np.ndarray  # (k,) variance of an included feature along each, beyond the noise's.
@@ -31,7 +31,7 @@ class _Peak(NamedTuple):
 def find_modes(model: Model, observations: Observations, parameters: Parameters) -> Modes:
     """Optimise from many starts, and let the priors have their say on the best peaks."""
     scales = model.noise.scales.starts(observations.design, observations.rows, model.n_components)
-    searches = [_Search(model, observations, whitening, parameters) for whitening in scales]
+    searches = [_MixtureSearch(model, observations, whitening, parameters) for whitening in scales]
     for count in (_STARTS, _MORE_STARTS):
         peaks = [(s, s.optimise(start)) for s in searches for start in s.starts(count)]
         least = max(peak.value for _, peak in peaks) - NEGLIGIBLE
@@ -49,7 +49,7 @@ def mixture(log_ratios: Array, rate: Array, xp: Namespace = np) -> tuple[Array, 
     return xp.logaddexp(included, excluded), included - excluded
 
 
-class _Search:
+class _MixtureSearch:
     def __init__(
         self,
         model: Model,
@@ -72,7 +72,7 @@ class _Search:
         self.rows = self.basis.T @ rows
         self.squares = (self.rows**2).sum(0)
 
-    def pilot(self, peak: _Peak) -> Pilot:
+    def pilot(self, peak: _MixturePeak) -> Pilot:
         """A peak with its hyper-parameters and its frame."""
         x, norms, inclusion = self.with_priors(peak)
         values = self.parameters.values(x)
@@ -100,10 +100,11 @@ class _Search:
             starts.append(directions)
         return starts
 
-    def optimise(self, directions: np.ndarray) -> _Peak:
+    def optimise(self, directions: np.ndarray) -> _MixturePeak:
         """EM with no priors, in which each step has a closed form."""
         fixed = self.parameters.fixed
-        (k, d) = (directions.shape[1], len(self.squares))
+        k = directions.shape[1]
+        d = len(self.squares)
         explained = ((directions.T @ self.rows) ** 2).sum(0)
         inclusion = (explained >= explained.mean()).astype(float)
         value = -np.inf
@@ -121,7 +122,7 @@ class _Search:
             excess = np.maximum(spread / max(count, 1) - noise, 0.05 * noise)
             rate = fixed.get("inclusion_rate", (count + 1) / (d + 2))
             before = value
-            (value, inclusion) = self._fit(projected**2, excess, noise, rate)
+            value, inclusion = self._fit(projected**2, excess, noise, rate)
             if abs(value - before) < 0.01:
                 break
             pull = self.rows @ (projected * (inclusion + 1e-12)).T
@@ -129,9 +130,9 @@ class _Search:
         # A sharper direction takes up less of the prior.
         gains = spread * (1 / noise - 1 / (noise + excess))
         value -= (self.n - k) / 2 * np.log1p(gains / self.n).sum()
-        return _Peak(float(value) + self.constant, directions, excess, noise, rate)
+        return _MixturePeak(float(value) + self.constant, directions, excess, noise, rate)
 
-    def with_priors(self, peak: _Peak) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def with_priors(self, peak: _MixturePeak) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The hyper-parameters, the scores' falling squared norms, and the inclusion."""
         parameters = self.parameters
         k = len(peak.excess)

@@ -40,7 +40,7 @@ class MixtureDensity:
     def __call__(self, x: jax.Array) -> jax.Array:
         point = self.coordinates.unpack(x, jnp)
         d = self.rows.shape[1]
-        (_, weights, removed, logdet) = point.weighted
+        _, weights, removed, logdet = point.weighted
         noise = point.values["noise_variance"]
         log_ratios = _condition(point, self.rows, jnp)[0]
         likelihood = mixture(log_ratios, point.values["inclusion_rate"], jnp)[0].sum()
@@ -52,7 +52,11 @@ class MixtureDensity:
 
 
 def _condition(point: Point, rows: Array, xp: Namespace) -> tuple[Array, Array, Array]:
-    """By feature: the log likelihood ratio of inclusion, and loadings as root·(mean + white)."""
+    """By feature: the log likelihood ratio of inclusion, and loadings as root·(mean + white).
+
+    With LLᵀ = I + (a/σ²)·VᵀPV, an included feature x has loadings with the (..., k, k) root
+    √a·L⁻ᵀ and the (..., k, d) mean m = rootᵀVᵀPx/σ². Its (..., d) log ratio is ‖m‖²/2 − log|L|.
+    """
     variance, noise = (
         xp.asarray(point.values[k])[..., None, None] for k in ("loading_variance", "noise_variance")
     )
@@ -71,7 +75,7 @@ def mixture_targets(model: Model, observations: Observations) -> Targets:
     for pilot, share in modes.shares():
         charted = chart_around(model, observations, parameters, pilot, share)
         if observations.has_gaps:
-            targets.append(_MixtureWithGaps(*charted, observations, _SpikeAndSlab()))
+            targets.append(_MixtureWithGaps(*charted, observations, _MixedFeatures()))
         else:
             targets.append(MixtureTarget(*charted, pilot.frame.project(observations.rows)))
     return Targets(targets, modes.names, modes.problems)
@@ -104,7 +108,8 @@ class MixtureTarget(ChartedScores, Target):  # type: ignore[override]
             point = self.coordinates.unpack(points[part].astype(float, copy=False))
             log_ratios, root, means = _condition(point, self.rows, np)
             odds = mixture(log_ratios, np.asarray(point.values["inclusion_rate"])[..., None])[1]
-            included = probability = scipy.special.expit(odds)
+            probability = scipy.special.expit(odds)
+            included = probability
             if rng is not None:
                 included = rng.random(probability.shape) < probability
                 means += rng.standard_normal(means.shape)
@@ -112,7 +117,7 @@ class MixtureTarget(ChartedScores, Target):  # type: ignore[override]
             yield draws._replace(variables={**draws.variables, INCLUSION.name: probability})
 
 
-class _SpikeAndSlab(NamedTuple):
+class _MixedFeatures(NamedTuple):
     """gsPPCA's `FeaturePrior`."""
 
     def variances(self, values: Values, xp: Namespace) -> tuple[Array, Array]:

@@ -83,7 +83,7 @@ class Share(NamedTuple):
     its scores span. The arrays are padded to `MAX_MODES`, so that all fits share a compilation.
     """
 
-    own: Array  # (modes,) True for this target's mode.
+    is_this: Array  # (modes,) True for this target's mode.
     is_used: Array  # (modes,) False for the padding.
     anchors: Array  # (modes, r, k) directions in this target's basis, or zero columns.
     centres: Array  # (modes, h + modes)
@@ -127,7 +127,7 @@ class Share(NamedTuple):
             place = jnp.concatenate([scalars, overlaps])
             logits = -self.steepness * _distances(place, self.centres, self.scales)
             logits = jnp.where(self.is_used, logits, -1e30)
-            return logits @ self.own - jax.nn.logsumexp(logits)
+            return logits @ self.is_this - jax.nn.logsumexp(logits)
 
         # The slope is taken inside the branch, so that a single mode pays for none of its terms.
         point = scalars, scores, gram
@@ -166,7 +166,7 @@ def separation(first: Pilot, second: Pilot) -> float:
 
 def _names(pilots: Sequence[Pilot], parameters: Parameters) -> list[str]:
     """Each mode by what sets it apart from the others."""
-    (centres, sds) = _landmarks(pilots)
+    centres, sds = _landmarks(pilots)
     h = len(parameters)
     differs = np.ptp(centres, axis=0) > SEPARATION / 2 * sds.min(0)
     names = []
@@ -175,5 +175,6 @@ def _names(pilots: Sequence[Pilot], parameters: Parameters) -> list[str]:
         traits = [f"{n} {values[n]:.3g}" for j, n in enumerate(parameters.names) if differs[j]]
         if differs[h:].any() and pilot.frame.anchors:
             traits.append("components of its own")
-        names.append(f"mode {i + 1}" + f" ({', '.join(traits)})" * bool(traits))
+        name = f"mode {i + 1}"
+        names.append(f"{name} ({', '.join(traits)})" if traits else name)
     return names

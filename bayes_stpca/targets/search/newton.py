@@ -29,7 +29,8 @@ def derivatives(
     centre = values[0]
     up, down, both_up, both_down = np.split(values[1:] - centre, np.cumsum([p, p, len(i)]))
     hessian = np.diag(up + down)
-    hessian[i, j] = hessian[j, i] = (both_up + both_down - hessian[i, i] - hessian[j, j]) / 2
+    hessian[i, j] = (both_up + both_down - hessian[i, i] - hessian[j, j]) / 2
+    hessian[j, i] = hessian[i, j]
     return centre, (up - down) / (2 * step), hessian / step**2
 
 

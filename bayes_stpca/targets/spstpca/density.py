@@ -30,7 +30,7 @@ class Linearisation(NamedTuple):
     rounding: Array  # The width, in posterior sds, over which its force passes through a zero.
 
 
-class Gaussian(NamedTuple):
+class LoadingGaussian(NamedTuple):
     """The loadings given V: u = mean + z/√precision, where W = √(aλ)·u in the eigenbases."""
 
     values: dict[str, Array]
@@ -103,7 +103,7 @@ class SparseDensity:
         )
         return x[..., :a], x[..., a:b], x[..., b:c], x[..., c:].reshape(*x.shape[:-1], *shape)
 
-    def gaussian(self, scalars: Array, charted: Array, xp: Namespace = np) -> Gaussian:
+    def gaussian(self, scalars: Array, charted: Array, xp: Namespace = np) -> LoadingGaussian:
         """The approximate conditional distribution of the loadings."""
         values = self.coordinates.parameters.values(scalars, xp)
         scores = self.coordinates.chart.scores(charted, xp)
@@ -127,12 +127,12 @@ class SparseDensity:
             anchored @ self.linearisation.signs
         )
         mean = shrunk + correction / curvature
-        return Gaussian(
+        return LoadingGaussian(
             values, t[..., 0, 0], scores, axes, pull, curvature, mean, curvature + added
         )
 
     def loadings(
-        self, given: Gaussian, turn: Array, z: Array, xp: Namespace = np
+        self, given: LoadingGaussian, turn: Array, z: Array, xp: Namespace = np
     ) -> tuple[Array, Array, Array]:
         """u; the sparse components' loadings in units of √a; and their (..., k, 1) typical sds."""
         u = given.mean + given.axes.mT @ z / xp.sqrt(given.precision)

@@ -15,7 +15,7 @@ import scipy.linalg
 from bayes_stpca._runtime import checkpoint
 from bayes_stpca.models import ppca
 from bayes_stpca.solvers.spectral import Spectral
-from bayes_stpca.targets.spstpca.lasso import Lasso, lasso_for
+from bayes_stpca.targets.spstpca.lasso import DualAscent, Lasso
 
 _TOLERANCE = 1e-6  # The distance left to the mode, roughly in posterior sds.
 _ENOUGH = 1e-2  # The distance that counts as converged if the search can get no closer.
@@ -45,14 +45,19 @@ class SparseMode(NamedTuple):
     converged: bool
 
 
-def find_map(problem: SparseProblem, loadings: np.ndarray, noise_variance: float) -> SparseMode:
+def find_map(
+    problem: SparseProblem,
+    loadings: np.ndarray,
+    noise_variance: float,
+    m_step: Callable[[Spectral, float, np.ndarray], Lasso] = DualAscent,
+) -> SparseMode:
     """The mode that descent reaches from this start. A column that starts at zero stays there."""
     loadings = np.array(loadings, dtype=float)
-    lasso = lasso_for(problem.covariance, 1 / problem.l1_scale, loadings)
+    lasso = m_step(problem.covariance, 1 / problem.l1_scale, loadings)
     return descend(problem, lasso, loadings, noise_variance)
 
 
-class _Point(NamedTuple):
+class _Evaluation(NamedTuple):
     """The bound at one place. Steps and gradients are flat: in `moments`, `turn`, then log σ²."""
 
     moments: np.ndarray  # (n + k, k): the scores' means, over a root of n times their covariance.
@@ -76,7 +81,9 @@ class _Bound:
         if problem.noise_prior is not None:
             self.limits = _support(problem.noise_prior, self.total / problem.rows.size)
 
-    def at(self, moments: np.ndarray, turn: np.ndarray, log_noise: float, slack: float) -> _Point:
+    def at(
+        self, moments: np.ndarray, turn: np.ndarray, log_noise: float, slack: float
+    ) -> _Evaluation:
         """Evaluate, with the M-step solved to within `slack`."""
         checkpoint()
         self.evaluations += 1
@@ -104,9 +111,9 @@ class _Bound:
                 noise_slope = 0.0
         torque = y.T @ slope
         gradient = np.r_[(slope @ turn.T).ravel(), (torque - torque.T).ravel() / 2, noise_slope]
-        return _Point(moments, turn, log_noise, w, value, gradient, error)
+        return _Evaluation(moments, turn, log_noise, w, value, gradient, error)
 
-    def after_e_step(self, w: np.ndarray, log_noise: float, slack: float) -> _Point:
+    def after_e_step(self, w: np.ndarray, log_noise: float, slack: float) -> _Evaluation:
         """Evaluate at the scores' posterior given these loadings."""
         identity = np.eye(len(w))
         noise = np.exp(log_noise)
@@ -118,13 +125,13 @@ class _Bound:
         """Whether the search has had all the work that it may."""
         return self.evaluations > _MAX_EVALUATIONS or self.lasso.steps > _MAX_STEPS
 
-    def moved(self, point: _Point, step: np.ndarray, slack: float) -> _Point:
+    def moved(self, point: _Evaluation, step: np.ndarray, slack: float) -> _Evaluation:
         """Evaluate one step away."""
         shift, spin, noise = _parts(point, step)
         turn = point.turn @ scipy.linalg.expm((spin - spin.T) / 2)
         return self.at(point.moments + shift, turn, point.log_noise + noise, slack)
 
-    def precondition(self, point: _Point, gradient: np.ndarray) -> np.ndarray:
+    def precondition(self, point: _Evaluation, gradient: np.ndarray) -> np.ndarray:
         """A guess at the inverse Hessian: EM's step, plus steps in the scale and rotation of W."""
         slope, torque, noise = _parts(point, gradient)
         w = point.loadings
@@ -179,7 +186,7 @@ def descend(
 
 
 def _direction(
-    bound: _Bound, point: _Point, history: deque[tuple[np.ndarray, np.ndarray]]
+    bound: _Bound, point: _Evaluation, history: deque[tuple[np.ndarray, np.ndarray]]
 ) -> np.ndarray:
     """L-BFGS's step."""
     step = -point.gradient
@@ -194,8 +201,8 @@ def _direction(
 
 
 def _search(
-    bound: _Bound, point: _Point, step: np.ndarray, slack: float
-) -> tuple[np.ndarray, _Point]:
+    bound: _Bound, point: _Evaluation, step: np.ndarray, slack: float
+) -> tuple[np.ndarray, _Evaluation]:
     """A multiple of the step that meets the weak Wolfe conditions, and where it leads.
 
     Bracketing matters at large b, where the bound is nearly kinked along rotations.
@@ -228,7 +235,7 @@ def _search(
     return low * step, best
 
 
-def _parts(point: _Point, flat: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+def _parts(point: _Evaluation, flat: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
     size = point.moments.size
     shift = flat[:size].reshape(point.moments.shape)
     spin = flat[size:-1].reshape(point.turn.shape)

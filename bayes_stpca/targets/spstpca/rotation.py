@@ -46,11 +46,11 @@ def log_weight(rotation: jax.Array) -> jax.Array:
 def locate(rotations: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """The θ of (B, k, k) orthogonal matrices, each for a copy that is drawn by its weight."""
     copies = rotations.copy()
-    (count, k, _) = rotations.shape
+    count, k, _ = rotations.shape
     copies[:, 0] *= np.sign(np.linalg.det(copies))[:, None]
     # Metropolis steps by quarter turns, which reach every copy.
     for _ in range(100 * angles(k)):
-        (i, j) = rng.permutation(k)[:2]
+        i, j = rng.permutation(k)[:2]
         sign = rng.choice([-1.0, 1.0], count)
         gain = sign * (copies[:, j, i] - copies[:, i, j]) - copies[:, i, i] - copies[:, j, j]
         turns = _KAPPA * gain > -rng.standard_exponential(count)

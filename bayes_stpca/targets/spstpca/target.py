@@ -185,7 +185,7 @@ class SparseTarget(Target):
         scalars, charted = np.split(points, [len(self.parameters)], axis=1)
         theta = rotation.locate(to_sparse @ self.linearisation.turn.T, rng)
         given = self._plain.gaussian(scalars, charted)
-        (eigenvalues, basis) = self.normaliser.column
+        eigenvalues, basis = self.normaliser.column
         w = (to_sparse @ given.axes).mT @ draws.loadings
         u = basis.rotate(w.reshape(-1, w.shape[-1])).reshape(w.shape)
         u /= np.sqrt(np.reshape(given.values["signal_variance"], (-1, 1, 1)) * eigenvalues)
@@ -247,7 +247,7 @@ class SparseTarget(Target):
                 2 / math.sqrt(len(free)), 0.2
             )
             before = value
-            (point, value) = optimise(target.surrogate, target.start, free, scale[free], 150)
+            point, value = optimise(target.surrogate, target.start, free, scale[free], 150)
             target = target.linearised(point, with_signs=True)
             if abs(value - before) < 0.2:
                 break
@@ -255,7 +255,7 @@ class SparseTarget(Target):
 
     def linearised(self, point: np.ndarray, *, with_signs: bool) -> "SparseTarget":
         """The target whose z = 0 is the bound's Gaussian at `point`."""
-        (given, w, sd) = self.loadings_at(point)
+        given, w, sd = self.loadings_at(point)
         turn = self._turn(point)
         ratio = w / sd / math.sqrt(2)
         signs = self.normaliser.column.basis.rotate(turn.T @ scipy.special.erf(ratio))
@@ -272,10 +272,10 @@ class SparseTarget(Target):
         )
 
 
-def _join(scores: ChartedScores, own: np.ndarray, theta: Any, z: Any, d: int) -> np.ndarray:
+def _join(scores: ChartedScores, charted: np.ndarray, theta: Any, z: Any, d: int) -> np.ndarray:
     """A whole point, from the chart's own and values for θ and z."""
     h = len(scores.parameters)
     k = len(scores.frame.norms)
     theta = np.broadcast_to(theta, rotation.angles(k))
     z = np.broadcast_to(z, k * d)
-    return np.concatenate([own[:h], theta, own[h:], z])
+    return np.concatenate([charted[:h], theta, charted[h:], z])

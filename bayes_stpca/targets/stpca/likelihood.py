@@ -55,18 +55,18 @@ class Block:
 
     def variances(self, x: np.ndarray) -> Variances:
         """The variances at (..., h) coordinates, each with a last axis of length one."""
-        own = self.parameters.values(x, names=map(self.level.key, VARIANCES))
+        at_level = self.parameters.values(x, names=map(self.level.key, VARIANCES))
         zero = np.zeros(x.shape[:-1])
         return Variances(
-            *((v + zero)[..., None] for v in variances(own, self.level, self.nugget_ratio))
+            *((v + zero)[..., None] for v in variances(at_level, self.level, self.nugget_ratio))
         )
 
     def correlation(self, shape: np.ndarray) -> Correlation | None:
         """R at the coordinates of the free shape parameters."""
         x = self.parameters.centre.copy()
         x[self.shape] = shape
-        own = self.level.own(self.parameters.values(x), self.kernel.shape_parameters())
-        return self.kernel.correlation(own, self.sites.names)
+        at_level = self.level.own(self.parameters.values(x), self.kernel.shape_parameters())
+        return self.kernel.correlation(at_level, self.sites.names)
 
     def solver(self, shape: np.ndarray) -> Solver:
         """The same, factorised."""
@@ -108,10 +108,12 @@ class Problem:
 
 def variances(values: Values, level: Level, nugget_ratio: Array) -> Variances:
     """A level's four variances, from the hyper-parameters that a model has."""
-    own = level.own(values, VARIANCES)
-    signal = own.get("signal_variance", 0.0)
-    nugget = own["nugget"] if "nugget" in own else nugget_ratio * signal
-    return Variances(signal, nugget, own["noise_variance"], own.get("smooth_noise_variance", 0.0))
+    at_level = level.own(values, VARIANCES)
+    signal = at_level.get("signal_variance", 0.0)
+    nugget = at_level["nugget"] if "nugget" in at_level else nugget_ratio * signal
+    return Variances(
+        signal, nugget, at_level["noise_variance"], at_level.get("smooth_noise_variance", 0.0)
+    )
 
 
 def taus(v: Variances, s: Array, smooth: bool, xp: Namespace = np) -> Array:
@@ -129,12 +131,13 @@ def log_likelihood(
 ) -> Array:
     """log p(X | V, hyper-parameters), as (..., 1), from `forms` at `taus`.
 
-    `unexplained` is ‖X‖² − Σ‖uᵢᵀX‖², which smooth noise has no use for.
+    The manual's mathematics has the formula, under "The collapsed likelihood". `s` is (..., k) and
+    `size` is (n, d). `unexplained` is ‖X‖² − Σ‖uᵢᵀX‖², which smooth noise has no use for.
     """
-    (n, d) = size
+    n, d = size
     k = s.shape[-1]
     white = v.white(s)
-    components = d * xp.log(white) + forms.logdet[..., :k] + forms.own / white
+    components = d * xp.log(white) + forms.logdet[..., :k] + forms.quadratics / white
     noise_logdet = d * xp.log(v.noise)
     if forms.rest is not None:
         noise_logdet = noise_logdet + forms.logdet[..., k:]
@@ -144,8 +147,13 @@ def log_likelihood(
 
 
 def principal(point: Point, xp: Namespace = np) -> tuple[Array, Array, Array]:
-    """s, the (..., r, k + p) directions, and E. The last p directions are those that P removes."""
-    (s, axes) = xp.linalg.eigh(point.gram)
+    """The (..., k) s, the (..., r, k + p) directions and the (..., k, k) E, where VᵀPV = E s Eᵀ.
+
+    The first k directions are PVE/√s, and the last p are those that the precision P removes.
+    """
+    s, axes = xp.linalg.eigh(point.gram)
     removed = point.weighted.removed
-    own = point.weighted.scores[..., : removed.shape[-2], :] @ (axes / xp.sqrt(s)[..., None, :])
-    return s, xp.concatenate([own, removed], -1), axes
+    directions = point.weighted.scores[..., : removed.shape[-2], :] @ (
+        axes / xp.sqrt(s)[..., None, :]
+    )
+    return s, xp.concatenate([directions, removed], -1), axes

@@ -26,7 +26,7 @@ _SCALE_TOLERANCE = 0.01
 Solvers = Mapping[int, Solver]  # By the position of their block.
 
 
-class Rows(NamedTuple):
+class WhitenedRows(NamedTuple):
     """The data, whitened by a guess at the noise scales."""
 
     whitening: Whitening | None
@@ -35,7 +35,7 @@ class Rows(NamedTuple):
     constant: float  # What the scales add to the log density.
 
     @classmethod
-    def of(cls, problem: Problem, whitening: Whitening | None) -> "Rows":
+    def of(cls, problem: Problem, whitening: Whitening | None) -> "WhitenedRows":
         """Under these scales."""
         rows = problem.observations.rows
         constant = 0.0
@@ -48,10 +48,10 @@ class Rows(NamedTuple):
         return cls(whitening, basis, [spanning[:, b.positions] for b in problem.blocks], constant)
 
 
-class State(NamedTuple):
+class Ascent(NamedTuple):
     """A point on the way to a mode."""
 
-    rows: Rows
+    rows: WhitenedRows
     x: np.ndarray  # The hyper-parameters' coordinates.
     sd: np.ndarray  # Their rough posterior sds; a variance's is given the shape.
     log_norms: np.ndarray  # The eigenvalues of VᵀV, in the order of the directions.
@@ -59,7 +59,7 @@ class State(NamedTuple):
     terms: np.ndarray  # Each block's log likelihood.
     value: float = -np.inf
 
-    def at(self, positions: np.ndarray, coordinates: np.ndarray | float) -> "State":
+    def at(self, positions: np.ndarray, coordinates: np.ndarray | float) -> "Ascent":
         """With some hyper-parameters moved."""
         x = self.x.copy()
         x[positions] = coordinates
@@ -68,13 +68,14 @@ class State(NamedTuple):
 
 def standardised(problem: Problem, rows: np.ndarray) -> np.ndarray:
     """Rows with each block at about unit noise, for a PCA that no block dominates."""
+    if len(problem.blocks) == 1:
+        return rows
     scaled = rows.copy()
-    for block in problem.blocks if len(problem.blocks) > 1 else ():
-        own = rows[:, block.positions]
-        values = spectrum(own)
-        scaled[:, block.positions] /= np.sqrt(
-            max(values[problem.k :].sum(), 1e-6 * values.sum()) / own.size
-        )
+    for block in problem.blocks:
+        block_rows = rows[:, block.positions]
+        squares = spectrum(block_rows)
+        left = max(squares[problem.k :].sum(), 1e-6 * squares.sum())
+        scaled[:, block.positions] /= np.sqrt(left / block_rows.size)
     return scaled
 
 
@@ -91,21 +92,22 @@ class Optimiser:
         self._score_prior = problem.model.score_prior
         self._scales = problem.model.noise.scales
 
-    def first_state(self, whitening: Whitening | None) -> State:
+    def first_state(self, whitening: Whitening | None) -> Ascent:
         """From PCA."""
-        rows = Rows.of(self.problem, whitening)
-        (n, k) = (self.n, self.k)
+        rows = WhitenedRows.of(self.problem, whitening)
+        n = self.n
+        k = self.k
         parameters = self.problem.parameters
         whole = np.empty((rows.basis.shape[1], len(self.problem.observations.scale)))
-        for block, own in zip(self.blocks, rows.blocks, strict=True):
-            whole[:, block.positions] = own
+        for block, block_rows in zip(self.blocks, rows.blocks, strict=True):
+            whole[:, block.positions] = block_rows
         whole = standardised(self.problem, whole)
         sizes, axes = (a[..., ::-1][..., :k] for a in np.linalg.eigh(whole @ whole.T))
         guesses = dict(whitening.values) if whitening else {}
-        for block, own in zip(self.blocks, rows.blocks, strict=True):
-            explained = np.sum((axes.T @ own) ** 2)
-            total = np.sum(own**2)
-            d = own.shape[1]
+        for block, block_rows in zip(self.blocks, rows.blocks, strict=True):
+            explained = np.sum((axes.T @ block_rows) ** 2)
+            total = np.sum(block_rows**2)
+            d = block_rows.shape[1]
             noise = max(total - explained, 1e-13 * total) / ((n - k) * d)
             sought = (explained / (n * d * max(k, 1)) or 1.0, None, noise, noise / 2)
             guesses |= {
@@ -114,13 +116,13 @@ class Optimiser:
         norms = n * k * sizes.clip(1e-13 * sizes.sum()) / sizes.sum()
         sd = parameters.spread.clip(max=2)
         terms = np.zeros(len(self.blocks))
-        return State(rows, parameters.near(guesses), sd, np.log(norms), axes, terms)
+        return Ascent(rows, parameters.near(guesses), sd, np.log(norms), axes, terms)
 
-    def solvers(self, state: State) -> dict[int, Solver]:
+    def solvers(self, state: Ascent) -> dict[int, Solver]:
         """Every block's, at the state's shape."""
         return dict(enumerate(parallel_map(lambda b: b.solver(state.x[b.shape]), self.blocks)))
 
-    def optimise(self, state: State) -> State:
+    def optimise(self, state: Ascent) -> Ascent:
         """Alternate between the scores and scales, and the shapes."""
         for i in range(6):
             solvers = self.solvers(state)
@@ -132,20 +134,24 @@ class Optimiser:
                 state = self.tune_shape(state, j)
         return state
 
-    def frame(self, state: State, solvers: Solvers) -> Frame:
+    def frame(self, state: Ascent, solvers: Solvers) -> Frame:
         """The directions that gain most over pure noise."""
         frame = frame_from(state.rows.basis, *self._gains(state, solvers))
         residuals = (self.n - self.k) * len(self.problem.observations.scale)
         return frame._replace(whitening=state.rows.whitening, residuals=residuals)
 
-    def best_axes(self, state: State, solvers: Solvers, spare: int = 0) -> np.ndarray:
+    def best_axes(self, state: Ascent, solvers: Solvers, spare: int = 0) -> np.ndarray:
         """The frame's first k + `spare` directions, in the state's basis."""
         if not self.k:
             return state.directions
         return leading_axes(self._gains(state, solvers)[1], self.k + spare)
 
-    def _gains(self, state: State, solvers: Solvers) -> tuple[np.ndarray, np.ndarray]:
-        """The scores' falling norms, and for each the (r, r) gain of a direction."""
+    def _gains(self, state: Ascent, solvers: Solvers) -> tuple[np.ndarray, np.ndarray]:
+        """The scores' (k,) falling norms s, and for each the (r, r) gain of a direction.
+
+        A direction u gains uᵀ[G(τ₀)/σ² − G(τ(s))/c(s)]u in twice the log likelihood, summed over
+        the blocks, by being a component and not noise.
+        """
         s = np.sort(np.exp(state.log_norms))[::-1]
 
         def gains(i: int) -> np.ndarray:
@@ -157,7 +163,7 @@ class Optimiser:
 
         return s, np.sum(list(parallel_map(gains, solvers)), 0)
 
-    def redirect(self, state: State, solvers: Solvers) -> State:
+    def redirect(self, state: Ascent, solvers: Solvers) -> Ascent:
         """The best span, and within it the best axes: a rough component wants large scores."""
         span = self.best_axes(state, solvers)
         left, _, right = np.linalg.svd(span.T @ state.directions)
@@ -176,7 +182,7 @@ class Optimiser:
                 break
         return state
 
-    def rescale(self, state: State, solvers: Solvers) -> State:
+    def rescale(self, state: Ascent, solvers: Solvers) -> Ascent:
         """Refit the noise scales to the residuals and the scores to the scales, until both rest."""
         for _ in range(_SCALE_ROUNDS):
             old = state.rows.whitening
@@ -187,31 +193,30 @@ class Optimiser:
             for i, solver in solvers.items():
                 v = self.blocks[i].variances(state.x)
                 rows = residual @ state.rows.blocks[i]
-                own = (
-                    solver.diagonal_forms(rows, v.tau(0.0))[1][0]
-                    if self.smooth
-                    else (rows**2).sum(1)
-                )
-                squares += own / v.noise
+                if self.smooth:
+                    squares += solver.diagonal_forms(rows, v.tau(0.0))[1][0] / v.noise
+                else:
+                    squares += (rows**2).sum(1) / v.noise
             d = len(self.problem.observations.scale)
-            if not (new := self._scales.refitted(old, squares, d * (residual**2).sum(1))):
+            new = self._scales.refitted(old, squares, d * (residual**2).sum(1))
+            if not new:
                 break
             state = self.redirect(self.under(state, new), solvers)
             if np.log(new.scales / old.scales).std() < max(_SCALE_TOLERANCE, 0.5 / np.sqrt(d)):
                 break
         return state
 
-    def under(self, state: State, whitening: Whitening) -> State:
+    def under(self, state: Ascent, whitening: Whitening) -> Ascent:
         """The same scores and variances under other noise scales."""
         assert state.rows.whitening is not None
         scores = whitening.whiten(state.rows.whitening.root @ state.directions)
         parameters = self.problem.parameters
-        rows = Rows.of(self.problem, whitening)
+        rows = WhitenedRows.of(self.problem, whitening)
         at = parameters.index(whitening.values)
         moved = state.at(at, parameters.near(whitening.values)[at])
         return moved._replace(rows=rows, directions=orthonormal(scores))
 
-    def tune_shape(self, state: State, i: int) -> State:
+    def tune_shape(self, state: Ascent, i: int) -> Ascent:
         """Maximise the profile over one block's shape."""
         best = state
         block = self.blocks[i]
@@ -222,7 +227,7 @@ class Optimiser:
             nonlocal best
             start = best
 
-            def at(shape: np.ndarray) -> State:
+            def at(shape: np.ndarray) -> Ascent:
                 return self.tune_block(start.at(block.shape, shape), i, block.solver(shape))
 
             tried = list(parallel_map(at, shapes))
@@ -235,7 +240,7 @@ class Optimiser:
         sd[block.shape] = np.minimum(np.sqrt(np.diag(peak.covariance)), spread.clip(max=2))
         return best._replace(sd=sd)
 
-    def tune_variances(self, state: State, solvers: Solvers, tolerance: float = 1e-4) -> State:
+    def tune_variances(self, state: Ascent, solvers: Solvers, tolerance: float = 1e-4) -> Ascent:
         """Maximise over every block's variances, and the norms of the scores."""
         for i, solver in solvers.items():
             state = self.tune_block(state, i, solver, tolerance)
@@ -248,19 +253,19 @@ class Optimiser:
             moves = np.vstack([moves, np.isin(np.arange(-self.k, len(state.x)), together)])
         return self._tune(state, solvers, moves, tolerance)[0]
 
-    def tune_block(self, state: State, i: int, solver: Solver, tolerance: float = 1e-4) -> State:
+    def tune_block(self, state: Ascent, i: int, solver: Solver, tolerance: float = 1e-4) -> Ascent:
         """Maximise over one block's variances; and over the norms, if there is no other block."""
-        own = self.blocks[i].index(VARIANCES)
-        norms = self.k * (len(self.blocks) == 1)
-        moves = np.eye(self.k + len(state.x))[np.append(np.arange(norms), self.k + own)]
+        free = self.blocks[i].index(VARIANCES)
+        norms = self.k if len(self.blocks) == 1 else 0
+        moves = np.eye(self.k + len(state.x))[np.append(np.arange(norms), self.k + free)]
         state, sds = self._tune(state, {i: solver}, moves, tolerance)
         sd = state.sd.copy()
-        sd[own] = np.minimum(sds[norms:], self.problem.parameters.spread[own])
+        sd[free] = np.minimum(sds[norms:], self.problem.parameters.spread[free])
         return state._replace(sd=sd)
 
     def _tune(
-        self, state: State, solvers: Solvers, moves: np.ndarray, tolerance: float
-    ) -> tuple[State, np.ndarray]:
+        self, state: Ascent, solvers: Solvers, moves: np.ndarray, tolerance: float
+    ) -> tuple[Ascent, np.ndarray]:
         """Along (p, k + h) moves of the log norms and x, which only these blocks feel."""
         k = self.k
         others = np.delete(state.terms, list(solvers)).sum() + state.rows.constant
@@ -313,7 +318,8 @@ class _Spline:
         # Taken as a difference, the rest would be lost beside components that are far larger.
         projected = directions.T @ rows
         residual = rows - directions @ projected
-        self._unexplained, current = np.sum(residual**2), self._log_taus(point)
+        self._unexplained = np.sum(residual**2)
+        current = self._log_taus(point)
         self._ends = np.floor(current.min() - _TAU_REACH), np.ceil(current.max() + _TAU_REACH)
         knots = np.arange(self._ends[0], self._ends[1] + 0.5)
         with np.errstate(invalid="ignore"):

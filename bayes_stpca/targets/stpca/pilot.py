@@ -16,7 +16,7 @@ from bayes_stpca.targets.search.modes import (
 )
 from bayes_stpca.targets.stpca import scan
 from bayes_stpca.targets.stpca.likelihood import Problem
-from bayes_stpca.targets.stpca.optimiser import Optimiser, State, standardised
+from bayes_stpca.targets.stpca.optimiser import Ascent, Optimiser, standardised
 
 _FEW_FEATURES = 300  # Up to these, a second scan of each shape parameter costs nothing.
 _MAX_STARTS = 4 * MAX_MODES  # That are followed from one scan.
@@ -24,13 +24,13 @@ _WIDER = 4.0  # Nats by which a mode may be lower than another, and yet as heavy
 _LOW_RISE = 2.0  # Nats.
 _LEAST_SD = 0.1  # Of a variance: given the shape it is known better than it really is.
 
-Start = tuple[float, State]  # With a generous bound on the height that it leads to.
+Start = tuple[float, Ascent]  # With a generous bound on the height that it leads to.
 
 
 def find_modes(problem: Problem, progress: Progress) -> Modes:
     """Scan each shape over its prior, try other starts, and optimise from whatever may matter."""
     progress.stage("Searching for modes")
-    search = _Search(problem, progress)
+    search = _ModeSearch(problem, progress)
     observations = problem.observations
     whitening, *other_scales = problem.model.noise.scales.starts(
         observations.design, standardised(problem, observations.rows), problem.k
@@ -63,27 +63,27 @@ def pilot_from(
     The pilot fits a scale to what the components leave of a sample. So it cannot see that a sample
     which has a component to itself is far quieter than the rest, and would undo that finding.
     """
-    search = _Search(problem, progress, holds_scales=True)
+    search = _ModeSearch(problem, progress, holds_scales=True)
     first = search.optimiser.first_state(whitening)
     white = first.rows.basis.T @ (whitening.whiten(scores) if whitening else scores)
     directions, sizes, _ = np.linalg.svd(white, full_matrices=False)
     return search.peak(first._replace(x=x, log_norms=2 * np.log(sizes), directions=directions))[1]
 
 
-class _Search:
+class _ModeSearch:
     def __init__(self, problem: Problem, progress: Progress, *, holds_scales: bool = False) -> None:
         self.problem = problem
         self.progress = progress
         self.optimiser = Optimiser(problem, holds_scales=holds_scales)
-        self.peaks: list[tuple[State, Pilot]] = []
+        self.peaks: list[tuple[Ascent, Pilot]] = []
         self.problems: list[str] = []
 
     @property
-    def best(self) -> State:
+    def best(self) -> Ascent:
         """The highest peak so far."""
         return max(self.peaks, key=lambda peak: peak[0].value)[0]
 
-    def scan_lengths(self, first: State) -> None:
+    def scan_lengths(self, first: Ascent) -> None:
         """Move each block's lengths together, and start from the best of every block at once."""
         blocks = self.problem.blocks
         lines = [
@@ -104,7 +104,7 @@ class _Search:
         if not self.peaks:
             raise InputError("The kernel gives no valid covariance matrix at these locations.")
 
-    def scan(self, origin: State, i: int, moving: np.ndarray) -> list[Start]:
+    def scan(self, origin: Ascent, i: int, moving: np.ndarray) -> list[Start]:
         """The peaks as some of a block's coordinates cross their priors together."""
         block = self.problem.blocks[i]
         parameters = self.problem.parameters
@@ -112,7 +112,7 @@ class _Search:
             return [(np.inf, self.adapt(origin, i))]
         points = scan.sketch_points(block.sites.points)
 
-        def at(step: float) -> State:
+        def at(step: float) -> Ascent:
             spread = parameters.spread[moving].clip(max=3)
             return origin.at(moving, parameters.centre[moving] + step * spread)
 
@@ -136,12 +136,13 @@ class _Search:
         peaks = scan.peaks(np.array([state.value for state in states]))
         return [(bound, states[j]) for j, bound in peaks if states[j] is not origin]
 
-    def with_rough_loadings(self, first: State, i: int) -> list[Start]:
+    def with_rough_loadings(self, first: Ascent, i: int) -> list[Start]:
         """A large nugget explains them as well as a short length does."""
         block = self.problem.blocks[i]
         best = self.best
         parameters = self.problem.parameters
-        if not (len(nugget := block.index(["nugget"])) and len(block.shape)):
+        nugget = block.index(["nugget"])
+        if not (len(nugget) and len(block.shape)):
             return []
         large = parameters.near({block.level.key("nugget"): block.variances(first.x).signal[0] / 2})
         is_alone = len(self.problem.blocks) == 1
@@ -183,10 +184,12 @@ class _Search:
             return []
         return [(state.value + self._gain_of_shapes, state)]
 
-    def is_shoulder(self, state: State, pilot: Pilot) -> bool:
+    def is_shoulder(self, state: Ascent, pilot: Pilot) -> bool:
         """Whether a peak is only a low rise along another's nugget, which NUTS crosses freely."""
         nugget = self.problem.parameters.index(["nugget"])
-        for other, beside in self.peaks if len(nugget) else ():
+        if not len(nugget):
+            return False
+        for other, beside in self.peaks:
             is_low = state.x[nugget] > other.x[nugget] + 1 and state.value < other.value + _LOW_RISE
             level = pilot._replace(x=state.at(nugget, other.x[nugget]).x)
             if is_low and separation(level, beside) < SEPARATION / 2:
@@ -200,7 +203,7 @@ class _Search:
             if rivals and np.isfinite(start.value):
                 self.peaks.append(self.peak(start))
 
-    def adapt(self, state: State, i: int) -> State:
+    def adapt(self, state: Ascent, i: int) -> Ascent:
         """A block's best variances at the state's shape, and if it is alone the best directions."""
         block = self.problem.blocks[i]
         optimiser = self.optimiser
@@ -223,7 +226,7 @@ class _Search:
         """About the most that other scores can gain from shapes of their own, in nats."""
         return len(self.problem.observations.scale) / 10 + 30
 
-    def peak(self, start: State) -> tuple[State, Pilot]:
+    def peak(self, start: Ascent) -> tuple[Ascent, Pilot]:
         """The one that a start leads to."""
         self.progress.stage("Finding the mode")
         state = self.optimiser.optimise(start)

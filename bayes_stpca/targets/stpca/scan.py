@@ -16,7 +16,7 @@ _ALIKE = 0.75  # The centred alignment of neighbouring tries' correlation matric
 _SKETCH = (12, 300)  # The rows and columns that stand for a whole matrix.
 
 
-class Line(NamedTuple):
+class Scan(NamedTuple):
     """Steps along a line of shapes."""
 
     steps: np.ndarray
@@ -29,7 +29,7 @@ def sketch_points(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return shuffled[: _SKETCH[0]], shuffled[: _SKETCH[1]]
 
 
-def resolved(sketch: Callable[[float], np.ndarray]) -> Line:
+def resolved(sketch: Callable[[float], np.ndarray]) -> Scan:
     """`STEPS`, halved wherever the correlations that `sketch` gives at two neighbours differ."""
 
     def pattern(step: float) -> np.ndarray:
@@ -48,7 +48,7 @@ def resolved(sketch: Callable[[float], np.ndarray]) -> Line:
             and high - low > 1e-5
         ]
         if not middles or len(steps) + len(middles) > MAX_STEPS:
-            return Line(np.array(steps), not middles)
+            return Scan(np.array(steps), not middles)
         patterns |= {step: pattern(step) for step in middles}
 
 

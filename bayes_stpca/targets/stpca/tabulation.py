@@ -9,7 +9,7 @@ import numpy as np
 from bayes_stpca._progress import Progress
 from bayes_stpca._runtime import compiled, parallel_map
 from bayes_stpca.solvers.base import Forms
-from bayes_stpca.solvers.table import Table, Window, padded_like, tabulate, tau_coordinate
+from bayes_stpca.solvers.table import FormsTable, Window, padded_like, tabulate, tau_coordinate
 from bayes_stpca.targets.base import TABLE_TOLERANCE
 from bayes_stpca.targets.stpca import direct
 from bayes_stpca.targets.stpca.likelihood import Block, log_likelihood, taus
@@ -24,7 +24,8 @@ _LEAST_TOLERANCE = 1e-4
 _AFFORDABLE_SIDE = 100  # Up to this, the direct formula takes over from a table that fails.
 _TAU_GROWTH = 1.4  # Of its nodes in a refinement, which cuts the error some hundredfold.
 _ROUNDING_ERROR = 1.0  # Nats. A smaller error that refinement leaves is R's own rounding.
-_RADIUS_SDS, _REACHED = 7.5, 0.95  # A first window's half-width, and the share that is its edge.
+_RADIUS_SDS = 7.5  # A first window's half-width.
+_REACHED = 0.95  # The share of that from which a point is at its edge.
 _TOO_WIDE = 1.5
 _TAU_EDGE = 0.1
 _MAX_MARGIN = 4.0  # Around the draws, on the log scale.
@@ -48,7 +49,7 @@ class Tabulation:
     lift: np.ndarray | None  # (N, r), to the rows that the weights weigh; None if all are equal.
     weak: int  # Components.
     window: Window | None = None
-    table: Table | None = None
+    table: FormsTable | None = None
     tails: np.ndarray = field(default_factory=lambda: np.zeros(0))  # Its likely error by axis.
     is_final: bool = False  # Refining the table has stopped helping.
     visits: Visits | None = None  # That the table was made for.
@@ -116,7 +117,7 @@ class Tabulation:
     def error_within(self, visits: Visits) -> float:
         """The largest error at those of the points that the window holds."""
         assert self.window is not None
-        (shapes, log_taus) = self._coordinates(visits)
+        shapes, log_taus = self._coordinates(visits)
         low = self.window.low
         high = self.window.high
         is_within = (np.column_stack([shapes, log_taus.min(1)]) >= low).all(1)
@@ -175,9 +176,9 @@ class Tabulation:
         bare = replace(self, rows=rows, table=None)
         if not (tabulated and self.window and self.visits and self.table):
             return bare
-        found = bare.over(self.window, self.visits, Progress(False))
-        assert found.table is not None
-        return replace(found, table=padded_like(found.table, self.table))
+        tabulation = bare.over(self.window, self.visits, Progress(False))
+        assert tabulation.table is not None
+        return replace(tabulation, table=padded_like(tabulation.table, self.table))
 
     def error(self, visits: Visits, probes: np.ndarray) -> float:
         """How far the table is from the direct formula, at the worst of some of the points."""
@@ -217,7 +218,7 @@ class Tabulation:
     def _places(self, window: Window, visits: Visits) -> np.ndarray:
         """Where each τ may go in the window: around the points, and at their extremes."""
         rng = np.random.default_rng(0)
-        (shapes, log_taus) = self._coordinates(visits)
+        shapes, log_taus = self._coordinates(visits)
         radius = (window.high - window.low)[:-1] / 2
         ends = _extremes(shapes, log_taus)
         some = np.linspace(0, len(shapes) - 1, _PLACES).astype(int)
@@ -251,5 +252,5 @@ def _extremes(shapes: np.ndarray, log_taus: np.ndarray) -> np.ndarray:
 
 
 @compiled
-def _evaluate(table: Table, *arguments: jax.Array) -> Forms:
+def _evaluate(table: FormsTable, *arguments: jax.Array) -> Forms:
     return table.forms(*arguments)

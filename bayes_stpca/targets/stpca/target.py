@@ -17,7 +17,7 @@ from bayes_stpca.models.levels import Level
 from bayes_stpca.models.scales import Whitening
 from bayes_stpca.solvers.base import Smoother, Solver, Variances
 from bayes_stpca.solvers.sharing import group_shapes
-from bayes_stpca.solvers.table import Table, stacked
+from bayes_stpca.solvers.table import FormsTable, stacked
 from bayes_stpca.targets.base import (
     FAR_EXCURSION,
     Density,
@@ -49,12 +49,12 @@ Collapsed = TypeVar("Collapsed", bound="CollapsedTarget")
 class CollapsedDensity:
     """The joint density of the data, the scores and the hyper-parameters.
 
-    With several levels, the source and the three arrays after it have a first axis over them; or
-    the source is a list of tables, if they are too large to pad to one size.
+    The source of the forms is a list with an entry for each level; or, if several tables are small
+    enough to pad to one size, their stack. The three arrays after it have a first axis by level.
     """
 
     coordinates: Coordinates
-    source: Table | direct.Direct | list[Table]
+    source: list[FormsTable | direct.Direct] | FormsTable
     gram: Array  # XXᵀ in the basis.
     squares: Array  # X's, for each weight.
     size: Array  # n and d.
@@ -69,12 +69,12 @@ class CollapsedDensity:
     def with_penalty(self, x: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The log density, and the part of it that was taken off for leaving the table."""
         point = self.coordinates.unpack(x, jnp)
-        (s, directions, _) = principal(point, jnp)
+        s, directions, _ = principal(point, jnp)
         weights = point.weighted.weights
         fixed = jax.lax.stop_gradient(directions)  # One product gives the value and the gradient.
 
         def of_level(
-            source: Table, gram: Array, squares: Array, size: Array, v: Variances, shape: Array
+            source: FormsTable, gram: Array, squares: Array, size: Array, v: Variances, shape: Array
         ) -> tuple[jax.Array, jax.Array]:
             forms = source.forms(shape, taus(v, s, self.smooth, jnp), directions, weights)
             unexplained = weights @ squares - jnp.sum((2 * directions - fixed) * (gram @ fixed))
@@ -86,14 +86,13 @@ class CollapsedDensity:
             (variances(point.values, level, self.nugget_ratio), jnp.array([x[i] for i in shape]))
             for level, shape in zip(self.levels, self.shapes, strict=True)
         ]
-        if len(each) == 1:
-            likelihood, penalty = of_level(*data, *each[0])  # type: ignore[arg-type]
-        elif isinstance(self.source, list):
-            terms = [of_level(*(a[i] for a in data), *own) for i, own in enumerate(each)]  # type: ignore[index, arg-type, call-arg]
+        if isinstance(self.source, list):
+            by_level = zip(*data, each, strict=True)
+            terms = [of_level(*arrays, *arguments) for *arrays, arguments in by_level]
             likelihood, penalty = jnp.array(terms).sum(0)
         else:
-            own = jax.tree.map(lambda *arrays: jnp.stack(arrays), *each)
-            likelihood, penalty = map(jnp.sum, jax.vmap(of_level)(*data, *own))  # type: ignore[arg-type]
+            batch = jax.tree.map(lambda *arrays: jnp.stack(arrays), *each)
+            likelihood, penalty = map(jnp.sum, jax.vmap(of_level)(*data, *batch))  # type: ignore[arg-type]
         return likelihood + self.coordinates.log_prior(point), penalty
 
 
@@ -133,7 +132,7 @@ def with_tables(target: Collapsed, pilot: Pilot, progress: Progress) -> Collapse
         return target
     visits = target.visits_near(target.start)
     # Blocks that take turns creep along the ridge between their shapes and the scores.
-    sd = pilot.sd.clip(_LEAST_SHARED_SD * (len(bare) > 1))
+    sd = pilot.sd.clip(_LEAST_SHARED_SD) if len(bare) > 1 else pilot.sd
     return replace(target, tabulations=tuple(t.around(visits, sd, progress) for t in bare))
 
 
@@ -143,22 +142,22 @@ class CollapsedTarget(ChartedScores, Target):  # type: ignore[override]
 
     problem: Problem
     tabulations: tuple[Tabulation, ...] = ()  # One for each block.
+    most_stacked_rows: int = field(default=_STACKED_ROWS, kw_only=True)
 
     @cached_property
     def density(self) -> CollapsedDensity:  # type: ignore[override]
         blocks = self.problem.blocks
-        (first, *others) = self.tabulations
         n = len(self.frame.basis)
         data = [
             (t.rows @ t.rows.T, self.squares(t.rows), np.array([n, t.rows.shape[1]], dtype=float))
             for t in self.tabulations
         ]
-        source = first.table or self._direct()
-        gram, squares, size = map(np.stack, zip(*data, strict=True)) if others else data[0]
+        gram, squares, size = map(np.stack, zip(*data, strict=True))
         tables = [t.table for t in self.tabulations if t.table]
+        is_stacked = len(tables) > 1 and n <= self.most_stacked_rows
         density = CollapsedDensity(
             self.coordinates,
-            source if not others else tables if n > _STACKED_ROWS else stacked(tables),
+            stacked(tables) if is_stacked else [*tables] or [self._direct()],
             gram,
             squares,
             size,
@@ -224,8 +223,8 @@ class CollapsedTarget(ChartedScores, Target):  # type: ignore[override]
 
     def narrowed(self, mode: np.ndarray, sd: np.ndarray, progress: Progress) -> Target:
         visits = self.visits_near(mode)
-        found = tuple(t.narrowed(visits, sd, progress) for t in self.tabulations)
-        return self if found == self.tabulations else replace(self, tabulations=found)
+        narrower = tuple(t.narrowed(visits, sd, progress) for t in self.tabulations)
+        return self if narrower == self.tabulations else replace(self, tabulations=narrower)
 
     def review(self, points: np.ndarray, progress: Progress) -> Review:
         visits = self.visits(points)
@@ -243,7 +242,7 @@ class CollapsedTarget(ChartedScores, Target):  # type: ignore[override]
             return self.density
         if not direct.applies(block, direct.MAX_SIDE):
             return StrictDensity(self.density, None)
-        plain = replace(self.density, source=self._direct())
+        plain = replace(self.density, source=[self._direct()])
         return (
             plain if direct.is_quick(block, len(first.rows)) else StrictDensity(self.density, plain)
         )
@@ -258,10 +257,10 @@ class CollapsedTarget(ChartedScores, Target):  # type: ignore[override]
             "The points reach the edge of the likelihood's table, beyond which log_density is "
             "minus infinity, so a tail may be cut off: fix the kernel's shape, or use nuts."
         )
-        return Review(
-            float(np.linalg.norm([t.error_within(visits) for t in self.tabulations])),
-            problems=(problem,) * (is_cut and not direct.applies(block, direct.MAX_SIDE)),
-        )
+        error = float(np.linalg.norm([t.error_within(visits) for t in self.tabulations]))
+        if is_cut and not direct.applies(block, direct.MAX_SIDE):
+            return Review(error, problems=(problem,))
+        return Review(error)
 
     @property
     def _has_edge(self) -> bool:
@@ -288,11 +287,11 @@ class CollapsedTarget(ChartedScores, Target):  # type: ignore[override]
         shared = cache(factorise)
 
         def run(part: np.ndarray, rng: np.random.Generator | None) -> Iterator[Draws]:
-            own = cache(factorise)
+            of_first = cache(factorise)
             numbers = self.problem.k * len(self.problem.observations.scale)
             for batch in batches(len(part), max(numbers, len(points[0]))):
                 factors = [
-                    [(shared if i else own)(i, group) for group in row]
+                    [(shared if i else of_first)(i, group) for group in row]
                     for i, row in enumerate(groups[:, part[batch]].tolist())
                 ]
                 yield self._complete(points[part[batch]], factors, rng)
@@ -312,9 +311,11 @@ class CollapsedTarget(ChartedScores, Target):  # type: ignore[override]
         k = self.problem.k
         s, directions, axes = principal(point)
         columns = np.empty((len(points), k, len(self.problem.observations.scale)))
-        for block, own in zip(self.problem.blocks, factors, strict=True):
-            for pair in dict.fromkeys(own) if k else ():
-                at = np.flatnonzero([other is pair for other in own])
+        for block, by_draw in zip(self.problem.blocks, factors, strict=True):
+            if not k:
+                break
+            for pair in dict.fromkeys(by_draw):
+                at = np.flatnonzero([other is pair for other in by_draw])
                 weights = directions[at, :, :k].mT.reshape(len(at) * k, -1)
                 v = block.variances(np.repeat(point.scalars[at], k, axis=0))
                 drawn = pair[1](weights, s[at].reshape(-1, 1), v, rng).reshape(len(at), k, -1)
@@ -323,5 +324,5 @@ class CollapsedTarget(ChartedScores, Target):  # type: ignore[override]
                 else:
                     features = np.arange(columns.shape[-1])[block.positions]
                     columns[np.ix_(at, np.arange(k), features)] = drawn
-        solvers = [[solver for solver, _ in own] for own in factors]
+        solvers = [[solver for solver, _ in by_draw] for by_draw in factors]
         return self.draws(point, axes @ columns, rng)._replace(solvers=solvers)
