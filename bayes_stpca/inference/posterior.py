@@ -4,7 +4,6 @@ import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import jax
 import numpy as np
@@ -34,8 +33,6 @@ from bayes_stpca.targets.base import Job, Targets
 from bayes_stpca.targets.build import targets_of
 from bayes_stpca.targets.cells.paths import CellPath, in_turns, path_for
 
-# Kept beside the fits and not in them, so that a fit pickles and saves without its tables.
-_OF_FITS: WeakKeyDictionary[Fit, "Posterior"] = WeakKeyDictionary()
 _log_density = compiled(log_density, nested=True)
 
 
@@ -212,7 +209,7 @@ class Posterior:
     @classmethod
     def behind(cls, fit: Fit) -> "Posterior":
         """The one that a fit came from. That of a loaded fit is made on first use."""
-        return _OF_FITS.setdefault(fit, cls(fit.model, fit.observations))
+        return fit.workspace.setdefault(Posterior, cls(fit.model, fit.observations))
 
     def targets(self, progress: Progress) -> Targets:
         """One for each mode."""
@@ -290,7 +287,7 @@ class Posterior:
             behind = Posterior(self.model, self.observations)
             behind._augmented = self
         fit = assemble(self.model, self.observations, groups, **attrs)
-        _OF_FITS[fit] = behind
+        fit.workspace[Posterior] = behind
         return fit
 
     def whitened(self, progress: Progress) -> WhiteDensity:

@@ -113,12 +113,6 @@ class Model(Specification, ABC):
         effects = Effects(self.effects, self.effect_variance, self.drift, self.drift_length)
         return ScorePrior(self.n_components, effects, self.unequal_components)
 
-    def marginal_cost(self, observations: Observations) -> float:
-        """Going: use `targets.cells.paths`."""
-        from importlib import import_module
-
-        return import_module("bayes_stpca.targets.cells.paths").marginal_cost(self, observations)
-
     def numpyro_model(
         self, data: Data, *, locations: Data = None
     ) -> Callable[..., dict[str, Array]]:

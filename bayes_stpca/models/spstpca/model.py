@@ -65,12 +65,3 @@ class SparseModel(KernelModel):
 
     def sampled_size(self, n: int, d: int) -> int:
         return super().sampled_size(n, d) + self.n_components * d // 2  # Kept in float32.
-
-
-def __getattr__(name: str) -> object:
-    """Going, once the package's `__init__.pyi` names the new home."""
-    from importlib import import_module
-
-    if name != "SpStPCA":
-        raise AttributeError(name)
-    return import_module("bayes_stpca.targets.spstpca.piloted").SpStPCA
