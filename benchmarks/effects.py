@@ -29,7 +29,7 @@ from bayes_stpca._runtime import numerics
 from bayes_stpca.analysis.validation import Validation, validate
 from bayes_stpca.data.folds import sample_groups
 from bayes_stpca.estimators import AveragedClassifier, AveragedRegressor
-from benchmarks import peers
+from benchmarks.tuned_predictors import tuned_classifiers, tuned_regressions
 
 
 def classes(data: xr.DataArray, options: argparse.Namespace) -> None:
@@ -44,9 +44,7 @@ def classes(data: xr.DataArray, options: argparse.Namespace) -> None:
     probabilities["Ours"] = validation.predictions.filter(like="probability_").to_numpy()
     for is_test in _folds(validation):
         training = ~is_test
-        by_peer = peers.tuned_classifiers(
-            x[training], labels[training], groups[training], x[is_test]
-        )
+        by_peer = tuned_classifiers(x[training], labels[training], groups[training], x[is_test])
         for name, probability in by_peer.items():
             probabilities[name][is_test] = probability
     for name, probability in probabilities.items():
@@ -65,7 +63,7 @@ def numbers(options: argparse.Namespace) -> None:
     guesses = defaultdict(lambda: np.empty(len(x)))
     guesses["Ours"] = validation.predictions["predicted"].to_numpy()
     for is_test in _folds(validation):
-        by_peer = peers.tuned_regressions(x[~is_test], glucose[~is_test], x[is_test])
+        by_peer = tuned_regressions(x[~is_test], glucose[~is_test], x[is_test])
         for name, guess in by_peer.items():
             guesses[name][is_test] = guess
     for name, guess in guesses.items():
