@@ -3,9 +3,12 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
-from bayes_stpca._runtime import Progress
+from bayes_stpca._errors import InputError
+from bayes_stpca._progress import Progress
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.inference.approximate import laplace, variational
+from bayes_stpca.inference.gibbs import cost, limits
+from bayes_stpca.inference.gibbs import sampler as gibbs
 from bayes_stpca.inference.memory import require_memory
 from bayes_stpca.inference.posterior import Posterior
 from bayes_stpca.inference.sampling import nuts
@@ -62,6 +65,29 @@ class Nuts(Method):
         return nuts.sample(posterior, settings, Progress(False), length=length, with_estimate=False)
 
 
+class Gibbs(Method):
+    """The blocked sampler, which serves StPCA."""
+
+    is_exact = True
+
+    def check(self, model: Model) -> None:
+        limits.require_model(model)
+
+    def require_feasible(
+        self, model: Model, observations: Observations, settings: Settings
+    ) -> None:
+        if settings.target_accept:
+            raise InputError("gibbs has no target_accept: leave it out, or use nuts.")
+        gibbs.require_feasible(model, observations, settings)
+
+    def fit(self, posterior: Posterior, settings: Settings, progress: Progress) -> Fit:
+        self.require_feasible(posterior.model, posterior.observations, settings)
+        return gibbs.sample(posterior, settings, progress)
+
+    def fit_briefly(self, posterior: Posterior, settings: Settings, draws: int) -> Fit:
+        return gibbs.sample(posterior, settings, Progress(False), length=max(_FIRST_DRAWS, draws))
+
+
 @dataclass(frozen=True)
 class Laplace(Method):
     """A Gaussian at each mode, or one of the published variants."""
@@ -94,7 +120,7 @@ class Variational(Method):
         )
 
 
-SAMPLERS: dict[str, Method] = {"nuts": Nuts()}
+SAMPLERS: dict[str, Method] = {"nuts": Nuts(), "gibbs": Gibbs()}
 # Those whose evidences can rank any models.
 COMPARING: dict[str, Method] = {**SAMPLERS, "laplace": Laplace()}
 METHODS: dict[str, Method] = {**COMPARING, "block": Laplace("block")}
@@ -115,4 +141,4 @@ def approximations(model: Model) -> dict[str, Method]:
 
 def quicker_sampler(model: Model, observations: Observations) -> str:
     """The name of the exact sampler that should fit this resolved model sooner."""
-    return "nuts"
+    return "gibbs" if cost.is_quicker(model, observations) else "nuts"

@@ -7,11 +7,13 @@ from functools import partial
 
 import numpy as np
 
-from bayes_stpca._runtime import Progress, checkpoint, parallel_map
+from bayes_stpca._progress import Progress
+from bayes_stpca._runtime import checkpoint, parallel_map
 from bayes_stpca.inference.geometry import Geometry
 from bayes_stpca.inference.mode import Mode
 from bayes_stpca.inference.sampling.chains import STATISTICS, Chains, Segment
-from bayes_stpca.targets.base import Augmented, Draws, Job, Target
+from bayes_stpca.models.draws import Draws
+from bayes_stpca.targets.base import Augmented, Job, Target
 from bayes_stpca.targets.search.optimisation import optimise
 
 SWEEP = 8  # Draws from one completion. They cost about as much as its table.

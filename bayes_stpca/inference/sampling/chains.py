@@ -17,7 +17,8 @@ from numpyro.infer.hmc_util import (
     velocity_verlet,
 )
 
-from bayes_stpca._runtime import Progress, checkpoint, compiled, parallel_map, random_key
+from bayes_stpca._progress import Progress
+from bayes_stpca._runtime import checkpoint, compiled, parallel_map, random_key
 from bayes_stpca.inference.geometry import Geometry
 from bayes_stpca.targets.base import Density, Job, Target
 from bayes_stpca.targets.search.optimisation import evaluate, evaluate_all, is_small

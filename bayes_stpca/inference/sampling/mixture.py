@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayes_stpca._runtime import Progress
+from bayes_stpca._progress import Progress
 from bayes_stpca.inference.geometry import Preconditioned
 from bayes_stpca.inference.marginal_likelihood.integration import integrate_run, total
 from bayes_stpca.inference.sampling.sampler import Run, Settings

@@ -5,8 +5,11 @@ import time
 from dataclasses import asdict
 from typing import Any
 
-from bayes_stpca._runtime import Progress, generator, numerics
+from bayes_stpca._progress import Progress
+from bayes_stpca._runtime import generator, numerics
 from bayes_stpca.data.observations import Observations
+from bayes_stpca.inference.gibbs import sampler as gibbs
+from bayes_stpca.inference.gibbs.cost import takes_over_gaps
 from bayes_stpca.inference.memory import fits_in_memory, require_memory, require_warmup_memory
 from bayes_stpca.inference.mode import centre_of
 from bayes_stpca.inference.posterior import Posterior
@@ -18,6 +21,10 @@ from bayes_stpca.results.fit import Fit
 from bayes_stpca.targets.base import QUICK_COST, TABLE_TOLERANCE
 
 _MAX_EXTENSION = 4
+_HANDED_OVER = (
+    "NUTS cannot integrate these missing or censored cells out, so nuts handed the fit to gibbs, "
+    "the blocked sampler, which redraws them in every sweep and is exact too."
+)
 
 
 def nuts(
@@ -33,6 +40,9 @@ def nuts(
     progress: bool = True,
 ) -> Fit:
     """Sample the exact posterior with NumPyro's NUTS.
+
+    StPCA on censored cells, and on most large data with missing ones, is handed to `gibbs`. The
+    fit's `method` and a note then say so.
 
     Parameters
     ----------
@@ -91,6 +101,9 @@ def sample(
     with_estimate: bool = True,
 ) -> Fit:
     """`nuts` on a posterior. `length` is the number of draws to start from."""
+    if takes_over_gaps(posterior.model, posterior.observations):
+        settings = settings._replace(target_accept=None)
+        return gibbs.sample(posterior, settings, progress, length=length, notes=(_HANDED_OVER,))
     began = time.perf_counter()
     rng = generator(settings.seed, "nuts")
     require_feasible(posterior.model, posterior.observations, settings)
@@ -132,5 +145,7 @@ def sample(
 
 def require_feasible(model: Model, observations: Observations, settings: Settings) -> None:
     """Refuse at once what could not be finished."""
+    if observations.is_censored:
+        gibbs.require_feasible(model, observations, settings)
     require_memory(model, observations, settings.chains * (settings.draws or DRAWS))
     require_warmup_memory(model, observations, settings.chains, settings.warmup or WARMUP)

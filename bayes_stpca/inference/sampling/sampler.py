@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayes_stpca._errors import InputError, require_count
-from bayes_stpca._runtime import Progress
+from bayes_stpca._progress import Progress
 from bayes_stpca.inference.geometry import Preconditioned
 from bayes_stpca.inference.sampling.augmentation import AugmentedChains
 from bayes_stpca.inference.sampling.chains import DIVERGING, STATISTICS, Chains, TooManyDivergences

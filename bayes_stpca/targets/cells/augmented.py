@@ -9,11 +9,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 import scipy.special
 
-from bayes_stpca._runtime import Progress, generator
+from bayes_stpca._progress import Progress
+from bayes_stpca._runtime import generator
 from bayes_stpca.data.observations import Observations
+from bayes_stpca.models.draws import Draws
 from bayes_stpca.models.noise import Covariance
 from bayes_stpca.models.scales import NOISE_SCALE
-from bayes_stpca.targets.base import Augmented, Draws, Target, Targets
+from bayes_stpca.targets.base import Augmented, Target, Targets
 from bayes_stpca.targets.cells.conditional import GapNoise
 from bayes_stpca.targets.charts.coordinates import chart_around
 from bayes_stpca.targets.search.modes import MIN_MASS, Modes

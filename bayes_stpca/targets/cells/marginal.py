@@ -10,7 +10,8 @@ import numpy as np
 
 from bayes_stpca._arrays import Array
 from bayes_stpca.data.observations import Observations
-from bayes_stpca.targets.base import Draws, Job, Target, batches, split
+from bayes_stpca.models.draws import Draws
+from bayes_stpca.targets.base import Job, Target, batches, split
 from bayes_stpca.targets.charts.coordinates import ChartedScores, Point
 
 

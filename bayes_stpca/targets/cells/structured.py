@@ -7,7 +7,7 @@ import numpy as np
 
 from bayes_stpca._arrays import Array, Namespace
 from bayes_stpca._errors import InputError
-from bayes_stpca._runtime import Progress
+from bayes_stpca._progress import Progress
 from bayes_stpca.models.levels import Level
 from bayes_stpca.models.parts import Values
 from bayes_stpca.targets.base import MAX_COST, TOO_COSTLY, Target, Targets

@@ -1,0 +1,263 @@
+"""One chain: the order of the moves in a sweep, and what it hands on as a draw."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from bayes_stpca.inference.gibbs.cells import Cells
+from bayes_stpca.inference.gibbs.collapsed import Collapsed, Projection
+from bayes_stpca.inference.gibbs.grids import ChainData, Grids, Node
+from bayes_stpca.inference.gibbs.hyperparameters import Hyperparameters
+from bayes_stpca.inference.gibbs.levels import (
+    Lattice,
+    Quadratic,
+    leap_white_variances,
+    move_variances,
+)
+from bayes_stpca.inference.gibbs.scales import ScaleMoves
+from bayes_stpca.inference.gibbs.scores import ScoreLaw, ScoreMoves, redraw_scores
+from bayes_stpca.inference.gibbs.state import State
+from bayes_stpca.inference.gibbs.steps import FRESHNESS, RELAXATION
+from bayes_stpca.targets.stpca.likelihood import Problem
+
+
+@dataclass(frozen=True, eq=False)
+class Shared:
+    """What all the chains of a fit have in common."""
+
+    problem: Problem
+    hyper: Hyperparameters
+    grids: Grids
+    law: ScoreLaw
+    cells: Cells
+
+    @classmethod
+    def of(cls, problem: Problem) -> "Shared":
+        """For a model that the sampler serves."""
+        hyper = Hyperparameters(problem)
+        grids = Grids(problem)
+        return cls(
+            problem, hyper, grids, ScoreLaw(problem, hyper), Cells(problem.observations, grids)
+        )
+
+
+class Pace(NamedTuple):
+    """How a sweep departs from the exact one. By default it does not."""
+
+    rate: float = 0.0  # At which the proposals adapt.
+    is_exact: bool = True  # False takes every proposal for the hidden cells.
+
+
+class Snapshot(NamedTuple):
+    """One draw."""
+
+    x: np.ndarray  # (h,), scattered around its nodes.
+    scores: np.ndarray  # (N, k)
+    log_scales: np.ndarray  # (N,)
+    loadings: np.ndarray  # (k, d)
+    cells: np.ndarray | None  # (M,)
+    nodes: list[Node]
+    log_density: float
+
+
+class Chain:
+    """Between sweeps it holds a joint draw of every unknown."""
+
+    def __init__(
+        self,
+        shared: Shared,
+        state: State,
+        data: ChainData,
+        steps: np.ndarray,
+        rng: np.random.Generator,
+    ) -> None:
+        self.shared = shared
+        self.state = state
+        self.data = data
+        self.rng = rng
+        self.lattice = Lattice(shared.hyper, steps)
+        self.cell_moves = [np.zeros(len(hidden.rows)) for _, hidden in shared.cells.groups]
+        self._scores = ScoreMoves(shared.law, shared.hyper)
+        self._scales = None
+        if shared.problem.model.robust:
+            self._scales = ScaleMoves(shared.hyper, len(state.scores), shared.grids.sizes.sum())
+        # A second jump pays where the data at each node are kept, and so cost little.
+        is_kept = shared.grids.is_smooth and not shared.cells.groups
+        self._tries = 2 if is_kept and steps.shape[1] == 1 else 1
+        self.settle()
+
+    def settle(self) -> None:
+        """Move to the nearest nodes, and draw the loadings afresh. Any outside change needs it."""
+        self.state.x = self.lattice.snapped(self.state.x)
+        self._draw_loadings(self._projection().at(self.nodes), None)
+
+    @property
+    def nodes(self) -> list[Node]:
+        """Each level's."""
+        return self.lattice.nodes(self.state.x)
+
+    def spectra(self) -> tuple[np.ndarray, np.ndarray]:
+        """(D,) c, and (k, D) c + sκ."""
+        prior, noise = self._collapsed.spectra(self.shared.hyper.variances(self.state.x)[0])
+        return noise, noise + self._collapsed.sizes[:, None] * prior
+
+    def sweep(self, pace: Pace = Pace()) -> None:  # noqa: B008
+        """Move everything once."""
+        with np.errstate(all="ignore"):  # A proposal may overflow, and is then refused.
+            self._given_loadings(pace)
+            self._without_loadings(pace)
+
+    def probe(self, rate: float = 0.0) -> np.ndarray:
+        """The (L, q) curvatures along the lattice, whose ridges are corrected at `rate`."""
+        with np.errstate(all="ignore"):
+            return self.lattice.probe(self.state.x, self._projection(), rate)
+
+    def log_density(self) -> float:
+        """Of all but the loadings and the design's coefficients, up to a constant."""
+        shared = self.shared
+        state = self.state
+        columns = shared.grids.columns
+        logdet = state.log_scales.sum() + np.linalg.slogdet(columns.T * state.weights @ columns)[1]
+        total = self._collapsed.log_likelihoods(shared.hyper.variances(state.x)[0]).sum()
+        total += shared.hyper.log_prior(state.x) - shared.grids.sizes.sum() * logdet / 2
+        if shared.problem.k:
+            total += shared.law.log_density(state)
+        if self._scales:
+            total += self._scales.log_density(state)[0]
+        return float(total)
+
+    def log_mass(self) -> float:
+        """That, with each block's log volume given the others. Its mean ranks modes, roughly."""
+        shared = self.shared
+        information = Quadratic.at(self.state.x, self._collapsed, shared.hyper).information
+        total = self.log_density() - np.linalg.slogdet(information)[1].sum() / 2
+        if shared.problem.k:
+            loadings = self._coefficients[: shared.problem.k]
+            total += shared.law.log_volume(self.state, loadings / self._noise @ loadings.T)
+        if self._scales:
+            total += self._scales.log_density(self.state)[1]
+        log_noise = shared.grids.per_level(np.log(self._noise)) / shared.grids.sizes
+        for i, hidden in shared.cells.groups:
+            total += (log_noise[i] + self.state.log_scales[hidden.rows[hidden.row]]).sum() / 2
+        return float(total)
+
+    def snapshot(self) -> Snapshot:
+        """The draw that it holds."""
+        shared = self.shared
+        state = self.state
+        loadings = self._coefficients[: shared.problem.k]
+        if shared.grids.is_smooth:
+            loadings = shared.grids.restore(loadings, self.nodes)
+        return Snapshot(
+            self.lattice.scattered(state.x, self.rng),
+            state.scores,
+            state.log_scales,
+            loadings[:, shared.grids.unmasked],
+            shared.cells.values(self.data) if shared.problem.observations.has_gaps else None,
+            self.nodes,
+            self.log_density(),
+        )
+
+    def _given_loadings(self, pace: Pace) -> None:
+        """Draw the scores, the noise scales and the hidden cells."""
+        shared = self.shared
+        state = self.state
+        k = shared.problem.k
+        columns = shared.grids.columns
+        nodes = self.nodes
+        weighted = self._coefficients / self._noise
+        gram = weighted @ self._coefficients.T
+        products = np.zeros((len(columns), len(gram)))
+        squares = np.zeros(len(columns))
+        for i, span in enumerate(shared.grids.spans):
+            values = self.data.whitenable(i, nodes[i])
+            products += values @ weighted[:, span].T
+            if self._scales:
+                squares += np.square(values) @ (1 / self._noise[span])
+        if k:
+            pulls = products[:, :k] - columns @ gram[k:, :k]
+            redraw_scores(state, shared.law, pulls, gram[:k, :k], self.rng)
+        regressors = np.hstack([state.scores, columns])
+        if self._scales:
+            squares += ((regressors @ gram - 2 * products) * regressors).sum(1)
+            self._scales.redraw(state, squares, self.rng, bool(pace.rate))
+        if shared.cells.groups:
+            given = (regressors, self._coefficients, self._noise, np.exp(state.log_scales))
+            moved = shared.cells.redraw(self.data, nodes, *given, self.rng, is_exact=pace.is_exact)
+            for counts, is_moved in zip(self.cell_moves, moved, strict=True):
+                counts += is_moved
+
+    def _without_loadings(self, pace: Pace) -> None:
+        """Make the moves that integrate the loadings out, and then draw those.
+
+        The old loadings' standardised residual is independent of all that these moves change, so
+        it can be carried past them, for the new loadings to be over-relaxed against.
+        """
+        shared = self.shared
+        state = self.state
+        rng = self.rng
+        adapts = bool(pace.rate)
+        projection = self._projection()
+        collapsed = projection.at(self.nodes)
+        variances = shared.hyper.variances(state.x)[0]
+        means, sds = collapsed.loadings(variances)
+        residuals = collapsed.axes @ ((collapsed.axes.T @ self._loadings - means) / sds)
+        if shared.cells.has_masked:
+            prior, noise = collapsed.spectra(variances)
+            totals = noise + collapsed.sizes[:, None] * prior
+            shared.cells.redraw_masked(
+                self.data, self.nodes, projection, totals, rng, is_exact=pace.is_exact
+            )
+            projection = self._projection()
+            collapsed = projection.at(self.nodes)
+        if self._scales:
+            for sample in self._scales.influential(projection, rng, adapts):
+                left_out = projection.left_out(sample, self.nodes, collapsed, variances)
+                self._scales.move_alone(state, sample, left_out, rng, adapts)
+                projection = self._projection()
+                collapsed = projection.at(self.nodes)
+        if self.lattice.steps.size:
+            before = collapsed.along
+            collapsed = self.lattice.move(state, collapsed, projection, rng, pace.rate, self._tries)
+            residuals *= np.copysign(1.0, (before * collapsed.along).sum(0))  # Eigenvectors' signs.
+        leap_white_variances(state, collapsed, shared.hyper, rng)
+        move_variances(state, collapsed, shared.hyper, rng)
+        if shared.problem.k:
+            collapsed = self._scores.reshape(state, collapsed, rng, pace.rate)
+            collapsed = self._scores.move_effects(state, collapsed, rng, adapts)
+            collapsed = self._scores.trade(state, collapsed, rng, adapts)
+        if self._scales:
+            collapsed = self._scales.trade(state, collapsed, rng, adapts)
+        self._draw_loadings(collapsed, residuals)
+
+    def _projection(self) -> Projection:
+        return Projection(self.data, self.state.scores, self.state.weights)
+
+    def _draw_loadings(self, collapsed: Collapsed, residuals: np.ndarray | None) -> None:
+        """With the design's coefficients, which the scores are first made independent of."""
+        shared = self.shared
+        state = self.state
+        variances = shared.hyper.variances(state.x)[0]
+        means, sds = collapsed.loadings(variances)
+        white = self.rng.standard_normal(means.shape)
+        if residuals is not None:
+            white = RELAXATION * (collapsed.axes.T @ residuals) + FRESHNESS * white
+        self._collapsed = collapsed
+        self._noise = collapsed.spectra(variances)[1]
+        self._loadings = collapsed.axes @ (means + sds * white)  # In the eigenbases.
+
+        columns = shared.grids.columns
+        weighted = columns.T * state.weights
+        covariance = np.linalg.inv(weighted @ columns)
+        state.scores = state.scores - columns @ (covariance @ (weighted @ state.scores))
+        errors = np.linalg.cholesky(covariance) @ self.rng.standard_normal(
+            collapsed.coefficients.shape
+        )
+        loadings = self._loadings
+        if not shared.grids.is_smooth:
+            loadings = shared.grids.restore(loadings, self.nodes)
+        # Both in the basis where the noise is independent.
+        self._coefficients = np.vstack(
+            [loadings, collapsed.coefficients + np.sqrt(self._noise) * errors]
+        )

@@ -1,0 +1,184 @@
+"""The exact posterior of StPCA, by blocks."""
+
+import math
+import time
+from typing import Any
+
+import numpy as np
+
+from bayes_stpca._progress import Progress
+from bayes_stpca._runtime import generator, numerics
+from bayes_stpca.data.observations import Observations
+from bayes_stpca.inference.gibbs import limits, starts
+from bayes_stpca.inference.gibbs.chain import Shared
+from bayes_stpca.inference.gibbs.stream import Stream, trial
+from bayes_stpca.inference.gibbs.warmup import warmed_up
+from bayes_stpca.inference.memory import require_memory
+from bayes_stpca.inference.posterior import Posterior
+from bayes_stpca.inference.sampling.sampler import DRAWS, Settings
+from bayes_stpca.models.base import Model, require_model
+from bayes_stpca.results import layout
+from bayes_stpca.results.fit import Fit
+from bayes_stpca.targets.stpca.likelihood import Problem
+
+WARMUP = 300
+_TRIAL_SHARE = 1 / 3  # Of the warm-up, which measures how quickly the tuned chains mix.
+_DRAWS_PER_EFFECTIVE = 4.0  # That the sweeps from one draw to the next are chosen for.
+_MOST_FIRST_SWEEPS = 4
+_MOST_SWEEPS = 16
+_APART_R_HAT = 1.3  # Beyond this, a longer run would not bring the chains together.
+_LEAST_CELL_MOVES = 0.02
+
+
+def gibbs(
+    model: Model,
+    data: Any,
+    *,
+    locations: Any = None,
+    chains: int = 4,
+    warmup: int | None = None,
+    draws: int | None = None,
+    seed: int = 0,
+    progress: bool = True,
+) -> Fit:
+    """Sample StPCA's exact posterior block by block, with nothing to compile.
+
+    It is much quicker than `nuts` on many samples with the options for real data, and it redraws
+    missing and censored cells as it goes.
+
+    Parameters
+    ----------
+    model
+        `StPCA`, with any of its options and priors.
+    data, locations
+        As for `nuts`.
+    chains
+        The number of chains. They start apart, and from every mode that a search finds.
+    warmup
+        The number of warm-up sweeps in each chain, 300 by default.
+    draws
+        The number of draws in each chain. Chains that mix slowly take several sweeps to a draw. By
+        default there are 1,000 draws, and they are taken again with more sweeps between them while
+        R-hat or the effective sample size is all that falls short.
+    seed
+        The same seed gives the same result.
+    progress
+        Whether to show a progress bar.
+
+    Returns
+    -------
+    A `Fit`. Print it for the verdict.
+
+    Raises
+    ------
+    InputError
+        If the data do not suit the model, or this sampler does not serve them. `nuts` may.
+
+    Examples
+    --------
+    >>> import numpy as np, bayes_stpca as bs
+    >>> data = np.random.default_rng(0).normal(size=(12, 30))
+    >>> fit = bs.gibbs(bs.StPCA(0), data, progress=False)
+    >>> fit.method, fit.reliable
+    ('gibbs', True)
+    """
+    settings = Settings.checked(chains, warmup, draws, None, seed)
+    limits.require_model(require_model(model))
+    with numerics(), Progress(progress) as bar:
+        return sample(Posterior.of(model, data, locations), settings, bar)
+
+
+def require_feasible(model: Model, observations: Observations, settings: Settings) -> None:
+    """Refuse at once what could not be finished."""
+    limits.require_served(model, observations)
+    model.refuse_jeffreys()
+    require_memory(model, observations, settings.chains * (settings.draws or DRAWS))
+
+
+def sample(
+    posterior: Posterior,
+    settings: Settings,
+    progress: Progress,
+    *,
+    length: int | None = None,
+    start: Fit | None = None,
+    notes: tuple[str, ...] = (),
+) -> Fit:
+    """`gibbs` on a posterior.
+
+    `length` is the number of draws, if the settings leave it open. `start` is a fit of the same
+    data by a model that differs only in its priors: the chains begin at its draws, with no search.
+    """
+    began = time.perf_counter()
+    require_feasible(posterior.model, posterior.observations, settings)
+    rng = generator(settings.seed, "gibbs")
+    problem = Problem.of(posterior.model, posterior.observations)
+    if start is None:
+        origins = starts.around_modes(problem, settings.chains, rng, progress)
+    else:
+        origins = starts.from_fit(problem, start, settings.chains)
+    warmup = WARMUP if settings.warmup is None else settings.warmup
+    trial_length = max(round(_TRIAL_SHARE * warmup), 1)
+    tuning = max(warmup - trial_length, 0)
+    progress.stage("Warming up", len(origins.each) * tuning + settings.chains * trial_length)
+    chains = warmed_up(Shared.of(problem), origins, tuning, rng, progress)
+    left_out = chains[settings.chains :]
+    chains = chains[: settings.chains]
+    centre, slowness = trial(chains, trial_length, progress)
+    sweeps = int(np.clip(round(slowness / _DRAWS_PER_EFFECTIVE), 1, _MOST_FIRST_SWEEPS))
+    step = "Sampling"
+    while True:
+        stream = Stream(chains, settings.draws or length or DRAWS, sweeps, progress)
+        progress.stage(step, math.prod(stream.shape))
+        groups = posterior.collect(
+            centre, centre, stream.jobs(), stream.shape, rng, Progress(False)
+        )
+        attrs = {
+            "method": "gibbs",
+            "settings": {k: v for k, v in settings._asdict().items() if v is not None},
+            "sweeps_per_draw": sweeps,
+            "lattice_error": stream.lattice_error,
+            "table_error": 0.0,
+            "notes": [*notes, *_mode_notes(origins.modes)],
+        }
+        groups["sample_stats"] = layout.by_draw({"lp": stream.log_densities})
+        verdict = posterior.fit(groups, **attrs, problems=[]).verdict()
+        problems = [*origins.problems, *_problems(stream, verdict.figures["r_hat"], origins.modes)]
+        if left_out:
+            problems.append(
+                f"The search found {len(origins.modes)} modes, which is more than there are "
+                "chains to sample them: use more chains, or nuts."
+            )
+        if settings.draws or problems or sweeps >= _MOST_SWEEPS or not verdict.needs_more_draws:
+            break
+        least = min(verdict.figures["ess_bulk"], verdict.figures["ess_tail"])
+        shortfall = math.prod(stream.shape) / least / _DRAWS_PER_EFFECTIVE
+        sweeps = min(math.ceil(sweeps * max(shortfall, 2)), _MOST_SWEEPS)
+        step = "Sampling further"
+    return posterior.fit(groups, **attrs, problems=problems, seconds=time.perf_counter() - began)
+
+
+def _mode_notes(modes: list[str]) -> list[str]:
+    if len(modes) < 2:
+        return []
+    return [
+        f"The search found {len(modes)} modes, and chains started from each: {'; '.join(modes)}. "
+        "A mean may blend them, so look at the draws."
+    ]
+
+
+def _problems(stream: Stream, r_hat: float, modes: list[str]) -> list[str]:
+    """Those that more sweeps would not cure."""
+    problems = []
+    if r_hat > _APART_R_HAT and stream.shape[1] >= 100:
+        which = f" ({'; '.join(modes)})" if len(modes) > 1 else ""
+        problems.append(
+            f"The chains stay far apart, as they do in different modes{which}, and gibbs cannot "
+            "weigh those: use nuts, which can, or another number of components."
+        )
+    if stream.fewest_cell_moves < _LEAST_CELL_MOVES and stream.shape[1] >= 100:
+        problems.append(
+            "The hidden cells of a sample hardly ever moved, as its noise is far from what the "
+            "model expects: use robust=True, or drop that sample."
+        )
+    return problems

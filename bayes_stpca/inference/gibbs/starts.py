@@ -1,0 +1,89 @@
+"""Where chains start: around each mode that the search finds, or at another fit's draws."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bayes_stpca._progress import Progress
+from bayes_stpca.inference.gibbs.state import State
+from bayes_stpca.models.draws import Draws
+from bayes_stpca.results import layout
+from bayes_stpca.results.fit import Fit
+from bayes_stpca.targets.search.modes import Pilot
+from bayes_stpca.targets.stpca.likelihood import Problem
+from bayes_stpca.targets.stpca.pilot import find_modes
+
+_SDS_APART = 2.0
+_FARTHEST = 0.5  # The most that a hyper-parameter's coordinate is displaced by, as an sd.
+_SCORE_NOISE = 0.3  # Against the scores' own size.
+_SCALE_NOISE = 0.3
+
+
+class Start(NamedTuple):
+    """Of one chain."""
+
+    state: State
+    cells: np.ndarray | None  # (M,) in the model's units; None for the data's rough fill.
+
+
+class Starts(NamedTuple):
+    """Of all chains. There may be more than were asked for, so that every mode has one."""
+
+    each: list[Start]
+    sds: np.ndarray  # (h,) a guess at the posterior's.
+    modes: list[str]
+    problems: tuple[str, ...]
+
+
+def around_modes(
+    problem: Problem, chains: int, rng: np.random.Generator, progress: Progress
+) -> Starts:
+    """One chain at each mode's peak, and the others scattered more widely than the posterior."""
+    modes = find_modes(problem, progress)
+    each = []
+    for i in range(max(chains, len(modes.pilots))):
+        pilot = modes.pilots[i % len(modes.pilots)]
+        state = _at_peak(problem, pilot)
+        if i >= len(modes.pilots):
+            _scatter(state, pilot.sd, problem.model.robust, rng)
+        each.append(Start(state, None))
+    return Starts(each, modes.pilots[0].sd, modes.names, modes.problems)
+
+
+def from_fit(problem: Problem, fit: Fit, chains: int) -> Starts:
+    """At draws of a fit of the same data, by a model that has the same variables.
+
+    A hyper-parameter whose draw its prior here rules out starts at that prior's centre.
+    """
+    flat = fit.flat_draws(with_loadings=fit.observations.has_gaps)
+    parameters = problem.parameters
+    points = np.zeros((len(flat), len(parameters)))
+    for i, name in enumerate(parameters.names):
+        points[:, i] = parameters.coordinate(name, flat.values.get(name, np.nan))
+    is_plausible = np.abs(np.median(points, 0) - parameters.centre) < 12 * parameters.spread
+    points = np.where(is_plausible, points, parameters.centre)
+    taken = np.linspace(0, len(flat) - 1, chains + 1).astype(int)[1:]
+    variables = {name: values[taken] for name, values in flat.variables.items()}
+    empty = np.zeros((chains, problem.k, 0))
+    scores = fit.model.score_prior.sampled(Draws({}, flat.scores[taken], empty, variables)).scores
+    each = []
+    for draw, own_scores in zip(taken, scores, strict=True):
+        state = State(points[draw], own_scores, np.log(flat.noise_scales[draw]))
+        each.append(Start(state, flat.cells[draw] if layout.MISSING in flat.group else None))
+    return Starts(each, np.where(is_plausible, points.std(0), parameters.spread), [], ())
+
+
+def _at_peak(problem: Problem, pilot: Pilot) -> State:
+    frame = pilot.frame
+    design = problem.observations.design
+    scores = design.to_samples(frame.to_rows[:, : problem.k] * np.sqrt(frame.norms))
+    scales = frame.whitening.scales if frame.whitening else np.ones(len(design.data))
+    return State(pilot.x.copy(), scores, np.log(scales))
+
+
+def _scatter(state: State, sds: np.ndarray, is_robust: bool, rng: np.random.Generator) -> None:
+    state.x = state.x + np.minimum(_SDS_APART * sds, _FARTHEST) * rng.standard_normal(len(sds))
+    noise = state.scores.std(0) * rng.standard_normal(state.scores.shape)
+    state.scores = state.scores + _SCORE_NOISE * noise
+    if is_robust:
+        state.log_scales = state.log_scales + _SCALE_NOISE * rng.standard_normal(len(noise))

@@ -1,0 +1,124 @@
+"""The warm-up: chains climb on a coarse lattice, stragglers rejoin, and the lattice is refined."""
+
+import copy
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from bayes_stpca._progress import Progress
+from bayes_stpca._runtime import checkpoint, parallel_map
+from bayes_stpca.inference.gibbs.chain import Chain, Pace, Shared
+from bayes_stpca.inference.gibbs.grids import ChainData
+from bayes_stpca.inference.gibbs.levels import rounded_steps
+from bayes_stpca.inference.gibbs.starts import Starts
+
+Result = TypeVar("Result")
+
+_PROBE_EVERY = 5  # Sweeps.
+_HOPELESS = 30.0  # Nats of mass below the best chain, with room for the estimate's own error.
+_THREADED_CELLS = 1e5  # On fewer, threads only queue for Python's lock.
+
+
+class _Window(NamedTuple):
+    share: float  # Of the warm-up.
+    pace: Pace
+    step_in_sds: float  # Of the lattice, at most.
+    longest_step: float  # Which keeps a wide posterior's shape smooth.
+
+
+_WINDOWS = (
+    _Window(0.1, Pace(0.3, is_exact=False), 2.0, 0.25),
+    _Window(0.2, Pace(0.2, is_exact=False), 2.0, 0.25),
+    _Window(0.3, Pace(0.1), 1.0, 0.125),
+    _Window(0.4, Pace(0.03), 0.5, 0.0625),
+)
+
+
+class _Outcome(NamedTuple):
+    """Of one chain in the second half of a window."""
+
+    curvatures: np.ndarray  # (L, q)
+    log_mass: float
+    log_mass_sd: float
+
+
+def for_each(function: Callable[[Chain], Result], chains: list[Chain]) -> Iterable[Result]:
+    """On threads, if the data are large enough for those to gain."""
+    return (
+        parallel_map(function, chains) if is_threaded(chains[0].shared) else map(function, chains)
+    )
+
+
+def is_threaded(shared: Shared) -> bool:
+    """Whether chains run side by side."""
+    return shared.problem.observations.values.size > _THREADED_CELLS
+
+
+def warmed_up(
+    shared: Shared,
+    starts: Starts,
+    sweeps: int,
+    rng: np.random.Generator,
+    progress: Progress,
+) -> list[Chain]:
+    """A chain for each start, after so many sweeps."""
+    sds = starts.sds[shared.hyper.shape_at]
+    first_steps = rounded_steps(sds.clip(1e-6, _WINDOWS[0].longest_step))
+    chains = []
+    for (state, cells), stream in zip(starts.each, rng.spawn(len(starts.each)), strict=True):
+        data = ChainData(shared.grids) if cells is None else shared.cells.data_with(cells)
+        chains.append(Chain(shared, state, data, first_steps, stream))
+    curvatures = np.mean([chain.probe(1.0) for chain in chains], axis=0)
+    best = chains[0]
+    for window in _WINDOWS:
+        sds = np.maximum(curvatures, 1e-6) ** -0.5
+        steps = rounded_steps(np.minimum(window.step_in_sds * sds, window.longest_step))
+        for chain in chains:
+            chain.lattice.steps = steps
+            chain.settle()
+        shared.cells.refer_to(best.nodes, *best.spectra())
+        length = round(window.share * sweeps)
+        if length < 2 * _PROBE_EVERY:
+            continue
+        outcomes = list(for_each(lambda c: _run(c, length, window.pace, progress), chains))  # noqa: B023
+        order = np.argsort([-outcome.log_mass for outcome in outcomes])
+        best = chains[order[0]]
+        if window is not _WINDOWS[0]:
+            _rejoin(chains, outcomes, order)
+        curvatures = np.mean([outcome.curvatures for outcome in outcomes], axis=0)
+    return chains
+
+
+def _run(chain: Chain, length: int, pace: Pace, progress: Progress) -> _Outcome:
+    curvatures = []
+    masses = []
+    for sweep in range(length):
+        checkpoint()
+        chain.sweep(pace)
+        if sweep % _PROBE_EVERY == _PROBE_EVERY - 1:
+            curvatures.append(chain.probe(1 / (1 + len(curvatures))))
+            masses.append(chain.log_mass())
+        progress.advance()
+    later = slice(len(masses) // 2, None)
+    return _Outcome(np.mean(curvatures[later], 0), np.mean(masses[later]), np.std(masses[later]))
+
+
+def _rejoin(chains: list[Chain], outcomes: list[_Outcome], order: np.ndarray) -> None:
+    """Move each chain that is in a mode with no mass to speak of, to where a better one stands."""
+    top = outcomes[order[0]]
+    least = top.log_mass - _HOPELESS - 2 * top.log_mass_sd
+    leaders = [i for i in order if outcomes[i].log_mass >= least]
+    for place, i in enumerate(order[len(leaders) :]):
+        leader = leaders[place % len(leaders)]
+        chain = chains[i]
+        chain.state = replace(chains[leader].state)
+        chain.lattice = copy.deepcopy(
+            chains[leader].lattice, {id(chain.shared.hyper): chain.shared.hyper}
+        )
+        chain.data = ChainData(chain.shared.grids)
+        for level, values in enumerate(chains[leader].data.values):
+            chain.data.replace(level, values)
+        chain.settle()
+        outcomes[i] = outcomes[leader]
