@@ -4,17 +4,16 @@ import numpy as np
 import xarray as xr
 
 from bayes_stpca.data.alignment import Profiles
-from bayes_stpca.data.axes import is_numeric, numeric_dims
+from bayes_stpca.data.axes import numeric_dims
 from bayes_stpca.data.censoring import censored_sides
 from bayes_stpca.data.column_notes import column_notes, gaps_by_label
 from bayes_stpca.data.columns import column_names
 from bayes_stpca.data.formats.options import listing, option
 from bayes_stpca.data.formats.patterns import is_evenly_spaced
+from bayes_stpca.data.piles import has_locations, pile_limits
 from bayes_stpca.data.record import Record
 from bayes_stpca.data.sentinels import is_code
 
-_PILE = 5  # Times as many cells at an extreme as at any of the next values.
-_BAND = 0.01  # Of the range, in which noise may scatter saturated readings.
 _STUCK = 10  # Equal neighbours in a row.
 _SAMPLES_ALIGNED = 30
 _LARGEST_SHIFT = 0.1  # Of an axis's range.
@@ -68,38 +67,8 @@ def _sentinels(data: xr.DataArray, is_mark: np.ndarray) -> list[str]:
 
 
 def _saturated_cells(data: xr.DataArray) -> np.ndarray:
-    """Cells that pile up at the largest or smallest value of a sensor or other category."""
-    axes = [data.get_axis_num(dim) for dim in ("sample", *numeric_dims(data))]
-    if len(axes) == 1 and _has_locations(data):
-        axes = list(range(data.ndim))
-    # Constant features have a note of their own.
-    values = np.where((data.values != data.values[0]).any(axis=0) | (len(data) == 1), data, np.nan)
-    is_saturated = np.zeros(data.shape, dtype=bool)
-    others = [axis for axis in range(data.ndim) if axis not in axes]
-    for level in np.ndindex(*(data.shape[axis] for axis in others)):
-        cells, marks = (a.transpose(*others, *axes)[level] for a in (values, is_saturated))
-        marks |= _piles(cells)
-    return is_saturated
-
-
-def _piles(cells: np.ndarray) -> np.ndarray:
-    """Which of (sample, ...) cells pile up at an extreme: exactly, or within a band of noise."""
-    known = cells[np.isfinite(cells)]
-    levels, counts = np.unique(known, return_counts=True)
-    is_piled = np.zeros(cells.shape, dtype=bool)
-    if len(levels) <= 10:
-        return is_piled
-    band = _BAND * (levels[-1] - levels[0])
-    for end, beside in (0, counts[1:6]), (-1, counts[-6:-1]):
-        if counts[end] >= _PILE * beside.max():
-            is_piled |= cells == levels[end]
-        # A baseline is a pile too, but holds the bulk of the cells.
-        elif abs(levels[end] - np.median(known)) > (levels[-1] - levels[0]) / 2:
-            depths = np.abs(cells - levels[end]) / band
-            first, *further = np.histogram(depths[depths < 6], np.arange(7))[0]
-            samples = np.sum((depths < 1).reshape(len(cells), -1).any(axis=1))
-            is_piled |= (depths < 1) & (first >= _PILE * max(*further, 2) and samples > 1)
-    return is_piled
+    low, high = pile_limits(data)
+    return ((data <= low) | (data >= high)).transpose(*data.dims).values
 
 
 def _saturation(data: xr.DataArray, is_saturated: np.ndarray) -> list[str]:
@@ -108,7 +77,8 @@ def _saturation(data: xr.DataArray, is_saturated: np.ndarray) -> list[str]:
     limit = data.values.flat[is_saturated.argmax()]
     return [
         f"The readings look saturated or clipped in {_cells(data, is_saturated)}, at {limit:.4g}: "
-        f"that adds components, so leave such ranges out with {option('exclude')}."
+        f"that adds components and understates differences, so censor them with "
+        f"{option('limits')}, as analyse does by itself unless they are zeros."
     ]
 
 
@@ -214,18 +184,13 @@ def _dependence(data: xr.DataArray, record: Record) -> list[str]:
 
 
 def _categories_only(data: xr.DataArray) -> list[str]:
-    if _has_locations(data):
+    if has_locations(data):
         return []
     return [
         f"The features have names ({listing(data[data.dims[-1]].values, 3)}) and no locations, so "
         "the kernel has nothing to do and StPCA is PPCA: if they lie along an axis, make their "
         f"headers numbers, or give {option('sensors')} if they are traces end to end."
     ]
-
-
-def _has_locations(data: xr.DataArray) -> bool:
-    by_feature = (c for c in data.coords.values() if c.dims and "sample" not in c.dims)
-    return bool(numeric_dims(data)) or any(is_numeric(c.values) for c in by_feature)
 
 
 def _cells(data: xr.DataArray, is_marked: np.ndarray) -> str:

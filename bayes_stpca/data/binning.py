@@ -5,7 +5,7 @@ import xarray as xr
 
 from bayes_stpca._errors import InputError
 from bayes_stpca.data.axes import extent, locations_of, stretches
-from bayes_stpca.data.censoring import censored_sides, first_cell, has_censoring, with_sides
+from bayes_stpca.data.censoring import censored_sides, has_censoring, with_sides
 from bayes_stpca.data.formats.options import option
 
 _MOST_LOST = 0.2  # Of a bin's cells.
@@ -14,7 +14,10 @@ _MOST_LOST = 0.2  # Of a bin's cells.
 def binned(
     data: xr.DataArray, dim: str, size: int, source: str, *, is_training: bool
 ) -> xr.DataArray:
-    """The means of `size` neighbours, without what is left before each gap and at the end."""
+    """The means of `size` neighbours, without what is left before each gap and at the end.
+
+    A bin with a censored cell is censored on that side. With cells on both sides it is missing.
+    """
     locations = locations_of(data, dim, "bin", source)
     kept = np.concatenate([run[: len(run) - len(run) % size] for run in stretches(locations)])
     if not kept.size:
@@ -35,20 +38,11 @@ def binned(
     if sides is None:
         return means
 
-    cell_sides = data.copy(data=np.where(np.isnan(data.values), np.nan, sides))
-    bins = cell_sides.coarsen({dim: size})
-    mean_sides = bins.reduce(_mean_of_rest).values
-    has_censored_cell = abs(cell_sides).coarsen({dim: size}).reduce(np.nansum).values > 0
-    # The mean of measured cells and limits is no limit: it lies near the true mean, wherever that
-    # is, and a fit that took it for one would push the bin away from it.
-    is_mixed = has_censored_cell & (np.abs(mean_sides) < 1) & is_kept.values
-    if is_mixed.any():
-        raise InputError(
-            f"{source}, the bin at {first_cell(means, is_mixed)} is censored in part, so its mean "
-            f"is neither a value nor a limit: leave out {option('bin')}, or drop that range with "
-            f"{option('exclude')}."
-        )
-    return with_sides(means, mean_sides)
+    # The true mean lies beyond the mean of the readings and limits, if these are all on one side.
+    bins = data.copy(data=sides).coarsen({dim: size})
+    highest = bins.reduce(np.max).values
+    lowest = bins.reduce(np.min).values
+    return with_sides(means.where(highest - lowest < 2), np.sign(highest + lowest))
 
 
 def _mean_of_rest(values: np.ndarray, axis: tuple[int, ...]) -> np.ndarray:

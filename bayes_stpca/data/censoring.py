@@ -13,6 +13,8 @@ CENSORED = "censored"
 BELOW = -1
 ABOVE = 1
 
+Limit = float | xr.Variable | None  # A variable lies along some of the data's dimensions.
+
 
 def has_censoring(data: xr.DataArray) -> bool:
     """Whether the data have the coordinate. A column of the samples may have its name too."""
@@ -48,20 +50,18 @@ def with_sides(data: xr.DataArray, sides: np.ndarray) -> xr.DataArray:
     return data.assign_coords({CENSORED: (data.dims, sides)})
 
 
-def censor(data: xr.DataArray, limits: tuple[float | None, float | None]) -> xr.DataArray:
+def censor(data: xr.DataArray, limits: tuple[Limit, Limit]) -> xr.DataArray:
     """Censor the cells at or beyond a limit. One that is censored already keeps its own."""
-    low, high = limits
     values = data.values.astype(float)
     sides = censored_sides(data)
     is_measured = sides == 0
-    if low is not None:
-        is_below = is_measured & (values <= low)
-        values[is_below] = low
-        sides[is_below] = BELOW
-    if high is not None:
-        is_above = is_measured & (values >= high)
-        values[is_above] = high
-        sides[is_above] = ABOVE
+    for side, limit in zip((BELOW, ABOVE), limits, strict=True):
+        if limit is None:
+            continue
+        bounds = limit.set_dims(data.sizes).values if isinstance(limit, xr.Variable) else limit
+        is_beyond = is_measured & (side * values >= side * bounds)
+        values = np.where(is_beyond, bounds, values)
+        sides[is_beyond] = side
     return with_sides(data.copy(data=values), sides)
 
 

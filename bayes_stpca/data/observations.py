@@ -182,7 +182,7 @@ class Observations:
         return self.variance_of(slice(None))
 
     def variance_of(self, positions: slice | np.ndarray) -> float:
-        """The same for some features. A missing cell is left out, and a censored one is its limit."""
+        """The same for some features. A missing cell is left out; a censored one is its limit."""
         if not self.has_gaps:
             return float(np.mean(self.rows[:, positions] ** 2))
         squares, freedom = missing.observed_squares(

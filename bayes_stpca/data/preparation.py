@@ -176,13 +176,42 @@ def record_resampling(data: xr.DataArray) -> xr.DataArray:
     return data.assign_attrs(preparation=record.text())
 
 
-def record_limits(data: xr.DataArray, limits: Range) -> xr.DataArray:
-    """Censor samples as they stand, prepared or not, as new ones then are after their steps."""
-    if "preparation" not in data.attrs:
-        return prepare(data, limits=limits)
-    record = Record.parse(data.attrs["preparation"])
-    record.prepared_limits = checked_limits(limits)
-    return censor(data, limits).assign_attrs(preparation=record.text())
+def record_limits(data: xr.DataArray, low: xr.DataArray, high: xr.DataArray) -> xr.DataArray:
+    """Censor samples as they stand, prepared or not, as new ones then are after their steps.
+
+    The limits lie along the same dimensions of the data, if any, and are NaN where there is none.
+    """
+    record = Record(raw_axes=_axes(data), axes=_axes(data))
+    if "preparation" in data.attrs:
+        record = Record.parse(data.attrs["preparation"])
+    # A fit may have renamed a dimension, which the record knows by the name that it was read with.
+    renamed = [dim for dim in data.dims[1:] if dim not in record.axes]
+    as_read = dict(zip(renamed, [dim for dim in record.axes if dim not in data.dims], strict=False))
+    limits = xr.Dataset({"low": low, "high": high})
+    limits = limits.rename({dim: name for dim, name in as_read.items() if dim in limits.dims})
+    if record.prepared_limits:
+        earlier_low, earlier_high = _prepared_limits(limits, record)
+        limits = limits.fillna({"low": earlier_low, "high": earlier_high})
+    record.prepared_limits = {
+        "levels": {dim: limits[dim].values.tolist() for dim in limits["low"].dims},
+        "low": np.where(limits["low"].isnull(), np.array(None), limits["low"]).ravel().tolist(),
+        "high": np.where(limits["high"].isnull(), np.array(None), limits["high"]).ravel().tolist(),
+    }
+    return censor(data, (low.variable, high.variable)).assign_attrs(preparation=record.text())
+
+
+def _prepared_limits(
+    data: xr.DataArray | xr.Dataset, record: Record
+) -> tuple[xr.Variable, xr.Variable]:
+    """The lower and upper ones for the data's own levels."""
+    levels = record.prepared_limits["levels"]
+
+    def of_data(flat: list[float | None]) -> xr.Variable:
+        values = np.array(flat, dtype=float).reshape([len(labels) for labels in levels.values()])
+        limits = xr.DataArray(values, levels, list(levels))
+        return limits.reindex({dim: data[dim].values for dim in levels}).variable
+
+    return of_data(record.prepared_limits["low"]), of_data(record.prepared_limits["high"])
 
 
 def apply_preparation(record: str, new: xr.DataArray) -> xr.DataArray:
@@ -192,6 +221,8 @@ def apply_preparation(record: str, new: xr.DataArray) -> xr.DataArray:
     wanted = Record.parse(record)
     done = Record.parse(new.attrs.get("preparation", "{}"))
     source = new.attrs.get("source", "The new data")
+    if new.attrs.get("preparation") == replace(wanted, prepared_limits={}).text():
+        return censor(new, _prepared_limits(new, wanted)).assign_attrs(preparation=record)
 
     # Cropping and resampling do not count: files whose axes differ cannot be stacked without.
     if done.changes_values or done.exclude:
@@ -219,7 +250,7 @@ def apply_preparation(record: str, new: xr.DataArray) -> xr.DataArray:
 
 def _effect(record: Record) -> str:
     """What a record does to a sample's values, in a form that compares."""
-    steps = replace(record, resample=False, min_sd=None, prepared_limits=None)
+    steps = replace(record, resample=False, min_sd=None, prepared_limits={})
     return replace(steps, raw_axes={}, axes={}, masked=[]).text()
 
 
@@ -373,7 +404,7 @@ def _finish(data: xr.DataArray, record: Record) -> xr.DataArray:
     is_kept.flat[record.masked] = False
     data = data.where(xr.Variable(list(record.axes), is_kept))
     if record.prepared_limits:
-        return censor(data, record.prepared_limits)
+        return censor(data, _prepared_limits(data, record))
     return with_sides(data, censored_sides(data)) if has_censoring(data) else data
 
 

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Integral, Real
-from typing import Self
+from typing import Any, Self
 
 import xarray as xr
 
@@ -38,7 +38,9 @@ class Record:
     normalise: str | None = None
     derivative: dict[str, tuple[int, int]] = field(default_factory=dict)  # Order and window.
     min_sd: float | None = None
-    prepared_limits: Range | None = None  # Of the values that the other steps give.
+    # Of the values that the other steps give: "levels" has the labels by dimension, and "low" and
+    # "high" are flat over those, with None for no limit.
+    prepared_limits: dict[str, Any] = field(default_factory=dict)
     # What the training samples gave:
     raw_axes: dict[str, list] = field(default_factory=dict)
     axes: dict[str, list] = field(default_factory=dict)
@@ -85,7 +87,7 @@ class Record:
             features = "1 feature" if len(self.masked) == 1 else f"{len(self.masked):,} features"
             steps.append(f"{features} with an sd of at most {self.min_sd:g} masked")
         if self.prepared_limits:
-            steps.append(_censoring(*self.prepared_limits))
+            steps.append("censored at the limits that the readings show")
         return steps
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import xarray as xr
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -49,7 +49,7 @@ def test_new_samples_get_the_limits_also_if_no_training_cell_met_them():
 
 
 def test_limits_of_prepared_values_are_applied_after_the_steps():
-    data = record_limits(prepare(RAW, bin=2), (None, 7))
+    data = record_limits(prepare(RAW, bin=2), xr.DataArray(np.nan), xr.DataArray(7.0))
     assert_array_equal(data["censored"][:, -1], [1, 0, 1])
     xr.testing.assert_identical(apply_preparation(data.attrs["preparation"], RAW), data)
 
@@ -58,6 +58,19 @@ def test_a_limit_moves_with_the_baseline_and_a_wholly_censored_bin_stays_censore
     data = prepare(RAW, limits=LIMITS, baseline={"x": (0, 1)}, bin=2)
     assert_array_equal(data[0], [0, -1.5, 2, 6.5])
     assert_array_equal(data["censored"], [[0, -1, 0, 1], [0] * 4, [0] * 4])
+
+
+@settings(max_examples=8)
+@given(seed=st.integers(0, 100), size=st.integers(2, 4))
+def test_a_bin_that_is_censored_in_part_is_a_true_bound(seed, size):
+    raw = xr.DataArray(np.random.default_rng(seed).normal(size=(6, 12, 12)), dims=("sample", *"xy"))
+    data = prepare(raw, limits=(-2, 1.5), bin=size)
+    sides = censored_sides(data)
+    excess = prepare(raw, bin=size).values - data.values
+    is_known = ~np.isnan(excess)
+    assert_array_equal(np.sign(excess.round(12))[is_known], sides[is_known])
+    blocks = raw.coarsen(x=size, y=size)
+    assert_array_equal(~is_known, (blocks.min() <= -2) & (blocks.max() >= 1.5))
 
 
 def test_a_feature_whose_spread_a_limit_hides_is_not_quiet():
@@ -87,7 +100,6 @@ def test_normalising_finds_the_dilution_and_keeps_every_bound_true(method, seed)
         ({"baseline": {"x": (0, 2)}}, "x 2.0 is censored.*baseline", {"baseline": {"x": (0, 1)}}),
         ({"align": {"x": 1}}, "x 2.0 is censored.*--align.*--exclude", None),
         ({"derivative": {"x": 1}}, "x 2.0 is censored.*--derivative.*--exclude", None),
-        ({"bin": 3}, "x 1.0 is censored in part.*--exclude", None),
         ({"normalise": "area"}, "x 2.0 is censored.*'pqn'", {"normalise": "pqn"}),
         ({"normalise": "snv"}, "x 2.0 is censored.*'pqn'", {"normalise": "pqn"}),
     ],
