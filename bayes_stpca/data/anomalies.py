@@ -2,12 +2,14 @@
 
 import numpy as np
 
+from bayes_stpca.data.censoring import censored_sides
 from bayes_stpca.data.features import Features
 from bayes_stpca.data.observations import Observations
 
 _EXTREME_CELL = 30  # Robust sds from the feature's median.
 _DOMINANT_FEATURE = 100  # Times the sd of every ordinary feature.
 _MAD_TO_SD = 1.4826
+_MOST_NAMED = 8
 
 
 def anomalies(observations: Observations) -> list[str]:
@@ -16,11 +18,31 @@ def anomalies(observations: Observations) -> list[str]:
 
 
 def constant_features(observations: Observations) -> list[str]:
-    """A sentence on the features that never vary, if there are any."""
+    """A sentence each on the features that never vary, and on those that were never measured."""
+    return _constant_features(observations) + _censored_features(observations)
+
+
+def _censored_features(observations: Observations) -> list[str]:
+    is_masked = observations.never_measured
+    if not is_masked.any():
+        return []
+    count = int(is_masked.sum())
+    masked = Features(observations.features.active.copy(data=is_masked))
+    names = "; ".join(masked.name(i) for i in range(min(count, _MOST_NAMED)))
+    more = f"; and {count - _MOST_NAMED:,} more" if count > _MOST_NAMED else ""
+    counted = "1 feature is" if count == 1 else f"{count:,} features are"
+    return [
+        f"{counted} censored in every sample, and so masked ({names}{more}): nothing can be said "
+        "of differences there."
+    ]
+
+
+def _constant_features(observations: Observations) -> list[str]:
     values = observations.data.values
     is_masked = ~np.isnan(observations.constants)
     is_flat = np.fmin.reduce(values) == np.fmax.reduce(values)
     is_constant = is_masked | (is_flat & (np.isfinite(values).sum(0) > 1))
+    is_constant &= ~censored_sides(observations.data).any(0)
     if not is_constant.any():
         return []
     count = int(is_constant.sum())

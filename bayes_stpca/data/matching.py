@@ -9,7 +9,7 @@ import xarray as xr
 
 from bayes_stpca._errors import InputError
 from bayes_stpca.data.axes import Axes, match_axes
-from bayes_stpca.data.censoring import CENSORED, has_censoring
+from bayes_stpca.data.censoring import CENSORED, censored_sides, has_censoring
 from bayes_stpca.data.features import check_cells, column_order, labelled, saved_name
 from bayes_stpca.data.missing import require_few
 from bayes_stpca.data.new_axes import (
@@ -52,7 +52,7 @@ def match(new: Any, training: Observations, locations: Any = None) -> xr.DataArr
     _check_points(new, training)
     check_cells(new, features.active)
     require_whole(new, features.active.values, json.loads(record or "{}").get("normalise"))
-    require_few(int(np.isnan(features.flatten(new.values)).sum()))
+    require_few(int(features.flatten(np.isnan(new.values) | (censored_sides(new) != 0)).sum()))
     return new
 
 

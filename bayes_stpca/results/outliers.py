@@ -16,6 +16,7 @@ import scipy.stats
 import xarray as xr
 
 from bayes_stpca._arrays import Array
+from bayes_stpca.results.imputation import hidden_cells
 from bayes_stpca.results.prediction import Predictor
 
 FALSE_ALARMS = 0.01
@@ -32,7 +33,8 @@ class Samples(NamedTuple):
     values: np.ndarray  # (m, d) transformed and scaled, less the training mean.
     fixed: np.ndarray  # (m, p) the columns of the mean and of what is adjusted for.
     scores: np.ndarray  # (m, k) posterior means.
-    gaps: np.ndarray | int = 0  # (m,) missing cells, which have their expected values above.
+    # (m,) hidden cells, which have their expected values above. A censored one counts in part.
+    gaps: np.ndarray | int = 0
 
 
 class Distance(NamedTuple):
@@ -49,11 +51,13 @@ def find_outliers(predictor: Predictor, new: xr.DataArray | None) -> pd.DataFram
 
     def samples(array: xr.DataArray) -> Samples:
         values = observations.to_model_units(observations.features.flatten(array.values))
-        if (is_missing := np.isnan(values)).any():
+        if (is_missing := hidden_cells(observations, array)).any():
             values[is_missing] = predictor.cells(array, None).mean(0)
         columns = observations.design.columns_of(array)
         scores = predictor.mean_scores(array)
-        return Samples(values - observations.offset, columns, scores, is_missing.sum(1))
+        return Samples(
+            values - observations.offset, columns, scores, predictor.unknown_counts(array)
+        )
 
     medians = {name: float(np.median(draws)) for name, draws in predictor.draws.values.items()}
     noise = predictor.model.noise.covariance(medians, observations.features)
@@ -160,14 +164,17 @@ class _Residuals:
         squares = np.empty(len(values))
         for fold in np.unique(self.fold):
             out = self.fold == fold
-            squares[out] = self._squares(white, kept & ~out, white[out], fixed[out])
+            squares[out] = self._squares(
+                white, kept & ~out, white[out], fixed[out], freedom[out] / max(whole, 1)
+            )
         reference = (squares / freedom)[kept]
         usual = float(np.median(freedom))
         if new is not None:
             freedom = np.maximum(whole - new.gaps, 1)
+            known = freedom / max(whole, 1)
             inside = new.values @ self.whitener
             outside = (new.values * self.precision(new.values)).sum(1) - (inside**2).sum(1)
-            squares = self._squares(white, kept, inside, new.fixed, outside.clip(0))
+            squares = self._squares(white, kept, inside, new.fixed, known, outside.clip(0))
         return Distance(
             np.sqrt(squares / freedom), lambda rate: residual_limit(reference, usual, rate, freedom)
         )
@@ -178,9 +185,13 @@ class _Residuals:
         others: np.ndarray,
         judged: np.ndarray,
         judged_fixed: np.ndarray,
+        known: np.ndarray,
         outside: np.ndarray | float = 0.0,
     ) -> np.ndarray:
-        """Squared residuals, less the part that the error of the mean and the plane explains."""
+        """Squared residuals, less the part that the error of the mean and the plane explains.
+
+        That error is in every cell, but noise is only in the share of them that is `known`.
+        """
         fixed = self.training.fixed[others]
         rows = white[others]
         inverse = _inverse(fixed.T @ fixed)
@@ -188,14 +199,14 @@ class _Residuals:
         rows = rows - fixed @ coefficients
         judged = judged - judged_fixed @ coefficients
         k = min(self.training.scores.shape[1], len(rows) - fixed.shape[1])
-        widening = 1 + (judged_fixed @ inverse * judged_fixed).sum(1)
+        error = (judged_fixed @ inverse * judged_fixed).sum(1)
         if k > 0:
             r = rows.shape[1]
             sizes, axes = scipy.linalg.eigh(rows.T @ rows, subset_by_index=(r - k, r - 1))
             along = judged @ axes
             judged = judged - along @ axes.T
-            widening += along**2 @ (1 / sizes.clip(_RIDGE))
-        return ((judged**2).sum(1) + outside) / widening
+            error += along**2 @ (1 / sizes.clip(_RIDGE))
+        return ((judged**2).sum(1) + outside) / (1 + error / known)
 
 
 def residual_limit(variances: np.ndarray, usual: float, rate: float, freedom: Array) -> Array:

@@ -1,7 +1,8 @@
 """Scores, signal and density of samples, given each kept draw of the loadings.
 
 A sample is taken to be new in every respect: its subject, batch and class are unseen, so its scores
-are standard normal a priori, and its noise scale is integrated out.
+are standard normal a priori, and its noise scale is integrated out. So are its missing cells, and its
+censored ones within their bounds.
 """
 
 import math
@@ -13,10 +14,13 @@ import numpy as np
 import xarray as xr
 
 from bayes_stpca._runtime import Result, parallel_map
+from bayes_stpca.data.censoring import censored_sides
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.models.base import Model
 from bayes_stpca.models.levels import Level
 from bayes_stpca.models.noise import Covariance
+from bayes_stpca.results.bounds.chunks import WIDTH, Chunks
+from bayes_stpca.results.bounds.propagation import Bounded, Terms
 from bayes_stpca.results.draws import FlatDraws
 from bayes_stpca.results.projection import Projection
 from bayes_stpca.solvers.base import Solver
@@ -32,15 +36,22 @@ _REFACTORISED = 20_000  # Features with gaps times all features, up to which eac
 class _Samples(NamedTuple):
     values: np.ndarray  # (m, d) in the model's units, with any gaps filled.
     columns: np.ndarray  # (m, p) of the mean and of what is adjusted for.
-    gaps: GapNoise | None
+    gaps: GapNoise | None  # Of the missing and the censored cells.
+    bounds: tuple[Chunks, Terms] | None = None  # With the terms from which each draw starts.
 
 
 class Predictor:
     """Applies a fit's draws to samples that have the training data's features."""
 
     def __init__(
-        self, model: Model, observations: Observations, tree: xr.DataTree, most: float = math.inf
+        self,
+        model: Model,
+        observations: Observations,
+        tree: xr.DataTree,
+        most: float = math.inf,
+        chunk_width: int = WIDTH,
     ) -> None:
+        self._chunk_width = chunk_width
         self.model = model
         self.observations = observations
         d = len(observations.scale)
@@ -74,11 +85,11 @@ class Predictor:
         return parallel_map(lambda part: use(project(part)), parts)
 
     def log_density(self, data: xr.DataArray, *, own_means: bool) -> np.ndarray:
-        """(draws, m) log densities, in the data's units."""
+        """(draws, m) log densities in the data's units, with the probability of any bounds."""
         observations = self.observations
         given = self.observations.features.flatten(data.values)
         slopes = observations.transformation.log_slope(given) - np.log(observations.scale)
-        jacobian = slopes.sum(1, where=~np.isnan(given))
+        jacobian = slopes.sum(1, where=~np.isnan(given) & (self._sides(data) == 0))
         densities = self.over_draws(
             data, lambda p: p.conditional().log_density, own_means=own_means
         )
@@ -111,7 +122,10 @@ class Predictor:
         return np.concatenate([*self.over_draws(data, draw, own_means=True)])
 
     def cells(self, data: xr.DataArray, rng: np.random.Generator | None) -> np.ndarray:
-        """(draws, M) missing cells in the model's units; without `rng`, each draw's means."""
+        """(draws, M) hidden cells in the model's units; without `rng`, each draw's means.
+
+        The cells of a sample that has censored ones are each drawn from their own marginal.
+        """
         samples = self._samples(data)
         count = len(self.draws)
         streams = [None] * count if rng is None else rng.spawn(count)
@@ -119,8 +133,18 @@ class Predictor:
             [*parallel_map(lambda i: self._cells(samples, i, streams[i]), range(count))]
         )
 
+    def unknown_counts(self, data: xr.DataArray) -> np.ndarray:
+        """(m,) hidden cells, less the number of observed ones that their bounds are worth."""
+        samples = self._samples(data)
+        known = np.zeros(len(data))
+        if samples.gaps is None:
+            return known
+        if bounded := self._project_bounded(samples, True, slice(0, 1))[1]:
+            bounded.count_known(known)
+        return samples.gaps.is_missing.sum(1) - known
+
     def _cells(self, samples: _Samples, i: int, rng: np.random.Generator | None) -> np.ndarray:
-        given = self._project_one(samples, True, slice(i, i + 1))
+        given, bounded = self._project_bounded(samples, True, slice(i, i + 1))
         noise = self.noise(i)
         found = given.conditional()
         gaps = self._gaps_at(samples, noise)
@@ -131,7 +155,15 @@ class Predictor:
             scores = found.draw(rng.standard_normal(scores.shape), uniform)
             scales = found.noise_scale(uniform)
         residuals = samples.values - given.baselines[0] - scores[0] @ self.draws.loadings[i]
-        return samples.values[gaps.is_missing] + gaps.steps(residuals, noise, scales[0], rng)
+        cells = samples.values[gaps.is_missing]
+        if bounded is None or bounded.count < gaps.is_missing.any(1).sum():
+            cells += gaps.steps(residuals, noise, scales[0], rng)
+        if bounded is not None:
+            bounded.fill(cells, scales[0], rng)
+        return cells
+
+    def _sides(self, data: xr.DataArray) -> np.ndarray:
+        return self.observations.features.flatten(censored_sides(data))
 
     def _samples(self, data: xr.DataArray) -> _Samples:
         """With any gaps filled as the first draw expects them to be."""
@@ -139,13 +171,20 @@ class Predictor:
         _ = self._shared_solvers
         values = observations.to_model_units(observations.features.flatten(data.values))
         columns = observations.design.columns_of(data)
-        is_missing = np.isnan(values)
+        sides = self._sides(data)
+        is_missing = np.isnan(values) | (sides != 0)
         if not is_missing.any():
             return _Samples(values, columns, None)
         if self._last is None or self._last[0] is not data:
             gaps = GapNoise.of(is_missing, self.noise(0), observations.sites.category)
             samples = _Samples(np.where(is_missing, observations.offset, values), columns, gaps)
             samples.values[is_missing] = self._cells(samples, 0, None)
+            if sides.any():
+                chunks = Chunks.of(gaps, sides, values, self._chunk_width)
+                samples = samples._replace(bounds=(chunks, Terms.flat(chunks)))
+                first = self._project_bounded(samples, True, slice(0, 1))[1]
+                assert first is not None
+                samples = samples._replace(bounds=(chunks, first.terms))
             self._last = data, samples
         return self._last[1]
 
@@ -181,6 +220,12 @@ class Predictor:
         )
 
     def _project_one(self, samples: _Samples, own_means: bool, part: slice) -> Projection:
+        return self._project_bounded(samples, own_means, part)[0]
+
+    def _project_bounded(
+        self, samples: _Samples, own_means: bool, part: slice
+    ) -> tuple[Projection, Bounded | None]:
+        """Under one draw, with the posterior of the censored samples' cells."""
         draws = self.draws
         i = part.start
         design = self.observations.design
@@ -218,9 +263,20 @@ class Predictor:
             extra_noise,
             extra_variance,
         )
-        return (
-            whole if samples.gaps is None else whole.without(self._gaps_at(samples, noise), solved)
-        )
+        if samples.gaps is None:
+            return whole, None
+        gaps = self._gaps_at(samples, noise)
+        (sample, feature) = np.nonzero(gaps.is_missing)
+        white = gaps.whiten(np.column_stack([solved[:k, feature].T, solved[k + sample, feature]]))
+        observed = whole.without(gaps, white)
+        if samples.bounds is None:
+            return observed, None
+        # Given the observed cells, the hidden ones have the mean a + Bz at the scores z.
+        lines = gaps.whiten(white, transposed=True)
+        lines[:, k] = samples.values[gaps.is_missing] - lines[:, k]
+        chunks, start = samples.bounds
+        bounded = Bounded.solve(observed, chunks.under(gaps), chunks.gather(lines), start)
+        return bounded.added_to(observed), bounded
 
     @cached_property
     def _shared_solvers(self) -> list[tuple[np.ndarray, Callable[[int], Solver]]]:

@@ -64,7 +64,7 @@ class Projection(NamedTuple):
     projected: np.ndarray  # (B, m, k) WᵀN⁻¹r.
     distance: np.ndarray  # (B, m) rᵀN⁻¹r.
     logdet: np.ndarray  # (B, m or 1) of 2πN.
-    d: np.ndarray  # (m or 1, 1) observed cells.
+    d: np.ndarray  # (m or 1, 1) observed cells, and what any bounds count for.
     spread: Array  # (B, 1) prior sd of a log noise scale, or zero.
     extra_noise: Array = 0.0  # (m,) that the baseline's uncertainty adds to the noise scale.
     extra_variance: Array = 0.0  # (m,) and to the scores' variance.
@@ -96,11 +96,12 @@ class Projection(NamedTuple):
         weights = np.exp(terms - total)
         return Conditional(total[..., 0], weights, np.exp(log_scales), centres, variances, axes)
 
-    def without(self, gaps: GapNoise, solved: np.ndarray) -> "Projection":
-        """One draw's without the missing cells, by Schur's complement. `solved` is N⁻¹[W, r]."""
-        (sample, feature) = np.nonzero(gaps.is_missing)
+    def without(self, gaps: GapNoise, white: np.ndarray) -> "Projection":
+        """One draw's without the hidden cells, by Schur's complement.
+
+        `white` is (M, k + 1): L⁻¹ times those cells of N⁻¹[W, r].
+        """
         k = self.gram.shape[-1]
-        white = gaps.whiten(np.column_stack([solved[:k, feature].T, solved[k + sample, feature]]))
         lost = gaps.by_sample(white[:, :, None] * white[:, None])
         counts = gaps.is_missing.sum(1)
         return self._replace(
@@ -109,19 +110,6 @@ class Projection(NamedTuple):
             distance=self.distance - lost[:, k, k],
             logdet=self.logdet + gaps.by_sample(np.log(gaps.diagonal**2 / (2 * math.pi))),
             d=self.d - counts[:, None],
-        )
-
-    def of_samples(self, at: np.ndarray) -> "Projection":
-        """For the samples at these positions."""
-        m = self.distance.shape[1]
-        own = at if self.gram.shape[1] > 1 else [0]
-        return self._replace(
-            gram=self.gram[:, own],
-            projected=self.projected[:, at],
-            distance=self.distance[:, at],
-            logdet=self.logdet[:, own],
-            d=self.d[own],
-            extra_noise=np.broadcast_to(self.extra_noise, m)[at],
         )
 
     def _nodes(

@@ -20,7 +20,7 @@ from bayes_stpca.models.base import Model
 from bayes_stpca.results import layout
 from bayes_stpca.results.draws import FlatDraws
 from bayes_stpca.results.effect_prediction import SCORE_DRAWS, EffectPredictor, predictable_effect
-from bayes_stpca.results.imputation import MOST_NUMBERS, imputed
+from bayes_stpca.results.imputation import MOST_NUMBERS, hidden_cells, imputed
 from bayes_stpca.results.outliers import find_outliers
 from bayes_stpca.results.prediction import Predictor
 
@@ -41,7 +41,7 @@ class SampleMethods:
         ----------
         new
             One sample or many, as they were measured. They get the training data's preparation, and
-            may have NaN in missing cells.
+            may have NaN in missing cells. Censored cells count by their bounds.
         draws
             Whether to return a value for each draw, on the further dimensions `chain` and `draw`.
         locations
@@ -81,7 +81,7 @@ class SampleMethods:
         ----------
         new
             One sample or many, as they were measured. They get the training data's preparation, and
-            may have NaN in missing cells.
+            may have NaN in missing cells. Censored cells count by their bounds.
         draws
             Whether to return a value for each draw, on the further dimensions `chain` and `draw`.
         locations
@@ -131,7 +131,7 @@ class SampleMethods:
         ----------
         new
             One sample or many, as they were measured. They get the training data's preparation, and
-            may have NaN in missing cells.
+            may have NaN in missing cells. Censored cells count by their bounds.
         draws
             Whether to return a value for each draw, on the further dimensions `chain` and `draw`.
         locations
@@ -140,7 +140,7 @@ class SampleMethods:
         Returns
         -------
         A DataArray over `sample`, in nats. The density is of the observed cells, in the data's own
-        units.
+        units, times the probability that any censored cells lie beyond their limits.
 
         Raises
         ------
@@ -245,7 +245,7 @@ class SampleMethods:
             return find_outliers(self.predictor(), data)
 
     def impute(self, new: Data = None, *, locations: Data = None) -> xr.Dataset:
-        """Fill in missing cells, from the other samples and from each cell's own neighbours.
+        """Fill in missing and censored cells, from the other samples and from their neighbours.
 
         Parameters
         ----------
@@ -257,8 +257,8 @@ class SampleMethods:
         -------
         `mean`, `sd`, and the 90% interval from `low` to `high`, shaped like the data and in their
         units. They are of the value that would have been measured, noise included. An observed
-        cell keeps its value, with an sd of zero, and so does a constant feature. A feature that
-        is NaN in every training sample stays NaN.
+        cell keeps its value, with an sd of zero, and so does a constant feature. A censored cell's
+        values lie within its bound. A feature that no training sample measured is NaN.
 
         Raises
         ------
@@ -276,7 +276,7 @@ class SampleMethods:
         """
         observations = self.observations
         data = observations.data if new is None else self.matched(new, locations)
-        count = int(np.isnan(observations.features.flatten(data.values)).sum())
+        count = int(hidden_cells(observations, data).sum())
         with numerics():
             if not count:
                 cells = np.zeros((1, 0))
