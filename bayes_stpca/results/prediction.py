@@ -1,8 +1,8 @@
 """Scores, signal and density of samples, given each kept draw of the loadings.
 
 A sample is taken to be new in every respect: its subject, batch and class are unseen, so its scores
-are standard normal a priori, and its noise scale is integrated out. So are its missing cells, and its
-censored ones within their bounds.
+are standard normal a priori, and its noise scale is integrated out. So are its missing cells, and
+its censored ones within their bounds.
 """
 
 import math
