@@ -30,7 +30,7 @@ class Layer(NamedTuple):
     width: tuple[float, ...]  # Along each of the q coordinates, in steps.
 
 
-class _Geometry(Protocol):
+class _Neighbourhoods(Protocol):
     """How the features neighbour each other."""
 
     steps: np.ndarray  # (d, q) the features' places.
@@ -45,12 +45,12 @@ class Windows:
     """The W windows of d features, one layer after another. The first d are the single features."""
 
     _sites: Sites
-    _geometry: _Geometry
+    _neighbourhoods: _Neighbourhoods
 
     @classmethod
     def of(cls, sites: Sites) -> "Windows":
         """Features without locations get only windows of one feature."""
-        return cls(sites, _geometry_of(sites, are_surrounds=False))
+        return cls(sites, _neighbourhoods_of(sites, are_surrounds=False))
 
     def __len__(self) -> int:
         return len(self.centre)
@@ -63,17 +63,19 @@ class Windows:
     @property
     def steps(self) -> np.ndarray:
         """(d, q) the features' places, in typical steps between neighbours."""
-        return self._geometry.steps
+        return self._neighbourhoods.steps
 
     @cached_property
     def centre(self) -> np.ndarray:
         """(W,) the feature at each window's centre."""
-        return np.concatenate([layer.centre for layer in self._geometry.layers])
+        return np.concatenate([layer.centre for layer in self._neighbourhoods.layers])
 
     @cached_property
     def width(self) -> np.ndarray:
         """(W, q) the sds of the weights, in steps."""
-        return np.repeat([layer.width for layer in self._geometry.layers], self._sizes, axis=0)
+        return np.repeat(
+            [layer.width for layer in self._neighbourhoods.layers], self._sizes, axis=0
+        )
 
     @cached_property
     def log_prior(self) -> np.ndarray:
@@ -82,7 +84,7 @@ class Windows:
 
     def blocks(self, values: np.ndarray) -> Iterator[np.ndarray]:
         """The (n, m) means of (n, d) finite values by layer, so that few are held at a time."""
-        return self._geometry.means(values)
+        return self._neighbourhoods.means(values)
 
     def means(self, values: np.ndarray) -> np.ndarray:
         """The (n, W) means of (n, d) finite values."""
@@ -93,12 +95,12 @@ class Windows:
         return self._surrounds.means(values)
 
     @cached_property
-    def _surrounds(self) -> _Geometry:
-        return _geometry_of(self._sites, are_surrounds=True)
+    def _surrounds(self) -> _Neighbourhoods:
+        return _neighbourhoods_of(self._sites, are_surrounds=True)
 
     @cached_property
     def _sizes(self) -> np.ndarray:
-        return np.array([len(layer.centre) for layer in self._geometry.layers])
+        return np.array([len(layer.centre) for layer in self._neighbourhoods.layers])
 
 
 def surround_width(width: np.ndarray | float) -> np.ndarray:
@@ -106,7 +108,7 @@ def surround_width(width: np.ndarray | float) -> np.ndarray:
     return np.maximum(2 * np.asarray(width), 1.0)
 
 
-def _geometry_of(sites: Sites, *, are_surrounds: bool) -> _Geometry:
+def _neighbourhoods_of(sites: Sites, *, are_surrounds: bool) -> _Neighbourhoods:
     if not np.ptp(sites.points, axis=0).any():
         return _Separate(len(sites))
     if sites.grid is not None and sites.grid.fill >= _LEAST_FILL:

@@ -32,6 +32,7 @@ from bayes_stpca.results.fit import Fit, assemble
 from bayes_stpca.targets.base import Job, Targets
 from bayes_stpca.targets.build import targets_of
 from bayes_stpca.targets.cells.paths import CellPath, in_turns, path_for
+from bayes_stpca.targets.other_priors import under_priors_of
 
 _log_density = compiled(log_density, nested=True)
 
@@ -218,6 +219,17 @@ class Posterior:
             self.model.refuse_jeffreys()
             self._targets = targets_of(self.model, self.observations, progress)
         return self._targets
+
+    def under_priors_of(self, model: Model) -> "Posterior":
+        """That of a model which differs only in its effects' priors, with the same tables."""
+        other = Posterior(model, self.observations)
+        if self._targets is not None:
+            starts = [(each.target, each.mode.point) for each in self._modes]
+            starts = starts or [(target, target.start) for target in self._targets.targets]
+            moved = [under_priors_of(model, self.observations, *start) for start in starts]
+            if targets := [target for target in moved if target is not None]:
+                other._targets = self._targets._replace(targets=targets)
+        return other
 
     def within(self, cost: float, progress: Progress) -> "Posterior":
         """This one; or, if missing cells make a density cost more, one that draws them in turn."""

@@ -79,7 +79,7 @@ class EffectMethods(SampleMethods):
             One of the model's effects, or its drift.
         between
             As for `effect`. Without it, two levels give their difference and more give each against
-            the rest. A number gives its slope, and a drift its last time less its first.
+            the rest. A number gives its slope, and a drift the rise of its trend.
         fdr
             About the largest share of the regions that may be false.
 

@@ -39,16 +39,19 @@ def tested_contrasts(term: AnyTerm, counts: np.ndarray) -> list[Contrast]:
     """Two levels give their difference, and more give each level against the rest.
 
     The rest are weighted by their `counts` of units. An interaction takes the products of its
-    parts' contrasts, with equal weights, and a drift its last time less its first.
+    parts' contrasts, with equal weights, and a drift the rise of the straight line through it.
     """
     if isinstance(term, Interaction):
         each = [tested_contrasts(part, np.ones(_size(part))) for part in term.parts]
         return [_product(term, contrasts) for contrasts in itertools.product(*each)]
     if term.levels is None:
         return level_contrasts(term)
-    names = as_text(term.levels).tolist()
     if isinstance(term, Drift):
-        return [contrast_between(term, [names[-1], names[0]])]
+        centred = term.times - term.times.mean()
+        weights = np.ptp(centred) * centred / (centred @ centred)
+        to_typical = 2 * centred.std() / np.ptp(centred)
+        return [Contrast("the trend's end", "its start", tuple(weights), to_typical)]
+    names = as_text(term.levels).tolist()
     if len(names) == 2:
         return [contrast_between(term, sorted(names, key=lambda n: n.casefold() in _REFERENCES))]
     contrasts = []

@@ -6,7 +6,7 @@ import scipy.special
 from bayes_stpca._runtime import checkpoint
 from bayes_stpca.data.units import Units
 from bayes_stpca.scan.contrasts import Contrast
-from bayes_stpca.scan.regression import Estimates, Regression
+from bayes_stpca.scan.regression import Estimates, Sandwich
 
 
 def feature_estimates(units: Units, contrasts: list[Contrast], values: np.ndarray) -> Estimates:
@@ -23,7 +23,7 @@ def feature_estimates(units: Units, contrasts: list[Contrast], values: np.ndarra
         checkpoint()
         if (seen := np.flatnonzero(is_seen[:, feature])).size:
             responses = rows[np.ix_(seen, features)]
-            regression = Regression.of(units, contrasts, rows=seen)
+            regression = Sandwich.of(units, contrasts, rows=seen)
             parts = regression.estimate(responses - responses.mean(0))
             estimates[..., features] = np.broadcast_arrays(*parts)
     return Estimates(*estimates)

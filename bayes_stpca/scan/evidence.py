@@ -14,11 +14,12 @@ from bayes_stpca.data.units import Units
 from bayes_stpca.data.windows import Windows
 from bayes_stpca.scan.contrasts import Contrast
 from bayes_stpca.scan.factors import log_mean_exp, log_t_factor
-from bayes_stpca.scan.regression import Regression
+from bayes_stpca.scan.regression import Sandwich
 
 _UNITS_PER_SCORE = 4
 # A peak may take a component for itself, whose score then hides it. So fewer scores are tried too.
 _FEWER_SCORES = (1, 2, 3, 5, 8)
+_OPPOSED_T = 2.0
 _SURE_T = 2.5  # A difference with a smaller t has no sure height.
 
 
@@ -68,10 +69,10 @@ class WindowTest:
             return math.nan
         return float(scipy.special.logsumexp(evidence.log_factor + self.windows.log_prior))
 
-    def _regressions(self, scores: np.ndarray) -> list[Regression]:
+    def _regressions(self, scores: np.ndarray) -> list[Sandwich]:
         """The first has equal weights: the noise scales describe only what the scores leave."""
         units = self.units
-        regressions = [Regression.of(units, self.contrasts)]
+        regressions = [Sandwich.of(units, self.contrasts)]
         count = min(min(units.count, units.freedom + 2) // _UNITS_PER_SCORE, scores.shape[1])
         if not count:
             return regressions
@@ -81,12 +82,12 @@ class WindowTest:
         variances /= np.exp(np.log(variances).mean())
         covariates = units.average(scores)
         return regressions + [
-            Regression.of(units, self.contrasts, covariates=covariates[:, :k], variances=variances)
+            Sandwich.of(units, self.contrasts, covariates=covariates[:, :k], variances=variances)
             for k in (*(fewer for fewer in _FEWER_SCORES if fewer < count), count)
         ]
 
     def _of_block(
-        self, regressions: list[Regression], means: np.ndarray, surround: np.ndarray | None
+        self, regressions: list[Sandwich], means: np.ndarray, surround: np.ndarray | None
     ) -> WindowEvidence:
         estimates = [regression.estimate(means) for regression in regressions]
         if surround is not None:
@@ -99,8 +100,8 @@ class WindowTest:
         inner = factors
         if surround is not None:
             inner = np.concatenate([factors[:-1], factors[-1:].clip(max=0)])
-            # The foot of a peak lies below its surround, though the term does not lower it.
-            is_opposed = differences[-1] * differences[-2] <= 0
+            # A window that falls less than its surround has not risen.
+            is_opposed = np.sign(differences[-1]) * differences[-2] < -_OPPOSED_T * errors[-2]
             factors[-1] = np.where(is_opposed, inner[-1], factors[-1])
         by_contrast = _mixed(factors)
         contrast = by_contrast.argmax(0)
@@ -125,6 +126,6 @@ def _mixed(factors: np.ndarray) -> np.ndarray:
     return np.logaddexp(factors[0], log_mean_exp(factors[1:])) - math.log(2)
 
 
-def typical_variance(regression: Regression, contrasts: list[Contrast]) -> np.ndarray:
+def typical_variance(regression: Sandwich, contrasts: list[Contrast]) -> np.ndarray:
     """(C,) v for the Bayes factor, whose prior is on a number's difference over two of its sds."""
     return regression.variance * np.array([contrast.to_typical for contrast in contrasts]) ** 2

@@ -74,7 +74,7 @@ def find_extents(
 
 
 @dataclass(eq=False)
-class _Peak:
+class _GrowingRegion:
     """A region while it may still grow."""
 
     number: int
@@ -90,7 +90,7 @@ class _RegionSearch:
     """The regions so far, and the windows that are still open."""
 
     def __init__(self, windows: Windows, gain: np.ndarray) -> None:
-        self.peaks: list[_Peak] = []
+        self.peaks: list[_GrowingRegion] = []
         self.is_open = np.ones(len(windows), dtype=bool)
         self.is_taken = np.zeros(len(gain), dtype=bool)
         self._has_own_surround = np.ones(len(windows), dtype=bool)  # That reaches into no region.
@@ -118,10 +118,10 @@ class _RegionSearch:
         merit = weighted[passing] + evidence.plain_log_factor[passing]
         return passing[np.argsort(-merit, kind="stable")]
 
-    def take(self, evidence: WindowEvidence, best: int) -> _Peak:
+    def take(self, evidence: WindowEvidence, best: int) -> _GrowingRegion:
         """Make a region of one window and its neighbours."""
         width = self._windows.width[best]
-        peak = _Peak(
+        peak = _GrowingRegion(
             len(self.peaks),
             _Box(self._category[best], self._places[best] - width, self._places[best] + width),
             width,
@@ -135,7 +135,7 @@ class _RegionSearch:
         self.peaks.append(peak)
         return peak
 
-    def grow(self, evidence: WindowEvidence, peak: _Peak) -> bool:
+    def grow(self, evidence: WindowEvidence, peak: _GrowingRegion) -> bool:
         """Add the centres of any windows that adjoin a region and agree with it, and say if so."""
         neighbours = self._agreeing(evidence, peak)
         neighbours = neighbours[evidence.log_factor[neighbours] >= _LEAST_TO_JOIN]
@@ -156,18 +156,18 @@ class _RegionSearch:
             self._close(peak)
         return has_grown
 
-    def extent(self, peak: _Peak) -> Extent:
+    def extent(self, peak: _GrowingRegion) -> Extent:
         """A region as it ends up."""
         features = self._features(peak.box, 0.0)
         return Extent(features, peak.top, peak.contrast, peak.is_rise, peak.log_factor)
 
-    def _agreeing(self, evidence: WindowEvidence, peak: _Peak) -> np.ndarray:
+    def _agreeing(self, evidence: WindowEvidence, peak: _GrowingRegion) -> np.ndarray:
         """The windows of a region's category that differ as it does, and that are no wider."""
         agrees = (evidence.is_rise == peak.is_rise) & (evidence.contrast == peak.contrast)
         agreeing = np.flatnonzero(agrees & (self._category == peak.box.category))
         return agreeing[(self._windows.width[agreeing] <= peak.width).all(1)]
 
-    def _outside_others(self, positions: np.ndarray, peak: _Peak) -> np.ndarray:
+    def _outside_others(self, positions: np.ndarray, peak: _GrowingRegion) -> np.ndarray:
         owners = self._owner[self._windows.centre[positions]]
         return positions[(owners < 0) | (owners == peak.number)]
 
@@ -175,7 +175,7 @@ class _RegionSearch:
         members = np.flatnonzero(self._windows.category == box.category)
         return members[box.reaches(self._windows.steps[members], margin)]
 
-    def _close(self, peak: _Peak) -> None:
+    def _close(self, peak: _GrowingRegion) -> None:
         """A peak's shoulders go on beyond where they can be told from nothing."""
         inside = self._features(peak.box, 0.0)
         self._owner[inside[self._owner[inside] < 0]] = peak.number
@@ -188,7 +188,7 @@ class _RegionSearch:
         is_near = peak.box.reaches(places, shoulder + REACH * surround_width(width))
         self._has_own_surround[others[is_near]] = False
 
-    def _top(self, evidence: WindowEvidence, peak: _Peak) -> int:
+    def _top(self, evidence: WindowEvidence, peak: _GrowingRegion) -> int:
         """The centre of the surely highest window.
 
         Narrow windows win where the peak is clear, and wide ones where it is faint. Single features

@@ -30,7 +30,7 @@ class Estimates(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Regression:
+class Sandwich:
     """C contrasts of one design with U rows. Its arrays are for the rows after their weighting."""
 
     roots: np.ndarray  # (U,) the roots of the rows' weights.
@@ -50,7 +50,7 @@ class Regression:
         covariates: np.ndarray | None = None,
         variances: np.ndarray | None = None,
         rows: np.ndarray | slice = slice(None),
-    ) -> "Regression":
+    ) -> "Sandwich":
         """On a term and its covariates, and any further (U, k) `covariates`.
 
         `variances` are the rows' relative ones, and `rows` takes only some.

@@ -21,7 +21,7 @@ from bayes_stpca.scan.differences import feature_estimates, pooled
 from bayes_stpca.scan.evidence import WindowEvidence, WindowTest, typical_variance
 from bayes_stpca.scan.factors import log_t_factor
 from bayes_stpca.scan.regions import Extent, find_extents
-from bayes_stpca.scan.regression import Estimates, Regression
+from bayes_stpca.scan.regression import Estimates, Sandwich
 
 FDR = 0.1
 _MOST_TAKEN = 0.5  # The share of the features in regions, beyond which no scores are used.
@@ -127,7 +127,7 @@ class Scanner:
         background that the components explain, is found at a smaller size.
         """
         contrasts = self.contrasts(name)
-        regression = Regression.of(self.units(name), contrasts)
+        regression = Sandwich.of(self.units(name), contrasts)
         variance = typical_variance(regression, contrasts)
         t = np.geomspace(1, 100, 200)
         factors = log_t_factor(t, regression.freedom[:, None], variance[:, None])
@@ -184,7 +184,7 @@ class Scanner:
         name = test.units.term.name
         tops = np.array([extent.top for extent in extents])
         sizes = self.differences(name, test.contrasts, measured=True, features=tops)
-        weights = Regression.of(test.units, test.contrasts).weights
+        weights = Sandwich.of(test.units, test.contrasts).weights
         regions = []
         for i, extent in enumerate(extents):
             estimate = Estimates(*(part[extent.contrast, i] for part in sizes))

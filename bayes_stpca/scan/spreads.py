@@ -14,7 +14,7 @@ import scipy.stats
 from bayes_stpca.data.design import Term, as_text
 from bayes_stpca.scan.evidence import typical_variance
 from bayes_stpca.scan.factors import log_mean_exp, log_t_factor
-from bayes_stpca.scan.regression import Regression
+from bayes_stpca.scan.regression import Sandwich
 from bayes_stpca.scan.scanner import Scanner
 
 _CHANCE = 0.02  # That a model which is right fails one of the two comparisons of variances.
@@ -43,7 +43,7 @@ def excess_variance(scanner: Scanner, name: str, root: np.ndarray | None) -> Exc
     """
     units = scanner.units(name)
     contrasts = scanner.contrasts(name)
-    regression = Regression.of(units, contrasts)
+    regression = Sandwich.of(units, contrasts)
     scores = _projected_scores(scanner)
     root = np.eye(len(scores)) if root is None else root
     is_used = units.row >= 0
@@ -86,7 +86,7 @@ def wider_level(scanner: Scanner, name: str) -> tuple[str, float] | None:
     term = units.term
     if not isinstance(term, Term) or term.levels is None or units.is_within:
         return None
-    basis = Regression.of(units, scanner.contrasts(name)).basis
+    basis = Sandwich.of(units, scanner.contrasts(name)).basis
     rows = units.average(_projected_scores(scanner)[:, : units.freedom // 4])
     if not rows.size:
         return None

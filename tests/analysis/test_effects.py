@@ -1,4 +1,4 @@
-"""`compare_effects`: its Bayes factors, its caveats on the design, and its test of residuals."""
+"""`compare_effects`: its Bayes factors, its caveats on the design, and their wording."""
 
 import math
 
@@ -6,48 +6,74 @@ import numpy as np
 import pytest
 import scipy.special
 import scipy.stats
-from hypothesis import given
-from hypothesis import strategies as st
 
 import bayes_stpca as bs
+from bayes_stpca._progress import Progress
+from bayes_stpca._runtime import numerics
 from bayes_stpca.analysis.effects.confounding import caveats
-from bayes_stpca.analysis.effects.factors import bridged, reweighted
+from bayes_stpca.analysis.effects.factors import BayesFactors, bridged, reweighted
+from bayes_stpca.analysis.effects.maps import all_regions, effect_maps
 from bayes_stpca.analysis.effects.marginal import ScoreMarginal
-from bayes_stpca.analysis.effects.remainder import permutations
-from tests.planted import MODEL, TIME, fit_to, planted, study
-
-ORDER = np.arange(36)
+from bayes_stpca.analysis.effects.provisional import provisional_findings
+from bayes_stpca.analysis.effects.wording import effect_findings
+from bayes_stpca.data.terms import Roles
+from bayes_stpca.data.units import Units
+from bayes_stpca.inference.gibbs.sampler import gibbs
+from bayes_stpca.inference.posterior import Posterior
+from benchmarks import scan as tries
+from tests.planted import MODEL, ORDER, TIME, fit_to, planted, study
 
 
 def with_columns(data, **columns):
     return data.assign_coords({name: ("sample", values) for name, values in columns.items()})
 
 
-def test_a_planted_effect_is_found_and_the_choice_is_paid_for():
+def test_a_planted_effect_is_found_and_worded():
     table = bs.compare_effects(planted(), progress=False)
     assert list(table.index) == ["label", "age"]
     assert table["reliable"].all()
     assert (table["log_bayes_factor"] > math.log(100)).all()
     assert ((table["low"] < table["share"]) & (table["share"] < table["high"])).all()
-    assert (table["held"] > 0.95).all() and (table["residual_p"] > 0.05).all()
-    paid = bs.compare_effects(planted(), candidates=14, progress=False)
-    lost = table["log_bayes_factor"] - paid["log_bayes_factor"]
-    np.testing.assert_allclose(lost, [math.log(14), 0], atol=1e-6)
-    assert "divided by 14" in paid.loc["label", "note"]
+    assert (table["held"] > 0.95).all()
+    parts = np.exp(table[["components_log_bayes_factor", "local_log_bayes_factor"]])
+    np.testing.assert_allclose(np.exp(table["log_bayes_factor"]), parts.mean(axis=1))
+
+    whether, where = effect_findings(planted(), table)["label"][:2]
+    best = all_regions(planted()).iloc[0]
+    assert "decisive evidence that the samples differ by label" in whether
+    assert best["effect"] == "label" and abs(best["time"] - 3) < 0.4
+    assert f"ill is above well by {best['difference']:.3g}" in where
+    assert "ill is above well by" in provisional_findings(study(), MODEL)[0]
+    titles = [maps[0].title for maps in effect_maps(planted()).values()]
+    assert titles == ["label: ill less well", "Per unit of age"]
 
 
-def test_no_effect_is_found_where_there_is_none():
-    data = with_columns(study(), label=ORDER % 2, age=np.random.default_rng(5).normal(size=36))
-    assert (bs.compare_effects(fit_to(data), progress=False)["log_bayes_factor"] < 1).all()
+def test_no_effect_is_found_where_there_is_none_and_its_limit_is_given():
+    fit = fit_to(
+        with_columns(study(), label=ORDER % 2, age=np.random.default_rng(5).normal(size=36))
+    )
+    table = bs.compare_effects(fit, progress=False)
+    assert (table["log_bayes_factor"] < 1).all()
+    assert all_regions(fit).empty
+    assert all("could have seen" in said[1] for said in effect_findings(fit, table).values())
 
 
-def test_a_difference_outside_the_components_is_reported():
+def test_a_difference_outside_the_components_is_found():
     data = study(size=0)
     data = data + 3 * np.outer(np.random.default_rng(2).normal(size=36), np.cos(TIME))
-    data = data + 0.15 * np.outer(data["label"] == "ill", np.resize([1, -1], 30))
-    row = bs.compare_effects(fit_to(data), progress=False).loc["label"]
-    assert row["residual_p"] <= 0.01
-    assert "try more components" in row["note"]
+    data = data + 2 * np.outer(data["label"] == "ill", np.arange(30) == 23)
+    fit = fit_to(data)
+    row = bs.compare_effects(fit, progress=False).loc["label"]
+    assert row["components_log_bayes_factor"] < 1 < math.log(100) < row["log_bayes_factor"]
+    assert fit.regions("label")["time"].tolist() == [TIME[23]]
+
+
+def test_an_interaction_that_nobody_asked_about_is_pointed_out():
+    data = study(size=0, slope=0)
+    crossover = np.where(data["label"] == "ill", 2, -1) * (data["age"].values - 45) / 20
+    fit = fit_to(data + np.outer(crossover, np.exp(-((TIME - 3) ** 2))))
+    findings = effect_findings(fit, bs.compare_effects(fit, progress=False))
+    assert "add label:age to the effects" in findings["label"][-1]
 
 
 @pytest.mark.parametrize("unequal", [False, True])
@@ -86,14 +112,16 @@ def test_the_estimators_are_right_or_decline():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("size", "unequal"), [(0.6, True), (3.0, True), (6.0, False)])
-def test_the_bayes_factor_is_the_ratio_of_two_evidences(size, unequal):
-    data, model = study(size=size), MODEL._replace(unequal_components=unequal)
-    fits = [bs.nuts(model._replace(effects=e), data, progress=False) for e in (["label"], [])]
+@pytest.mark.parametrize("sampler", [bs.nuts, gibbs])
+def test_the_bayes_factor_is_the_ratio_of_two_evidences(sampler, size, unequal):
+    data = study(size=size)
+    model = MODEL._replace(unequal_components=unequal)
+    fits = [sampler(model._replace(effects=e), data, progress=False) for e in (["label"], [])]
     whole, reduced = (bs.evidence(fit, progress=False) for fit in fits)
     row = bs.compare_effects(fits[0], progress=False).loc["label"]
-    error = math.hypot(whole.error, reduced.error, row["error"])
+    error = math.hypot(whole.error, reduced.error, row["error"], 0.05)  # The last is for the part.
     assert row["reliable"] and error < 0.3
-    assert row["log_bayes_factor"] == pytest.approx(
+    assert row["components_log_bayes_factor"] == pytest.approx(
         whole.log_evidence - reduced.log_evidence, abs=3 * error
     )
 
@@ -102,12 +130,14 @@ LABEL = ORDER % 3 == 0
 DESIGNS = {
     "crossed": ({"batch": ORDER // 9}, ["batch"], None, False),
     "the same": ({"batch": LABEL}, ["batch"], "fully confounded with batch", True),
-    "nested": ({"batch": ORDER % 6}, ["batch"], "fully confounded with batch", True),
+    "nested": ({"batch": ORDER % 6}, ["batch"], "is fixed by batch", False),
     "nearly": ({"batch": LABEL | (ORDER == 1)}, ["batch"], "largely confounded with batch", False),
     "unmodelled": ({"batch": LABEL}, [], "fully confounded with batch", True),
     "subjects": ({"group": ORDER % 12}, ["group"], None, False),
     "replicates": ({"group": ORDER % 12}, [], "leaves out the data's group", True),
     "blanks": ({"group": np.where(ORDER, ORDER % 12, np.nan)}, [], "leaves out the data's", True),
+    "a column with no role": ({"jar": ORDER % 12}, [], "leaves jar out", True),
+    "the same with a role": ({"jar": (ORDER % 12).astype(str)}, ["jar"], "is fixed by jar", False),
     "no replicates": ({"group": ORDER}, [], None, False),
 }
 
@@ -116,25 +146,16 @@ DESIGNS = {
 def test_what_the_design_cannot_tell_apart_is_named(columns, others, words, fatal):
     data = with_columns(study(), **columns)
     model, observations = bs.StPCA(1, effects=["label", *others]).prepare(data)
-    found = caveats(model.score_prior.effects, observations)["label"]
-    assert [(words in c.sentence, c.is_fatal) for c in found] == [(True, fatal)] * bool(words)
+    roles = Roles(model.effects)
+    remarks = caveats(Units.of(observations.data, roles, "label"), roles, observations)
+    expected = [(True, fatal)] if words else []
+    assert [(words in remark.sentence, remark.is_fatal) for remark in remarks] == expected
 
 
 def test_a_group_that_is_left_out_spoils_the_verdict():
     table = bs.compare_effects(fit_to(with_columns(study(), group=ORDER % 12)), progress=False)
     assert not table.loc["label", "reliable"]
     assert "add group to the effects" in table.loc["label", "note"]
-
-
-@given(st.integers(0, 1000))
-def test_permutations_move_whole_groups_within_their_batch(seed):
-    rng = np.random.default_rng(seed)
-    group = rng.permutation(np.repeat(np.arange(12), rng.integers(1, 4, 12)))
-    values, others = group % 2, {"group": group, "batch": group // 4}
-    found = np.array(permutations(values, others, rng))
-    by_group = found[:, np.unique(group, return_index=True)[1]]
-    assert (found == by_group[:, group]).all() and (found != values).any()
-    assert (by_group.reshape(-1, 3, 4).sum(-1) == 2).all()
 
 
 def test_a_fit_without_effects_is_refused():
@@ -153,3 +174,47 @@ def test_the_sparse_model_weighs_an_effect_by_its_own_laplace():
         found.loc["label", "log_bayes_factor"] > 5 and absent.loc["label", "log_bayes_factor"] < 1
     )
     assert found.loc["label", "share"] > 2 * absent.loc["label", "share"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", tries.NULLS)
+def test_the_whole_factor_raises_few_alarms(name):
+    rng = np.random.default_rng(0)
+    studies = (tries.NULLS[name](rng) for _ in range(20))
+    rows = tries.whole_factors(studies, bs.StPCA(3, unequal_components=True))
+    assert (rows["log_bayes_factor"] >= math.log(10)).sum() <= 4
+
+
+@pytest.mark.slow
+def test_a_larger_spread_is_named_and_is_no_shift(shared):
+    data = bs.read(shared / "failing" / "studies" / "unequal_spread.csv")
+    fit = fit_to(data, bs.StPCA(3, unequal_components=True, effects=["label"]))
+    table = bs.compare_effects(fit, progress=False)
+    assert table.loc["label", "log_bayes_factor"] < math.log(10)
+    assert "case have a larger spread" in effect_findings(fit, table)["label"][-1]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("model", [bs.StPCA(2), bs.SpStPCA(2), bs.GsPPCA(2)])
+def test_the_fit_without_an_effect_reuses_the_search_and_gives_a_fresh_ones_evidence(model):
+    fit = fit_to(study(), model._replace(effects=["label"]))
+    stages = Stages()
+    with numerics():
+        Posterior.behind(fit).targets(Progress(False))
+        reused = BayesFactors(fit, np.random.default_rng(0), stages)._without("label")
+        reused.targets(stages)
+        assert not stages.begun
+        fresh = Posterior(reused.model, fit.observations)
+        evidences = [each.modes(Progress(False))[0].mode.log_evidence for each in (reused, fresh)]
+    assert evidences[0] == pytest.approx(evidences[1], abs=0.05)
+
+
+class Stages(Progress):
+    """Keeps the names of the steps that were begun."""
+
+    def __init__(self):
+        super().__init__(False)
+        self.begun = []
+
+    def stage(self, description, total=None):
+        self.begun.append(description)

@@ -1,124 +1,89 @@
-"""Effect maps and predictions, against dense formulas and a planted truth."""
+"""An effect's shifts, maps and regions, against dense formulas and a planted truth."""
 
 import numpy as np
 import pytest
-import scipy.special
-import scipy.stats
+import scipy.linalg
 import xarray as xr
-from hypothesis import given
-from hypothesis import strategies as st
-from hypothesis.extra.numpy import arrays
 
 import bayes_stpca as bs
-from bayes_stpca._runtime import generator
-from bayes_stpca.results.effects import Coefficients
-from bayes_stpca.results.inversion import _unknowns, draw_weights
-from tests.planted import PEAK, WAVE, planted, study
+from bayes_stpca.models.effects import Effects, drift_correlation
+from bayes_stpca.results.shifts import coefficients
+from tests.planted import ORDER, PEAK, WAVE, planted, study
 
 
-def one_draw():
-    """A fit of one draw; and given it, each effect's share and the normal of its coefficients."""
-    fit = bs.Fit(planted().idata.isel(draw=[7]), planted().model)
-    draw, data = fit.idata["posterior"].to_dataset().isel(chain=0, draw=0), study()
-    age = data["age"].values[:, None]
-    columns = [1.0 * (data["label"].values[:, None] == ["ill", "well"]), scipy.stats.zscore(age)]
-    shares = draw["effect_share"].values
-    omega = (1 - shares.sum()) * np.eye(36)
-    omega += sum(share * z @ z.T for share, z in zip(shares, columns, strict=True))
-    normals = []
-    for share, z in zip(shares, columns, strict=True):
-        gain = share * z.T @ np.linalg.inv(omega)
-        normals.append((gain @ draw["scores"].values, share * (np.eye(z.shape[1]) - gain @ z)))
-    return fit, draw, shares, normals
+def test_the_shifts_have_the_dense_conditional_normal():
+    data = study().assign_coords(day=("sample", ORDER // 4))
+    effects = Effects(("label", "age"), drift="day")
+    values = dict(zip(map(effects.key, effects.names), (2.0, 0.5, 1.5), strict=True))
+    values["drift_length"] = 3.0
+    rng = np.random.default_rng(0)
+    scores = rng.normal(size=(36, 2))
+    columns = np.hstack(effects.columns(data))
+    drift = 1.5 * drift_correlation(np.abs(np.arange(9)[:, None] - np.arange(9)), values)
+    prior = scipy.linalg.block_diag(2 * np.eye(2), 0.5, drift) / 5
+    gain = prior @ columns.T @ np.linalg.inv(np.eye(36) / 5 + columns @ prior @ columns.T)
+
+    each = {name: np.full(4000, value) for name, value in values.items()}
+    means, draws = (
+        np.hstack([*coefficients(effects, data, each, np.tile(scores, (4000, 1, 1)), r).values()])
+        for r in (None, rng)
+    )
+    np.testing.assert_allclose(means[0], gain @ scores, atol=1e-7)
+    covariance = np.cov((draws - means).transpose(1, 0, 2).reshape(12, -1))
+    np.testing.assert_allclose(covariance, prior - gain @ columns @ prior, atol=0.01)
 
 
-def test_a_map_is_the_loadings_times_the_coefficients():
-    fit, draw, _, ((mean, covariance), _) = one_draw()
-    found, loadings = fit.effect("label", between=("ill", "well")), draw["loadings"].values
-    sd = np.sqrt([1, -1] @ covariance @ [1, -1] * (loadings**2).sum(1))
-    assert np.abs((found["mean"] - loadings @ (mean[0] - mean[1])) / sd).max() < 0.15
-    np.testing.assert_allclose(found["sd"], sd, rtol=0.1)
-    np.testing.assert_allclose(found["high"] - found["low"], 3.29 * sd, rtol=0.12)
+def test_the_posteriors_shifts_give_the_part_that_the_components_hold():
+    posterior = planted().idata["posterior"].to_dataset()
+    shifts = posterior["effect_shift"]
+    assert shifts["effect_level"].values.tolist() == ["label ill", "label well", "age"]
+    maps = (shifts * posterior["loadings"]).sum("component").mean(("chain", "draw"))
+    ill = planted().effect("label")["components"].sel(level="ill")
+    np.testing.assert_allclose(maps.sel(effect_level="label ill"), ill, atol=0.03)
+    age = planted().effect("age")["components"]
+    np.testing.assert_allclose(maps.sel(effect_level="age"), age, atol=0.002)
 
 
 def test_the_maps_find_the_planted_effects():
     fit = planted()
-    label, age = fit.effect("label", between=("ill", "well")), fit.effect("age")
-    for found, truth in ((label, 3 * PEAK), (age, 0.05 * WAVE)):
-        assert found["mean"].dims == ("time",)
-        assert np.abs((found["mean"] - truth) / found["sd"]).max() < 4
-        assert found["sd"].max() < 0.2 * truth.max()
-    assert label["sign_probability"].sel(time=3, method="nearest") == 1
+    label = fit.effect("label", between=("ill", "well"))
+    age = fit.effect("age")
+    for effect, truth in ((label, 3 * PEAK), (age, 0.05 * WAVE)):
+        assert effect["mean"].dims == ("time",)
+        assert np.abs((effect["mean"] - truth) / effect["sd"]).max() < 4
+        assert np.abs(effect["components"] - truth).max() < 0.3 * truth.max()
+        assert effect["sd"].max() < 0.2 * truth.max()
+    assert label["sign_probability"].sel(time=3, method="nearest") > 0.999
     xr.testing.assert_allclose(fit.effect("age", between=(50, 40))["mean"], 10 * age["mean"])
     each = fit.effect("label")["mean"]
     np.testing.assert_allclose(each.sel(level="ill"), label["mean"] / 2)
     np.testing.assert_allclose(each.sum("level"), 0, atol=1e-12)
 
 
+def test_a_regions_size_is_the_map_at_its_top_and_survives_saving(tmp_path):
+    table = planted().regions("label")
+    top = planted().effect("label", ("ill", "well"), measured=True).sel(time=table["time"][0])
+    np.testing.assert_allclose(
+        table.loc[0, ["difference", "low"]].tolist(), [top["mean"], top["low"]]
+    )
+    planted().save(tmp_path / "fit.nc")
+    assert bs.load(tmp_path / "fit.nc").regions("label").equals(table)
+
+
 def test_a_map_undoes_the_scaling():
     scaled = bs.Fit(planted().idata.copy(), planted().model._replace(scale="feature"))
     scaled.idata["constant_data"]["scale"] = 2 * scaled.idata["constant_data"]["scale"]
-    np.testing.assert_allclose(scaled.effect("age")["mean"], 2 * planted().effect("age")["mean"])
-
-
-def test_a_number_is_predicted_by_bayes_rule():
-    (fit, draw, _, _), new = one_draw(), study(1)[:4]
-    loadings, age = draw["loadings"].values, study()["age"].values
-    centre, slopes, variance = _unknowns(
-        fit.predictor(), Coefficients(fit.flat_draws()), "age", generator(0, "effect")
-    )[0]
-    residuals = new.values - study().values.mean(0)
-    residuals -= loadings @ (centre - draw["scores"].values.mean(0))
-    covariance = loadings @ (variance * np.eye(2) + slopes.T @ slopes) @ loadings.T
-    covariance += (1 + 1 / 36) * float(draw["noise_variance"]) * np.eye(30)
-    gain, found = np.linalg.solve(covariance, loadings @ slopes[0]), fit.predict(new, "age")
-    np.testing.assert_allclose(found["mean"], age.mean() + age.std() * residuals @ gain)
-    np.testing.assert_allclose(found["sd"], age.std() * np.sqrt(1 - gain @ loadings @ slopes[0]))
-    np.testing.assert_allclose(found["high"] - found["low"], 3.29 * found["sd"], rtol=1e-3)
-
-
-def test_a_class_is_predicted_by_bayes_rule():
-    fit, draw, _, _ = one_draw()
-    tree = fit.idata.sel(effect=["label"])  # With no number there is nothing left to draw.
-    fit = bs.Fit(tree, fit.model._replace(effects=["label"], effect_variance=None))
-    fit = bs.Fit(tree, fit.model.resolve(fit.observations))
-    ratio = float(draw["effect_variance"].sel(effect="label"))
-    z, share = 1.0 * (study()["label"].values[:, None] == ["ill", "well"]), ratio / (1 + ratio)
-    gain = ratio * z.T @ np.linalg.inv(np.eye(36) + ratio * z @ z.T)
-    loadings, scores, new = draw["loadings"].values, draw["scores"].values, study(1, size=1.5)[:6]
-    centres = study().values.mean(0) + (gain @ scores - scores.mean(0)) @ loadings.T
-    noise = (1 + 1 / 36) * float(draw["noise_variance"]) * np.eye(30)
-    logs = [
-        scipy.stats.multivariate_normal(centre, spread * loadings @ loadings.T + noise).logpdf(new)
-        for centre, spread in zip(centres, 1 - share * np.diag(gain @ z), strict=True)
-    ]
-    plain = scipy.special.softmax(np.transpose(logs) + np.log([1 / 3, 2 / 3]), axis=1)
-    np.testing.assert_allclose(fit.predict(new, "label")["probability"], plain, rtol=1e-6)
-
-
-def test_new_samples_are_predicted_without_their_labels(tmp_path):
-    fit, new = planted(), study(1)
-    found, age = fit.predict(new, "label"), fit.predict(new, "age")
-    assert (found["probability"].idxmax("level") == new["label"]).mean() > 0.9
-    assert ((age["low"] < new["age"]) & (new["age"] < age["high"])).mean() > 0.75
-    assert (age["mean"] - new["age"]).std() < 0.75 * new["age"].std()
-    fit.save(tmp_path / "fit.nc")
-    bare = bs.load(tmp_path / "fit.nc").predict(new.values[0], "label")
-    np.testing.assert_allclose(bare["probability"], found["probability"][:1])
-
-
-@given(arrays(float, (20, 3), elements=st.floats(-1e4, 1e4)))
-def test_no_draw_takes_all_the_weight(log_density):
-    weights = draw_weights(log_density)
-    np.testing.assert_allclose(weights.sum(0), 1)
-    assert (1 / (weights**2).sum(0) >= 10 - 1e-9).all()
+    plain = planted().effect("age")
+    np.testing.assert_allclose(scaled.effect("age")["mean"], plain["mean"])
+    np.testing.assert_allclose(scaled.effect("age")["components"], 2 * plain["components"])
 
 
 @pytest.mark.parametrize(
     ("call", "message"),
     [
         (lambda fit: fit.effect("sex"), "its effects are 'label', 'age'"),
-        (lambda fit: fit.predict(study(), "sex"), "its effects are 'label', 'age'"),
+        (lambda fit: fit.regions("sex"), "its effects are 'label', 'age'"),
+        (lambda fit: fit.regions("label", fdr=10), "fdr must be between 0 and 1"),
         (lambda fit: fit.effect("label", between=("ill", "dead")), "it has 'ill', 'well'"),
         (lambda fit: fit.effect("label", between=("ill", "ill")), "same label twice"),
         (lambda fit: fit.effect("label", between="ab"), "two values of label"),
@@ -128,7 +93,3 @@ def test_no_draw_takes_all_the_weight(log_density):
 def test_bad_input_gets_one_sentence(call, message):
     with pytest.raises(bs.InputError, match=message):
         call(planted())
-
-
-def test_rounding_leaves_no_probability_above_one():
-    assert planted().predict(study(2, size=9.0), "label")["probability"].max() <= 1

@@ -2,7 +2,8 @@
 
 An effect changes only the scores' prior. With r the ratio of the two priors, the factor is the
 harmonic mean of r over the fit's own draws. That is cheap, and right while the two posteriors are
-alike, which its weights show. Where they are not, the model is refitted without the effect.
+alike, which its weights show. Where they are not, the model is refitted without the effect,
+which repeats neither the search for modes nor the tables.
 """
 
 import math
@@ -17,15 +18,19 @@ import scipy.special
 from bayes_stpca._progress import Progress
 from bayes_stpca.analysis.effects.marginal import REPLICATES, ScoreMarginal
 from bayes_stpca.inference.approximate import laplace
+from bayes_stpca.inference.gibbs import sampler as gibbs
 from bayes_stpca.inference.marginal_likelihood.bridge import bridge
 from bayes_stpca.inference.marginal_likelihood.evidence import MAX_ERROR, estimate_evidence
 from bayes_stpca.inference.posterior import Posterior
 from bayes_stpca.inference.sampling import nuts
+from bayes_stpca.inference.sampling.sampler import Settings
 from bayes_stpca.models import priors
 from bayes_stpca.models.base import Model
 from bayes_stpca.models.draws import Draws
 from bayes_stpca.results import statistics
 from bayes_stpca.results.fit import Fit
+from bayes_stpca.targets.base import MAX_COST
+from bayes_stpca.targets.cells.paths import CellPath, path_for
 
 DECISIVE = math.log(100)
 _MOST_DRAWS = 1000
@@ -35,6 +40,7 @@ _LEAST_EFFECTIVE = 0.1  # A share of the draws, as is the next.
 _AMPLY_EFFECTIVE = 0.5
 _MAX_REWEIGHTED_ERROR = 0.2  # Nats.
 _REFIT_CHAINS = 2
+_REFIT_WARMUP = 120  # Of chains that start at the fit's draws.
 _REFIT_DRAWS = 400
 _MAX_R_HAT = 1.05
 _LEAST_SHARED = 10  # Draws in the region that the two posteriors share.
@@ -42,7 +48,7 @@ _CHEAP_EVIDENCE = 300  # Scores, up to which two whole evidences take seconds.
 _NEGLIGIBLE = 1e-13  # An effect's variance.
 
 
-class Factor(NamedTuple):
+class LogFactor(NamedTuple):
     """A log Bayes factor, with its Monte Carlo error."""
 
     value: float
@@ -59,12 +65,12 @@ class BayesFactors:
     rng: np.random.Generator
     progress: Progress
 
-    def of(self, name: str) -> Factor:
+    def of(self, name: str) -> LogFactor:
         """By the cheapest way that passes its checks."""
         self.progress.stage(f"Weighing the effect of {name}")
         ratios, error = self._log_ratios(name, self.fit, self._fit_density)
         if inverse := reweighted(-ratios):
-            return Factor(-inverse.value, math.hypot(inverse.error, error))
+            return LogFactor(-inverse.value, math.hypot(inverse.error, error))
         prefix = self.progress.prefix
         self.progress.prefix = f"Without {name}: "
         is_exact = self.fit.is_exact
@@ -92,17 +98,17 @@ class BayesFactors:
         error = (whole - reduced).mean((1, 2)).std(ddof=1) / math.sqrt(REPLICATES)
         return scipy.special.logsumexp(whole, 0) - scipy.special.logsumexp(reduced, 0), error
 
-    def _by_sampling(self, name: str, ratios: np.ndarray, error: float) -> Factor:
+    def _by_sampling(self, name: str, ratios: np.ndarray, error: float) -> LogFactor:
         posterior = self._without(name)
         seed = int(self.rng.integers(2**31))
-        settings = nuts.Settings.checked(_REFIT_CHAINS, None, _REFIT_DRAWS, None, seed)
-        refit = nuts.sample(posterior, settings, self.progress, with_estimate=False)
+        brief = Settings(_REFIT_CHAINS, _REFIT_WARMUP, _REFIT_DRAWS, seed=seed)
+        refit = self._refit(posterior, brief)
         others, other_error = self._log_ratios(name, refit, self._density(refit))
         # Only the ratios need to have mixed, which a short run can show.
         is_sound = not set(refit.problems) - set(refit.verdict().slow_mixing)
         if is_sound and statistics.mixing(others[None])[0][0] <= _MAX_R_HAT:
             if factor := bridged(ratios, others):
-                return Factor(factor.value, math.hypot(factor.error, max(error, other_error)))
+                return LogFactor(factor.value, math.hypot(factor.error, max(error, other_error)))
             low = others.mean()  # Both are bounds, by Jensen's inequality.
             high = ratios.mean()
             size = len(refit.observations.data) * refit.model.n_components
@@ -111,12 +117,22 @@ class BayesFactors:
                     f"The components' log Bayes factor is known only to lie between {low:.0f} and "
                     f"{high:.0f}."
                 )
-                return Factor((low + high) / 2, (high - low) / 4, notes=(note,))
-        settings = nuts.Settings.checked(4, None, None, None, seed)
-        refit = nuts.sample(posterior, settings, self.progress, with_estimate=False)
-        return self._difference(self.fit, refit)
+                return LogFactor((low + high) / 2, (high - low) / 4, notes=(note,))
+        # Only the two whole evidences are left, and they share one set of tables.
+        behind = Posterior.behind(self.fit)
+        if path_for(behind.model, behind.observations, MAX_COST) is not CellPath.IN_TURNS:
+            behind.modes(self.progress)
+        return self._difference(self.fit, self._refit(self._without(name), Settings(seed=seed)))
 
-    def _by_laplace(self, name: str) -> Factor:
+    def _refit(self, posterior: Posterior, settings: Settings) -> Fit:
+        """By the fit's own sampler: from the fit's draws, or with its pilots and tables."""
+        if self.fit.method == "gibbs":
+            return gibbs.sample(posterior, settings, self.progress, start=self.fit)
+        return nuts.sample(
+            posterior, settings._replace(warmup=None), self.progress, with_estimate=False
+        )
+
+    def _by_laplace(self, name: str) -> LogFactor:
         def approximate(posterior: Posterior) -> Fit:
             variant = laplace.resolve_variant(posterior.model, None)
             return laplace.approximate(posterior, variant, 1, 0, self.progress)
@@ -127,7 +143,7 @@ class BayesFactors:
         whole = self.fit if is_laplace else approximate(Posterior.behind(self.fit))
         return self._difference(whole, approximate(self._without(name)))
 
-    def _difference(self, whole: Fit, reduced: Fit) -> Factor:
+    def _difference(self, whole: Fit, reduced: Fit) -> LogFactor:
         a, b = (estimate_evidence(f, "auto", self.rng, self.progress) for f in (whole, reduced))
         value = a.log_evidence - b.log_evidence
         error = math.hypot(a.error, b.error)
@@ -137,15 +153,15 @@ class BayesFactors:
         problems += [f"Without the effect: {problem}" for problem in b.problems[:1]]
         if not problems and error > max(MAX_ERROR, abs(value) / 10):
             problems.append(f"The error is {error:.1f} nats: take more draws, or fewer components.")
-        return Factor(value, error, tuple(problems))
+        return LogFactor(value, error, tuple(problems))
 
     def _without(self, name: str) -> Posterior:
-        """The effect is made negligible and not dropped, so that nothing is compiled anew."""
+        """The effect is made negligible and not dropped, so that compiled code and tables serve."""
         model: Model = self.fit.model
         key = model.score_prior.effects.key(name)
         is_free = priors.is_free(model.hyperparameters()[key])
         prior = priors.or_log_normal(None, _NEGLIGIBLE, 1.0) if is_free else _NEGLIGIBLE
-        return Posterior(model.with_values({key: prior}), self.fit.observations)
+        return Posterior.behind(self.fit).under_priors_of(model.with_values({key: prior}))
 
 
 def sampled_scores(fit: Fit) -> np.ndarray:
@@ -161,7 +177,7 @@ def sampled_scores(fit: Fit) -> np.ndarray:
     return rows.reshape(*flat.shape, *rows.shape[1:])
 
 
-def reweighted(log_weights: np.ndarray) -> Factor | None:
+def reweighted(log_weights: np.ndarray) -> LogFactor | None:
     """The log mean of (chain, draw) weights; None if too few of them carry it."""
     value = scipy.special.logsumexp(log_weights) - math.log(log_weights.size)
     weights = np.exp(log_weights - value)
@@ -173,11 +189,11 @@ def reweighted(log_weights: np.ndarray) -> Factor | None:
     is_sound = (
         weights.size >= _LEAST_SHARED and effective >= least and error <= _MAX_REWEIGHTED_ERROR
     )
-    return Factor(float(value), float(error)) if is_sound else None
+    return LogFactor(float(value), float(error)) if is_sound else None
 
 
-def bridged(with_effect: np.ndarray, without: np.ndarray) -> Factor | None:
+def bridged(with_effect: np.ndarray, without: np.ndarray) -> LogFactor | None:
     """From (chain, draw) log r under each posterior; None if the two share too few draws."""
     value, error, overlap = bridge(with_effect, without)
     is_sound = overlap * with_effect.size / 2 >= _LEAST_SHARED
-    return Factor(float(value), float(error)) if is_sound else None
+    return LogFactor(float(value), float(error)) if is_sound else None

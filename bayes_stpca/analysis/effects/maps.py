@@ -42,7 +42,7 @@ def effect_maps(fit: Fit, *, measured: bool = False) -> dict[str, list[Map]]:
 def maps_of(
     fit: Fit, name: str, between: Sequence[object] | None = None, *, measured: bool = False
 ) -> list[Map]:
-    """Two levels give their difference, and a drift its last time less its first.
+    """Two levels give their difference, and a drift the rise of its trend.
 
     More levels give each less their average, and a number its slope.
     """

@@ -56,7 +56,8 @@ def unit_suffix(observations: Observations) -> str:
 
 
 def _change(region: Region, row: Mapping[str, Any], name: str, unit: str) -> str:
-    level, versus = region.contrast.level, region.contrast.versus
+    level = region.contrast.level
+    versus = region.contrast.versus
     is_rise = region.extent.is_rise
     sign = 1 if is_rise else -1
     size = sign * row["difference"]
@@ -73,8 +74,8 @@ def _change(region: Region, row: Mapping[str, Any], name: str, unit: str) -> str
     if low > 0:
         return f"{claim} by {amount}"
     return (
-        f"{claim}, which shows only with its neighbours or once the components' variation is "
-        f"removed: that feature alone gives {amount}"
+        f"{claim}, which shows only with its neighbours or once the background is allowed for: "
+        f"that feature alone gives {amount}"
     )
 
 

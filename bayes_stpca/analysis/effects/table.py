@@ -9,11 +9,11 @@ from bayes_stpca._errors import InputError
 from bayes_stpca._progress import Progress
 from bayes_stpca._runtime import generator, numerics
 from bayes_stpca.analysis.effects.confounding import caveats
-from bayes_stpca.analysis.effects.factors import BayesFactors, Factor
+from bayes_stpca.analysis.effects.factors import BayesFactors, LogFactor
 from bayes_stpca.models import priors
 from bayes_stpca.results.fit import Fit, require_fit
 from bayes_stpca.results.statistics import INTERVAL
-from bayes_stpca.scan.regression import Regression
+from bayes_stpca.scan.regression import Sandwich
 from bayes_stpca.scan.spreads import excess_variance
 
 _HELD_DRAWS = 100
@@ -80,7 +80,7 @@ def compare_effects(fit: Fit, *, seed: int = 0, progress: bool = True) -> pd.Dat
     return pd.DataFrame(rows, pd.Index(effects.names, name="effect"))
 
 
-def _row(fit: Fit, name: str, of_components: Factor) -> dict[str, object]:
+def _row(fit: Fit, name: str, of_components: LogFactor) -> dict[str, object]:
     scanner = fit.scanner
     units = scanner.units(name)
     local = math.nan
@@ -117,7 +117,7 @@ def _row(fit: Fit, name: str, of_components: Factor) -> dict[str, object]:
     }
 
 
-def _guarded(fit: Fit, name: str, factor: Factor) -> Factor:
+def _guarded(fit: Fit, name: str, factor: LogFactor) -> LogFactor:
     """The components' factor, cut to the robust one if the model understates the variance."""
     if name == fit.model.drift:
         return factor
@@ -132,14 +132,14 @@ def _guarded(fit: Fit, name: str, factor: Factor) -> Factor:
         "model supposes, as when one class has a larger spread or subjects differ in few ways, so "
         "the components' Bayes factor is that of tests which allow for it."
     )
-    return Factor(excess.log_bayes_factor, 0.0, factor.problems, (note,))
+    return LogFactor(excess.log_bayes_factor, 0.0, factor.problems, (note,))
 
 
 def _held(fit: Fit, name: str) -> float:
     """The share of the raw differences' sum of squares that the components remove."""
     scanner = fit.scanner
     units = scanner.units(name)
-    weights = Regression.of(units, scanner.contrasts(name)).weights
+    weights = Sandwich.of(units, scanner.contrasts(name)).weights
     weights = weights[~np.isnan(weights).any(1)]
     if not len(weights):
         return math.nan
