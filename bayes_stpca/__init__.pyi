@@ -18,6 +18,7 @@ from .diagnostics.calibration import calibrate as calibrate
 from .diagnostics.model_checks import check_model as check_model
 from .inference.approximate.laplace import laplace as laplace
 from .inference.approximate.variational import variational as variational
+from .inference.gibbs.sampler import gibbs as gibbs
 from .inference.given_draws import from_draws as from_draws
 from .inference.marginal_likelihood.evidence import evidence as evidence
 from .inference.posterior import Posterior as Posterior

@@ -71,7 +71,7 @@ def require_same_run(
     if not METHODS[method].is_exact:  # An approximation saves its default draws, and no chains.
         asked = {"seed": settings.seed, "draws": settings.draws or saved.get("draws")}
     is_same = (
-        fit.method.partition(" ")[0] == method
+        fit.is_exact == METHODS[method].is_exact  # One exact sampler may hand over to the other.
         and all(saved.get(name) == value for name, value in asked.items())
         and fit.model == posterior.model
         and fit.observations.data.equals(posterior.observations.data)

@@ -29,7 +29,7 @@ def approximation(exact: Fit, approximations: Fits | Fit) -> Figure:
     Parameters
     ----------
     exact
-        A fit by `nuts`.
+        A fit by `nuts` or `gibbs`.
     approximations
         Fits of the same model and data, by name.
 

@@ -34,7 +34,7 @@ def ranks(fit: Fit) -> Figure:
     Parameters
     ----------
     fit
-        A fit by `nuts`.
+        A fit by `nuts` or `gibbs`.
 
     Returns
     -------
@@ -43,7 +43,7 @@ def ranks(fit: Fit) -> Figure:
     Raises
     ------
     InputError
-        If the fit is not by `nuts`.
+        If the fit is an approximation.
 
     Examples
     --------
