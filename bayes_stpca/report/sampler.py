@@ -52,7 +52,7 @@ def ranks(fit: Fit) -> Figure:
     >>> fit = bs.nuts(bs.StPCA(0), data, progress=False)
     >>> figure = bs.plots.ranks(fit)
     """
-    _require_chains(fit, least=2)
+    _require_chains(fit, "lp", least=2)
     traces = layout.invariants(fit.model, fit.idata["posterior"].to_dataset())
     traces["log density"] = fit.idata["sample_stats"].to_dataset()["lp"].values
     r_hat, bulk, _ = statistics.mixing(np.array([*traces.values()]))
@@ -106,7 +106,7 @@ def energy(fit: Fit) -> Figure:
     >>> fit = bs.nuts(bs.StPCA(0), data, progress=False)
     >>> figure = bs.plots.energy(fit)
     """
-    _require_chains(fit, least=1)
+    _require_chains(fit, "energy", least=1)
     stats = fit.idata["sample_stats"].to_dataset()[["energy"]]
     kinds = ["marginal", "transition"]
     page = Sheet(2)
@@ -217,15 +217,17 @@ def _units(fit: Fit, name: str) -> str:
     return ""
 
 
-def _require_chains(fit: Fit, least: int) -> None:
+def _require_chains(fit: Fit, statistic: str, least: int) -> None:
     if not require_fit(fit).is_exact:
-        raise InputError("An approximation has no chains of ours: this needs a fit by nuts.")
-    energies = fit.idata["sample_stats"].to_dataset()["energy"].values
-    if len(energies) < least or energies.shape[1] < 2 * statistics.MIN_DRAWS:
+        raise InputError("An approximation has no chains of ours: this needs an exact fit.")
+    if statistic not in fit.idata["sample_stats"]:
+        raise InputError(f"The sampler {fit.method} has no {statistic}: this needs a fit by nuts.")
+    traces = fit.idata["sample_stats"].to_dataset()[statistic].values
+    if len(traces) < least or traces.shape[1] < 2 * statistics.MIN_DRAWS:
         raise InputError(
             f"This needs {least} or more chains of {2 * statistics.MIN_DRAWS} or more draws."
         )
-    if not (np.isfinite(energies).all() and np.ptp(energies)):
+    if not (np.isfinite(traces).all() and np.ptp(traces)):
         raise InputError("The chains never moved, or have values that are not finite.")
 
 
