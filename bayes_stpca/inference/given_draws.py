@@ -222,15 +222,22 @@ class _Given:
 def _in_order(array: xr.DataArray, variable: Variable) -> xr.DataArray:
     """By its labels where it has ours, as a fit's own posterior has, and else as it stands."""
     for dim, labels in variable.labels.items():
-        if dim in array.coords and set(labels) <= set(own := array[dim].values.astype(str)):
-            array = array.assign_coords({dim: own}).sel({dim: list(labels)})
+        if dim not in array.coords:
+            continue
+        given = array[dim].values.astype(str)
+        if set(labels) <= set(given):
+            array = array.assign_coords({dim: given}).sel({dim: list(labels)})
     return array.transpose(*layout.SAMPLE_DIMS, ..., *variable.dims, missing_dims="ignore")
 
 
 def _draw_scores(
     model: Model, observations: Observations, draws: Draws, rng: np.random.Generator
 ) -> np.ndarray:
-    """(B, n, k) given the rest. Along the axes of WᵀN⁻¹W, their columns are independent."""
+    """(B, n, k) given the rest. Along the axes of WᵀN⁻¹W, their columns are independent.
+
+    With s an eigenvalue, a its axis, and Q and P the precisions of the noise and the scores between
+    rows, a column has the precision P + sQ and the mean (P + sQ)⁻¹QXN⁻¹Wa.
+    """
     design = observations.design
     scores = rng.standard_normal(draws.scores.shape)
     effects = model.score_prior.effects.covariance(observations.data, design.to_rows)
@@ -244,7 +251,8 @@ def _draw_scores(
             continue
         sizes, axes = np.linalg.eigh(gram)
         pull = projected @ axes
-        noise = prior = np.eye(design.size)  # The precisions between rows.
+        noise = np.eye(design.size)  # Both are precisions between rows.
+        prior = np.eye(design.size)
         if NOISE_SCALE.name in draws.variables:
             scales = np.diag(draws.variables[NOISE_SCALE.name][i])
             noise = np.linalg.inv(design.to_rows(design.to_rows(scales).T))
@@ -266,7 +274,8 @@ def _independent_scores(gram: np.ndarray, projected: np.ndarray, white: np.ndarr
 
 
 def _taken(draws: Draws, at: np.ndarray) -> Draws:
-    values, variables = ({k: v[at] for k, v in d.items()} for d in (draws.values, draws.variables))
+    values = {name: value[at] for name, value in draws.values.items()}
+    variables = {name: value[at] for name, value in draws.variables.items()}
     return Draws(values, draws.scores[at], draws.loadings[at], variables)
 
 

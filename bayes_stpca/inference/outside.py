@@ -67,9 +67,9 @@ def add_mixing_problems(fit: Fit, further: Mapping[str, np.ndarray]) -> None:
     # An approximation may hold a quantity at a point, which check_approximation then shows.
     moving = {name: values for name, values in quantities.items() if np.ptp(values)}
     if not moving:
-        found = ["The draws are all the same: check that the method moved from its start."]
+        problems = ["The draws are all the same: check that the method moved from its start."]
     else:
         figures, slow_mixing, faults, _ = judge_mixing(moving)
         is_fair = figures["r_hat"] <= _LONE_R_HAT and figures["ess_bulk"] >= MIN_ESS_PER_CHAIN
-        found = faults + ([] if posterior.sizes["chain"] == 1 and is_fair else slow_mixing)
-    fit.idata.attrs["problems"] = json.dumps(json.loads(fit.idata.attrs["problems"]) + found)
+        problems = faults + ([] if posterior.sizes["chain"] == 1 and is_fair else slow_mixing)
+    fit.idata.attrs["problems"] = json.dumps(json.loads(fit.idata.attrs["problems"]) + problems)

@@ -182,6 +182,3 @@ def _value_and_gradient(terms: Terms, y: jax.Array) -> tuple[jax.Array, jax.Arra
     values = jnp.where(has_slope & jnp.isfinite(values), values, -jnp.inf)
     shares = jax.nn.softmax(values.clip(min=-1e300))
     return jax.nn.logsumexp(values), shares @ jnp.where(has_slope[:, None], gradients, 0.0)
-
-
-Whitening = WhiteDensity  # Going.

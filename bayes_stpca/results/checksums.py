@@ -1,7 +1,8 @@
-"""Checksums inside a netCDF file, of what each group stores.
+"""Checksums of a netCDF file, which reveal damage and are no signature.
 
-They are taken of the stored values, before xarray decodes them, so they depend on no library's
-version. They reveal damage, and are no signature.
+One is of all the file's bytes, and follows them as a seal. It is checked first, because HDF5 can
+loop for ever on a broken structure. A tool that rewrites the file drops the seal, so each group
+also has one of its stored values, before xarray decodes them.
 """
 
 import hashlib
@@ -15,12 +16,27 @@ import h5netcdf
 import numpy as np
 
 ATTRIBUTE = "checksums"
+_SEAL = b"\nSHA-256 of the bytes above: "
+_SEAL_BYTES = len(_SEAL) + 2 * hashlib.sha256().digest_size
 
 
 def add_checksums(content: io.BytesIO) -> None:
-    """Record each group's SHA-256 in a root attribute of a file that is held in memory."""
+    """Record each group's in a root attribute of a file that is held in memory, and seal it."""
     with h5netcdf.File(content, "r+") as file:
         file.attrs[ATTRIBUTE] = json.dumps(dict(_digests(file)))
+    seal = _seal_of(content.getbuffer())
+    content.seek(0, io.SEEK_END)
+    content.write(seal)  # HDF5 knows where its own part ends, and ignores the rest.
+
+
+def has_broken_seal(path: Path) -> bool:
+    """Whether the file ends in a seal that does not match its bytes."""
+    with path.open("rb") as file:
+        file.seek(max(path.stat().st_size - _SEAL_BYTES, 0))
+        seal = file.read()
+    if not seal.startswith(_SEAL):
+        return False
+    return seal != _seal_of(memoryview(path.read_bytes())[:-_SEAL_BYTES])
 
 
 def changed_groups(path: Path) -> list[str]:
@@ -31,6 +47,10 @@ def changed_groups(path: Path) -> list[str]:
         recorded = dict(json.loads(file.attrs[ATTRIBUTE]))
         present = dict(_digests(file))
     return sorted(name for name in recorded | present if recorded.get(name) != present.get(name))
+
+
+def _seal_of(content: memoryview) -> bytes:
+    return _SEAL + hashlib.sha256(content).hexdigest().encode()
 
 
 def _digests(group: h5netcdf.Group) -> Iterator[tuple[str, str]]:

@@ -27,8 +27,8 @@ class Evidence:
     >>> data = rng.normal(size=(12, 1)) * np.sin(np.arange(30) / 4)
     >>> data += rng.normal(scale=0.1, size=(12, 30))
     >>> fit = bs.laplace(bs.StPCA(1), data, progress=False)
-    >>> found = bs.evidence(fit)
-    >>> found.reliable, found.approximate
+    >>> estimate = bs.evidence(fit)
+    >>> estimate.reliable, estimate.approximate
     (True, True)
     """
 

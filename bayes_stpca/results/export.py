@@ -1,5 +1,6 @@
 """A fit's groups as ArviZ takes them: at common draws, and under names that it leaves free."""
 
+import json
 import math
 from collections.abc import Hashable, Mapping
 from typing import Any
@@ -22,6 +23,22 @@ def spread_over(draws: FlatDraws, count: int) -> FlatDraws:
     chains, length = draws.shape
     each = min(math.ceil(count / chains), length)
     group = draws.group.isel(draw=np.arange(each) * length // each)
+    return FlatDraws(draws.model, draws.observations, group)
+
+
+def without_strays(draws: FlatDraws, tree: xr.DataTree) -> FlatDraws:
+    """With a neighbour in place of each draw that an approximation put where the posterior is not.
+
+    A Gaussian's tail may cross a cliff in the posterior. Leaving a sample out divides by its
+    density, so one draw from beyond the cliff would take all the weight.
+    """
+    labels = draws.group["draw"].values
+    is_stray = np.isin(labels, json.loads(tree.attrs.get("stray_draws", "[]")))
+    if is_stray.all() or not is_stray.any():
+        return draws
+    sound = np.flatnonzero(~is_stray)
+    nearest = sound[np.searchsorted(sound, np.arange(len(labels))) % len(sound)]
+    group = draws.group.isel(draw=nearest).assign_coords(draw=labels)
     return FlatDraws(draws.model, draws.observations, group)
 
 

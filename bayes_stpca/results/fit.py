@@ -384,7 +384,8 @@ class Fit(EffectMethods):
         return densities.log_densities(self._spread_draws(densities.DRAWS))
 
     def _spread_draws(self, count: int) -> FlatDraws:
-        return export.spread_over(self.flat_draws(with_loadings=False), count)
+        spread = export.spread_over(self.flat_draws(with_loadings=False), count)
+        return export.without_strays(spread, self.idata)
 
     def verdict(self) -> Verdict:
         """For the package's own use: the sampler's diagnostics."""

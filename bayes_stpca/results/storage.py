@@ -100,6 +100,8 @@ def read_tree(path: str | os.PathLike[str]) -> xr.DataTree:
     source = Path(path).expanduser()
     if not source.is_file():
         raise InputError(f"{source} is not a file: give the path of a saved fit.")
+    if checksums.has_broken_seal(source):
+        raise _damaged(source, "the whole file")
     try:
         tree = netcdf.from_file(source)
         changed = checksums.changed_groups(source)
@@ -116,11 +118,7 @@ def read_tree(path: str | os.PathLike[str]) -> xr.DataTree:
             f"up to {FORMAT_VERSION}: upgrade bayes-stpca."
         )
     if changed:
-        parts = ", ".join(name.lstrip("/") or "its description" for name in changed)
-        raise InputError(
-            f"{source} is damaged, or was edited after it was saved: the checksum fails for "
-            f"{parts}. Copy it again, or refit."
-        )
+        raise _damaged(source, ", ".join(name[1:] or "its description" for name in changed))
     if not is_fit:
         raise InputError(f"{source} is netCDF, but not a fit that bayes-stpca saved.")
     tree.attrs.pop(checksums.ATTRIBUTE, None)  # They are the file's, and not the fit's.
@@ -131,6 +129,13 @@ def read_tree(path: str | os.PathLike[str]) -> xr.DataTree:
         if "preparation" in data.attrs:
             _check_json(source, data.attrs, {"preparation": dict})
     return tree
+
+
+def _damaged(source: Path, parts: str) -> InputError:
+    return InputError(
+        f"{source} is damaged, or was edited after it was saved: the checksum fails for {parts}. "
+        "Copy it again, or refit."
+    )
 
 
 def _check_json(source: Path, attrs: Mapping[Hashable, str], kinds: Mapping[str, type]) -> None:

@@ -31,6 +31,7 @@ def with_workflow_groups(
     for name, prior in kept.model.hyperparameters().items():
         priors.require_proper(name, prior, "There is no prior predictive distribution")
     posterior = export.spread_over(kept, count if count >= _LEAST_REWEIGHTED else densities.DRAWS)
+    posterior = export.without_strays(posterior, tree)
     replicated = export.spread_over(posterior, count)
     groups = export.groups_at(tree, posterior)
     with numerics():

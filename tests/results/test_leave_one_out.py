@@ -1,13 +1,14 @@
 """The integrated densities, against dense formulas and against refits."""
 
 import itertools
+import warnings
 from dataclasses import replace
 from pathlib import Path
 
+import arviz as az
 import numpy as np
 import pytest
 import scipy.linalg
-import scipy.optimize
 import scipy.special
 import scipy.stats
 import xarray as xr
@@ -117,11 +118,20 @@ class Dense:
         start = np.append(self.scores[sample], [0.0] if self.model.robust else [])
         if not len(start):
             return integrand(start)
-        mode = scipy.optimize.minimize(lambda point: -integrand(point), start, tol=1e-3)
-        root = np.linalg.cholesky(mode.hess_inv)
+        centre = start
+        root = 1e-3 * np.eye(len(start))
+        for _ in range(3):  # Newton's method, by differences of about an sd.
+            steps = root.T / 2
+            slope = [integrand(centre + a) - integrand(centre - a) for a in steps]
+            corners = np.array([[1, 1], [-1, -1], [1, -1], [-1, 1]])
+            curvature = [
+                [[integrand(centre + c @ [a, b]) for c in corners] for a in steps] for b in steps
+            ] @ -corners.prod(1)
+            centre = centre + root @ np.linalg.solve(curvature, slope)
+            root = np.linalg.cholesky(root @ np.linalg.solve(curvature, root.T))
         nodes, weights = np.polynomial.hermite_e.hermegauss(7)
         terms = [
-            integrand(mode.x + root @ nodes[at]) + (np.log(weights[at]) + nodes[at] ** 2 / 2).sum()
+            integrand(centre + root @ nodes[at]) + (np.log(weights[at]) + nodes[at] ** 2 / 2).sum()
             for at in map(list, itertools.product(range(7), repeat=len(start)))
         ]
         return scipy.special.logsumexp(terms) + np.log(root.diagonal()).sum()
@@ -149,6 +159,19 @@ def test_the_densities_match_a_dense_integral(name):
     with np.errstate(all="raise", under="ignore"):
         fast = densities.log_densities(draws) - slopes.sum(1)
     assert fast[3, 5] == pytest.approx(Dense(draws, 3).left_out(5), abs=0.03)
+
+
+def test_interpolated_shapes_match_the_dense_integral(exact):
+    draws = export.spread_over(exact.flat_draws(), densities.DRAWS)
+    longest = draws.values["length"].argmax()
+    fast = densities.log_densities(draws)[longest, 2]
+    assert fast == pytest.approx(Dense(draws, longest).left_out(2), abs=0.03)
+
+
+def test_faint_noise_loses_no_digits():
+    fit = bs.laplace(bs.StPCA(2), traces(noise=1e-3), draws=60, progress=False)
+    fast = densities.log_densities(fit.flat_draws())
+    assert fast[7, 2] == pytest.approx(Dense(fit.flat_draws(), 7).left_out(2), abs=0.03)
 
 
 @given(st.integers(0, 2**32), st.floats(-6, 9), st.floats(0.1, 8))
@@ -185,6 +208,15 @@ def test_shapes_are_interpolated_from_few_draws_or_not_at_all():
     weights, terms = interpolated(smooth)
     np.testing.assert_allclose(weights @ terms, smooth(shapes), atol=3e-4)
     assert interpolated(np.abs) is None
+
+
+def test_draws_from_beyond_a_cliff_are_replaced(exact):
+    tree = exact.idata.copy(deep=True)
+    tree["posterior"]["noise_variance"].values[:, 8] *= 50
+    assert (bs.Fit(tree, exact.model).leave_one_out()["pareto_k"] > 0.7).all()
+    tree.attrs["stray_draws"] = "[8]"
+    mended = bs.Fit(tree, exact.model).leave_one_out()
+    np.testing.assert_allclose(mended["elpd"], exact.leave_one_out()["elpd"], atol=0.1)
 
 
 def test_an_odd_sample_is_flagged():
@@ -250,7 +282,6 @@ def test_the_densities_match_refits(model):
     for sample in trusted[:3]:
         refit = bs.nuts(model, data.drop_isel(sample=sample), progress=False)
         expected = refit.log_predictive(data[[sample]]).item()
-        print("ERR", table["elpd"].iloc[sample] - expected)
         assert table["elpd"].iloc[sample] == pytest.approx(expected, abs=0.3)
 
 
@@ -266,14 +297,11 @@ def test_with_effects_a_density_is_a_ratio_of_evidences():
         refit = bs.nuts(fit.model, data.drop_isel(sample=sample), progress=False)
         # The evidence is of orthonormal contrasts, whose volume depends on their number.
         expected = whole - bs.evidence(refit, progress=False).log_evidence - 15 * np.log(16 / 15)
-        print("ERR", fit.leave_one_out()["elpd"].iloc[sample] - expected)
         assert fit.leave_one_out()["elpd"].iloc[sample] == pytest.approx(expected, abs=0.3)
 
 
 @pytest.mark.slow
 def test_the_thesis_benchmark_prefers_four_components(shared):
-    import arviz as az
-
     data, locations = thesis_benchmark(shared)
     fits = {
         str(k): bs.nuts(
@@ -281,7 +309,25 @@ def test_the_thesis_benchmark_prefers_four_components(shared):
         )
         for k in (2, 3, 4)
     }
-    assert (fits["4"].leave_one_out()["pareto_k"] < 0.7).sum() >= 12
+    quick = bs.laplace(fits["4"].model, data, locations=locations, progress=False).leave_one_out()
+    table = fits["4"].leave_one_out()
+    assert (table["pareto_k"] < 0.7).sum() >= 12
+    assert (quick["elpd"] - table["elpd"]).abs().median() < 0.3
     with pytest.warns(UserWarning, match="Pareto"):  # For the models that lack a component.
+        warnings.filterwarnings("ignore", "The inplace keyword")  # pandas, to ArviZ 0.23.
         table = az.compare({key: fit.to_arviz() for key, fit in fits.items()})
     assert list(table.index) == ["4", "3", "2"]
+
+
+@pytest.mark.slow
+def test_a_strong_effect_is_preferred():
+    data = traces(n=30, strengths=(0.5, 1.2))
+    data[::2] += 4 * np.sin(data["time"] / 2)
+    models = {"none": bs.StPCA(2), "label": bs.StPCA(2, effects=["label"])}
+    fits = {key: bs.nuts(model, data, progress=False) for key, model in models.items()}
+    totals = {key: fit.leave_one_out()["elpd"].sum() for key, fit in fits.items()}
+    assert totals["label"] > totals["none"] + 10
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # ArviZ 0.23 draws a warning from pandas.
+        table = az.compare({key: fit.to_arviz() for key, fit in fits.items()})
+    assert list(table.index) == ["label", "none"]

@@ -7,7 +7,7 @@ import numpy as np
 import numpyro.distributions as dist
 import pytest
 import xarray as xr
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import bayes_stpca as bs
@@ -262,11 +262,30 @@ def content(exact, tmp_path_factory):
 )
 def test_a_damaged_fit_is_refused(content, damage, part, tmp_path):
     path = tmp_path / "fit.nc"
-    path.write_bytes(content)
+    path.write_bytes(content[: content.rindex(b"\nSHA-256")])  # As a tool that rewrites it would.
     with h5py.File(path, "r+") as file:
         damage(file)
     with pytest.raises(bs.InputError, match=f"is damaged.*checksum fails for {part}"):
         bs.load(path)
+
+
+@given(st.data())
+def test_any_zeroed_kibibyte_is_refused(content, tmp_path_factory, data):
+    """HDF5 itself would accept some of these, and loop for ever on others."""
+    start = data.draw(st.integers(0, 20_000) | st.integers(0, len(content) - 2048))
+    damaged = content[:start] + bytes(1024) + content[start + 1024 :]
+    assume(damaged != content)
+    path = tmp_path_factory.getbasetemp() / "zeroed.nc"
+    path.write_bytes(damaged)
+    with pytest.raises(bs.InputError, match="checksum fails for the whole file"):
+        bs.load(path)
+
+
+def test_xarray_opens_the_file_and_may_write_it_again(exact, content, tmp_path):
+    (tmp_path / "fit.nc").write_bytes(content)
+    tree = xr.load_datatree(tmp_path / "fit.nc", engine="h5netcdf")
+    tree.to_netcdf(tmp_path / "copy.nc", engine="h5netcdf")
+    xr.testing.assert_identical(bs.load(tmp_path / "copy.nc").idata, exact.idata)
 
 
 def test_censored_cells_are_saved(exact, tmp_path):

@@ -58,7 +58,8 @@ def test_each_replicate_is_from_the_posterior_draw_of_its_label(exact, tree):
     noise = tree["posterior_predictive"]["X"] - signal - posterior["mean"]
     assert noise.shape == (4, 50, 12, 30)
     assert float((noise**2 / posterior["noise_variance"]).mean()) == pytest.approx(1, abs=0.02)
-    assert arviz_stats.loo_pit(tree)["X"].shape == (12, 30)
+    groups = ("posterior_predictive", "log_likelihood", "log_prior", "sample_stats")
+    assert all(tree[group]["draw"].equals(posterior["draw"]) for group in groups)
 
 
 def test_power_scaling_gets_the_joint_likelihood(tree):

@@ -13,6 +13,7 @@ from bayes_stpca.targets.search.optimisation import evaluate_all
 MIN_DRAWS = 25  # With fewer there is no tail to fit.
 _MIN_EFFECTIVE = 100  # Draws, after a correction.
 _EVEN = 0.999  # Of the draws: the effective size of weights that differ by only 3%.
+_STRAY = 0.05  # Of the median weight.
 _BATCH_NUMBERS = 2**23
 
 
@@ -41,6 +42,11 @@ class Importance(NamedTuple):
     def effective_size(self) -> float:
         """The number of the posterior's own draws that the weighted ones are worth."""
         return float(1 / np.sum(self.weights**2))
+
+    @property
+    def stray_draws(self) -> list[int]:
+        """The positions of the draws at which the posterior has next to no density."""
+        return np.flatnonzero(self.weights < _STRAY * np.median(self.weights)).tolist()
 
     def resample(self, rng: np.random.Generator) -> np.ndarray:
         """Systematically. Copies stay side by side, so that ArviZ's ESS allows for them."""
@@ -75,9 +81,9 @@ class Importance(NamedTuple):
 
     def attributes(self, *, with_evidence: bool) -> dict[str, float]:
         """For a fit."""
-        found = {"pareto_k": self.pareto_k, "importance_ess": self.effective_size}
+        figures = {"pareto_k": self.pareto_k, "importance_ess": self.effective_size}
         evidence = {"log_evidence": self.log_evidence, "log_evidence_error": self.error}
-        return found | evidence if with_evidence else found
+        return figures | evidence if with_evidence else figures
 
 
 def log_densities(density: Density, points: np.ndarray) -> np.ndarray:

@@ -133,7 +133,11 @@ def approximate(
         approximation, importance = _at_modes(posterior, draws, rng, progress, corrected)
     # A Laplace fit is judged by its mode, so a high k-hat counts only against its correction.
     doubts = importance.problems(corrected=corrected) if importance else []
-    figures = importance.attributes(with_evidence=corrected) if importance else {}
+    figures: dict[str, object] = {"log_evidence": float(approximation.log_evidence)}
+    if importance:
+        figures |= importance.attributes(with_evidence=corrected)
+    if importance and not corrected:
+        figures["stray_draws"] = importance.stray_draws
     method = f"laplace ({variant})"
     settings: dict[str, object] = {"variant": variant, "draws": draws, "seed": seed}
     problems = list(approximation.problems)
@@ -153,7 +157,7 @@ def approximate(
         problems=problems,
         notes=notes,
         table_error=float(approximation.table_error),
-        **{"log_evidence": float(approximation.log_evidence)} | figures,
+        **figures,
     )
     fit.idata.attrs["seconds"] = time.perf_counter() - began
     return fit

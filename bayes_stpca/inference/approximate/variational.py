@@ -15,7 +15,7 @@ from bayes_stpca.inference.geometry import precondition
 from bayes_stpca.inference.memory import require_memory
 from bayes_stpca.inference.posterior import Posterior
 from bayes_stpca.inference.review import reviewed
-from bayes_stpca.inference.whitening import Whitening
+from bayes_stpca.inference.whitening import WhiteDensity
 from bayes_stpca.models.base import Model
 from bayes_stpca.results.fit import Fit
 
@@ -39,7 +39,7 @@ FAMILIES = {
 
 
 class _Attempt(NamedTuple):
-    whitening: Whitening
+    whitening: WhiteDensity
     points: np.ndarray
     log_terms: np.ndarray
     log_ratios: np.ndarray
@@ -169,6 +169,8 @@ def approximate(
         "log_evidence": best.bound,
         **importance.attributes(with_evidence=corrected),
     }
+    if not corrected:
+        attrs["stray_draws"] = importance.stray_draws
     jobs = best.whitening.jobs(best.points[taken], best.log_terms[:, taken], rng)
     fit = posterior.complete(jobs, (1, draws), rng, progress, attrs)
     fit.idata.attrs["seconds"] = time.perf_counter() - began
@@ -180,7 +182,7 @@ def _falls_short(estimate: Importance, other: Importance) -> bool:
     return gap > _SHORTFALL + 3 * math.hypot(estimate.error, other.error)
 
 
-def _charts(posterior: Posterior, progress: Progress) -> list[Whitening]:
+def _charts(posterior: Posterior, progress: Progress) -> list[WhiteDensity]:
     """The coordinates worth trying, the sampler's first. Both bound the same evidence.
 
     A weak component is left free to turn and flip. If it is nearly strong, that makes a ring or two
@@ -189,12 +191,12 @@ def _charts(posterior: Posterior, progress: Progress) -> list[Whitening]:
     modes = posterior.modes(progress)
     anchored = [mode.target.anchored() if mode.target.weak else mode.target for mode in modes]
     if all(target is mode.target for target, mode in zip(anchored, modes, strict=True)):
-        return [Whitening(modes)]
-    return [Whitening(modes), Whitening([precondition(t, 0.2, progress) for t in anchored])]
+        return [WhiteDensity(modes)]
+    return [WhiteDensity(modes), WhiteDensity([precondition(t, 0.2, progress) for t in anchored])]
 
 
 def _attempt(
-    whitening: Whitening,
+    whitening: WhiteDensity,
     family: Family,
     draws: int,
     steps: int | None,
@@ -206,7 +208,7 @@ def _attempt(
 
     samples: list[gaussians.Sample] = []
 
-    def fitted_points(whitening: Whitening) -> np.ndarray:
+    def fitted_points(whitening: WhiteDensity) -> np.ndarray:
         progress.stage("Fitting the approximation")
         fit = getattr(gaussians, family.function)
         samples.append(fit(whitening.terms, whitening.start, draws, steps, rng))
