@@ -60,12 +60,20 @@ def spectral_for(correlation: Correlation | None, sites: Sites) -> Spectral:
 def require_spectral(correlation: Correlation | None, sites: Sites) -> None:
     """Refuse an eigendecomposition that is past the limit."""
     side = _spectral_side(correlation, sites)
-    if side > MAX_SIDE:
-        raise InputError(
-            f"This model would decompose a {side:,} x {side:,} matrix, and the limit is "
-            f"{MAX_SIDE:,}: bin or crop the data, or use StPCA with a grid kernel (Matern, with "
-            "one length for each dimension)."
+    if side <= MAX_SIDE:
+        return
+    refusal = (
+        f"This model would decompose a {side:,} x {side:,} matrix, and the limit is "
+        f"{MAX_SIDE:,}: bin or crop the data, or use StPCA with a grid kernel (Matern, with "
+        "one length for each dimension)."
+    )
+    grid = sites.grid
+    if correlation and correlation.separable and grid and grid.fill < 1:
+        refusal += (
+            f" The grid has {math.prod(grid.shape) - len(sites):,} masked features, which are "
+            "constant or NaN. A full grid is far cheaper, so crop to a rectangle without them."
         )
+    raise InputError(refusal)
 
 
 def is_kronecker(correlation: Correlation, sites: Sites) -> bool:

@@ -55,7 +55,8 @@ def test_the_block_variant_fails():
         2, kernels.Matern(signal_variance=1.0, length=2.0, nugget=0.01), noise_variance=0.2
     )
     found = bs.calibrate(model, like=traces(), replicates=30, method="block", progress=False)
-    assert not found.table.loc["component_variance[0]", "passed"]
+    assert not found.table.loc["loading_eigenvalue[0]", "passed"]
+    assert "component_variance[0]" in found.table.index
 
 
 def test_failed_replicates_are_counted(monkeypatch):

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import xarray as xr
+from matplotlib.text import Text
 
 import bayes_stpca as bs
 from tests.cases import traces
@@ -41,3 +42,11 @@ def test_a_few_samples_are_drawn_from_a_design_that_is_sorted_by_class():
     truth = bs.simulate(bs.StPCA(2, effects=["label"]), like=data, n_samples=5)
     assert truth["label"].values.tolist() == ["a"] * 5
     assert np.isfinite(truth["X"]).all()
+
+
+@pytest.mark.slow
+def test_the_prior_predictive_figure_of_a_design_that_is_sorted_by_class():
+    data = traces(n=40).assign_coords(label=("sample", ["a"] * 30 + ["b"] * 10))
+    fit = bs.laplace(bs.StPCA(2, effects=["label"]), data, draws=20, progress=False)
+    figure = bs.plots.prior_predictive(fit)
+    assert "Prior draw 0" in [text.get_text() for text in figure.findobj(Text)]

@@ -69,3 +69,10 @@ def test_a_saved_fit_keeps_its_own_mask_and_is_not_checked_again():
     data[3, 7] = -9999
     scale = xr.ones_like(data[0]).drop_vars(["sample", "label"]).where(data["time"] > 0)
     assert bs.StPCA(1).observe_again(data, scale).values.shape == (12, 44)
+
+
+def test_a_grid_that_its_constants_make_too_dear_is_told_why():
+    data = np.random.default_rng(0).normal(size=(4, 80, 80))
+    data[:, :3, :3] = 0.0
+    with pytest.raises(bs.InputError, match="9 masked features, which are constant or NaN"):
+        bs.nuts(bs.SpStPCA(1), data, progress=False)

@@ -167,9 +167,9 @@ def test_runs_widen_until_exact_or_report_their_error(monkeypatch):
 
 def test_the_measured_error_is_the_true_one(monkeypatch):
     covariance, where = matern(8, 100), np.flatnonzero(np.arange(800) % 3)
-    exact = constrained.Conditional(covariance, 2.0, where)
+    exact = constrained.GivenZeros(covariance, 2.0, where)
     monkeypatch.setattr(constrained, "_WIDTHS", (8,))
-    banded = constrained.Conditional(covariance, 2.0, where)
+    banded = constrained.GivenZeros(covariance, 2.0, where)
     assert exact.error == 0
     assert banded.error == pytest.approx((banded.logdet - exact.logdet) / 2, rel=0.3)
     rows = np.random.default_rng(0).standard_normal((2, len(where)))

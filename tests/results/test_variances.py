@@ -81,3 +81,13 @@ def test_the_variances_of_a_fit_in_format_1_are_recovered(exact, stride, toleran
         tree["posterior"]["component_variance"].sum("rank"),
         exact.idata["posterior"]["component_variance"].sum("rank"),
     )
+
+
+@pytest.mark.slow
+def test_three_components_of_40_samples_have_the_variances_of_pca():
+    data = traces(n=40, d=100, strengths=(4.8, 0.6, 0.18), noise=0.1)
+    eigenvalues = np.linalg.eigvalsh(np.cov(data.values.T))[::-1][:3]
+    fit = bs.nuts(bs.StPCA(3), data, progress=False)
+    means = fit.idata["posterior"]["component_variance"].mean(("chain", "draw"))
+    assert fit.reliable
+    np.testing.assert_allclose(means, eigenvalues, rtol=0.15)
