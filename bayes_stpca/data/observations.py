@@ -9,6 +9,7 @@ import xarray as xr
 from bayes_stpca._errors import InputError
 from bayes_stpca.data import missing
 from bayes_stpca.data.censoring import CENSORED, censored_sides, has_censoring
+from bayes_stpca.data.completion import rough_completion
 from bayes_stpca.data.design import Design
 from bayes_stpca.data.features import Features, Sites, check_cells
 from bayes_stpca.data.scaling import noise_sds
@@ -100,9 +101,10 @@ class Observations:
         values = self.recorded.copy()
         if self.cells is not None:
             values[self.is_missing] = self.cells
-        elif np.isnan(values).any():  # A censored cell is roughly its limit.
+            return values
+        if np.isnan(values).any():
             values[np.isnan(values)] = missing.rough_cells(values)
-        return values
+        return rough_completion(values, self.sides).values if self.is_censored else values
 
     @cached_property
     def recorded(self) -> np.ndarray:

@@ -214,6 +214,7 @@ class Posterior:
 
     def targets(self, progress: Progress) -> Targets:
         """One for each mode."""
+        self.observations.require_uncensored("A method that needs the posterior's density")
         if self._targets is None:
             require_jax()
             self.model.refuse_jeffreys()

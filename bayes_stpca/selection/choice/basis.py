@@ -22,7 +22,7 @@ _BIN_WIDTH = 0.4  # In the log of an eigenvalue.
 Profile = Callable[[np.ndarray], np.ndarray]  # A correlation, at distances measured in lengths.
 
 
-class _Factor(NamedTuple):
+class _AxisBasis(NamedTuple):
     """A patch's basis along one axis."""
 
     vectors: np.ndarray  # (m, m), in columns.
@@ -41,9 +41,9 @@ class _Axis:
         self._profile = profile
         self._long = min(extent / spacing, _PATCH ** (1 / points.shape[1])) / 3
         self._spacing = spacing
-        self._known: dict[bytes, _Factor] = {}
+        self._known: dict[bytes, _AxisBasis] = {}
 
-    def factor(self, points: np.ndarray) -> _Factor:
+    def factor(self, points: np.ndarray) -> _AxisBasis:
         """Evenly spaced patches are alike, and are decomposed once."""
         steps = np.round((points - points[0]) / self._spacing, 2) + 0.0
         if steps.tobytes() not in self._known:
@@ -54,7 +54,7 @@ class _Axis:
             correlations = (np.where(np.abs(each) > 1e-30, each, 0.0) for each in correlations)
             spectra = [((each @ vectors) * vectors).sum(0) for each in correlations]
             logs = (np.log(np.clip(x, 1e-12, None)) for x in (values, spectra))
-            self._known[steps.tobytes()] = _Factor(vectors, *logs)
+            self._known[steps.tobytes()] = _AxisBasis(vectors, *logs)
         return self._known[steps.tobytes()]
 
 
@@ -143,7 +143,7 @@ def matern(z: np.ndarray) -> np.ndarray:
     return (1 + z) * np.exp(-z)
 
 
-def _grid_patches(grid: Grid, axes: list[_Axis]) -> Iterator[tuple[np.ndarray, list[_Factor]]]:
+def _grid_patches(grid: Grid, axes: list[_Axis]) -> Iterator[tuple[np.ndarray, list[_AxisBasis]]]:
     """The positions of each patch of a full grid, and its basis along each axis."""
     lines = [locations[:, None] for locations in grid.axes if len(locations) > 1]
     cut = [
@@ -158,7 +158,7 @@ def _grid_patches(grid: Grid, axes: list[_Axis]) -> Iterator[tuple[np.ndarray, l
 
 def _radial_patches(
     points: np.ndarray, categories: np.ndarray, axis: _Axis
-) -> Iterator[tuple[np.ndarray, list[_Factor]]]:
+) -> Iterator[tuple[np.ndarray, list[_AxisBasis]]]:
     """The positions of each patch of any (d, q) points, and its one basis."""
     for category in np.unique(categories):
         members = np.flatnonzero(categories == category)

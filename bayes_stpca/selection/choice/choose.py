@@ -206,6 +206,11 @@ def _folded(
             "Missing cells were filled roughly for this choice, which makes the noise look a "
             "little smoother than it is. The fit itself uses only what was observed."
         )
+    if observations.is_censored:
+        notes.append(
+            "Censored cells were drawn roughly within their bounds for this choice. The fit itself "
+            "uses only the bounds."
+        )
     kept = np.sort(rng.permutation(len(data))[:_MOST_SAMPLES])
     if len(kept) < len(data):
         notes.append(f"The choice rests on a random {len(kept)} of the {len(data):,} samples.")

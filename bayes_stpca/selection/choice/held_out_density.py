@@ -9,6 +9,7 @@ import scipy.linalg
 
 from bayes_stpca._errors import InputError
 from bayes_stpca._runtime import checkpoint, parallel_map
+from bayes_stpca.data.completion import Completion, rough_completion
 from bayes_stpca.data.folds import Split
 from bayes_stpca.data.missing import rough_cells
 from bayes_stpca.data.observations import Observations
@@ -46,9 +47,11 @@ class Evaluator:
     observations: Observations  # Of all the samples, of which N may be only some.
     values: np.ndarray  # (N, d) as measured, with any gaps filled.
     jittered: np.ndarray  # Whole numbers are spread over what they were rounded from.
+    sides: np.ndarray  # (N, d) nonzero where a cell is censored, and so holds its limit.
     fixed: np.ndarray  # (N, p) the mean's and the adjusted columns.
     splits: list[Split]
     _units: dict[object, tuple[Transformation, np.ndarray]] = field(default_factory=dict)
+    _completions: dict[Transformation, Completion] = field(default_factory=dict)
     _priors: dict[object, QuickPriors] = field(default_factory=dict)
 
     @classmethod
@@ -63,9 +66,12 @@ class Evaluator:
         """The splits count among the samples that are `kept`."""
         values = _roughly_filled(observations.features.flatten(observations.data.values))[kept]
         jittered = values
-        if is_whole(values):  # Else the noise could fall below the rounding's, for a huge density.
-            jittered = values + rng.uniform(-0.5, 0.5, values.shape)
-        return cls(model, observations, values, jittered, observations.design.columns[kept], splits)
+        sides = observations.sides[kept]
+        # Else the noise could fall below the rounding's, for a huge density.
+        if is_whole(values[sides == 0]):
+            jittered = np.where(sides, values, values + rng.uniform(-0.5, 0.5, values.shape))
+        fixed = observations.design.columns[kept]
+        return cls(model, observations, values, jittered, sides, fixed, splits)
 
     @property
     def fewest_rows(self) -> int:
@@ -135,8 +141,20 @@ class Evaluator:
         if key not in self._units:
             self._units[key] = self._estimated_units(candidate, fold, training)
         transformation, divisors = self._units[key]
-        jacobian = transformation.log_slope(self.jittered).mean(1) - np.log(divisors).mean()
-        return self._basis.rotate(transformation.forward(self.jittered) / divisors), jacobian
+        values, log_density = self._transformed(transformation)
+        # A sample's density with its drawn cells, over that of the draws, estimates its density
+        # with their bounds. So transformations compare, although each has its own draws.
+        slopes = np.where(self.sides, -log_density, transformation.log_slope(self.jittered))
+        return self._basis.rotate(values / divisors), slopes.mean(1) - np.log(divisors).mean()
+
+    def _transformed(self, transformation: Transformation) -> Completion:
+        """With rough draws in the censored cells."""
+        values = transformation.forward(self.jittered)
+        if not self.sides.any():
+            return Completion(values, np.zeros((1, 1)))
+        if transformation not in self._completions:
+            self._completions[transformation] = rough_completion(values, self.sides)
+        return self._completions[transformation]
 
     def _estimated_units(
         self, candidate: Candidate, fold: int | None, training: np.ndarray
@@ -145,14 +163,16 @@ class Evaluator:
         if known := self._units.get((candidate.transformation, None, fold)):
             transformation = known[0]
         elif transformation.name == "asinh" and transformation.knee is None:
-            transformation = replace(transformation, knee=choose_knee(self.values[training]))
+            # Each knee needs its own draws of censored cells, so then the folds share one.
+            seen = self.values if self.sides.any() else self.values[training]
+            transformation = replace(transformation, knee=choose_knee(seen))
         if candidate.scale is None:
             return transformation, np.ones(self.values.shape[1])
         if candidate.scale != "noise":  # It is never chosen but held, so no rival gains by a leak.
             model = replace(candidate.applied_to(self.model), knee=transformation.knee)
             return transformation, model.observe(self.observations.data).scale
         contrasts = scipy.linalg.null_space(self.fixed[training].T).T
-        rows = contrasts @ transformation.forward(self.jittered[training])
+        rows = contrasts @ self._transformed(transformation).values[training]
         return transformation, noise_sds(rows, self.observations.features)
 
     def _held_out(

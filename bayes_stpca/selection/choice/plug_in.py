@@ -13,7 +13,7 @@ import xarray as xr
 from bayes_stpca.data.features import Features
 from bayes_stpca.selection.choice.basis import KernelBasis
 from bayes_stpca.selection.choice.quick_priors import QuickPriors
-from bayes_stpca.selection.choice.variances import Hyperparameters, Squares
+from bayes_stpca.selection.choice.variances import QuickEstimates, Squares
 
 _SWEEPS = 7
 _LEAST_ROOM = 0.02  # Of a sample's noise, once the components have taken their share.
@@ -68,7 +68,7 @@ class PlugIn:
     """A fit to N samples' coefficients. Its components may differ in size."""
 
     cells: Bins
-    variances: Hyperparameters
+    variances: QuickEstimates
     squares: Squares
     loadings: np.ndarray  # (k, d) posterior means, for scores of unit variance.
     doubt: np.ndarray  # (k, cells) their posterior variances.
@@ -92,7 +92,7 @@ class PlugIn:
         levels = cells.level.max() + 1
         by_level = np.bincount(cells.level, squared.sum(0)) / np.bincount(cells.level) / n
         by_level = by_level.clip(1e-12 * by_level.max() + 1e-300)
-        variances = Hyperparameters.at_prior(cells.basis, priors, by_level, n, k)
+        variances = QuickEstimates.at_prior(cells.basis, priors, by_level, n, k)
         # The scores use up k of each sample's d degrees of freedom.
         counts = np.append(np.ones(k), (n - k) * (1 - k / d))[:, None] * cells.counts
 
@@ -192,8 +192,8 @@ def _leading(rows: np.ndarray, k: int) -> np.ndarray:
 
 
 def _turned(
-    projections: np.ndarray, variances: Hyperparameters, cells: Bins
-) -> tuple[np.ndarray, Hyperparameters]:
+    projections: np.ndarray, variances: QuickEstimates, cells: Bins
+) -> tuple[np.ndarray, QuickEstimates]:
     """The (k, d) projections, turned so that the loadings are uncorrelated under their prior."""
     if len(projections) < 2:
         return projections, variances

@@ -6,6 +6,7 @@ import numpy as np
 import scipy.linalg
 import xarray as xr
 
+from bayes_stpca.data.censoring import censored_sides
 from bayes_stpca.data.design import Term
 from bayes_stpca.data.features import Features
 from bayes_stpca.data.observations import Observations
@@ -77,6 +78,7 @@ class QuickFit:
         """The (m, k) posterior means for samples on the training features, each by itself.
 
         A cell that is missing, or that the transformation cannot take, is filled from the others.
+        So is a censored one, as far as its bound allows.
         An adjusted level that training lacked gets the average offset.
         """
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -85,10 +87,12 @@ class QuickFit:
         is_gap = ~np.isfinite(residuals)
         residuals[is_gap] = 0.0
         scores = self._project(residuals)
-        gappy = np.flatnonzero(is_gap.any(1))
+        sides = self.features.flatten(censored_sides(new))
+        gappy = np.flatnonzero((is_gap | (sides != 0)).any(1))
         for _ in range(_FILLS if len(gappy) else 0):
-            filled = np.where(is_gap[gappy], scores[gappy] @ self.loadings, residuals[gappy])
-            scores[gappy] = self._project(filled)
+            signal = scores[gappy] @ self.loadings
+            is_filled = is_gap[gappy] | (sides[gappy] * (signal - residuals[gappy]) > 0)
+            scores[gappy] = self._project(np.where(is_filled, signal, residuals[gappy]))
         return scores
 
     def _project(self, residuals: np.ndarray) -> np.ndarray:

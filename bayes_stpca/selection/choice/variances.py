@@ -29,7 +29,7 @@ class Squares(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Hyperparameters:
+class QuickEstimates:
     """A point in the hyper-parameters, with the centres and the sds of their prior."""
 
     basis: KernelBasis
@@ -43,7 +43,7 @@ class Hyperparameters:
     @classmethod
     def at_prior(
         cls, basis: KernelBasis, priors: QuickPriors, variance: np.ndarray, rows: int, k: int
-    ) -> "Hyperparameters":
+    ) -> "QuickEstimates":
         """The prior's centre, for data with this variance in each level."""
         centre = priors.centres + priors.is_relative * np.log(variance)[:, None]
         sizes = np.full(k, float(rows))
@@ -54,7 +54,7 @@ class Hyperparameters:
         white, smooth, signal, nugget = self._terms()[0]
         return white + smooth, signal + nugget
 
-    def improved(self, squares: Squares, steps: int) -> "Hyperparameters":
+    def improved(self, squares: Squares, steps: int) -> "QuickEstimates":
         """After some steps of Fisher scoring, in turn for the components and for the levels."""
         point = self
         for _ in range(steps):
@@ -101,7 +101,7 @@ class Hyperparameters:
         excess = squares.sums[:-1] / (signal + noise) - counts
         return (share * excess).sum((1, 2)) / 2, (share**2 * counts).sum((1, 2)) / 2
 
-    def resized(self, squares: Squares) -> "Hyperparameters":
+    def resized(self, squares: Squares) -> "QuickEstimates":
         """After one step in s."""
         slope, information = self.size_scores(squares)
         slope -= np.log(self.sizes / self.rows) / _SIZE_SPREAD**2
@@ -109,7 +109,7 @@ class Hyperparameters:
         factor = 1 + slope / (information + 1 / _SIZE_SPREAD**2)
         return replace(self, sizes=self.sizes * factor.clip(0.1, 100))
 
-    def stepped(self, squares: Squares) -> "Hyperparameters":
+    def stepped(self, squares: Squares) -> "QuickEstimates":
         """After one step for each level, damped until it does no harm."""
         (white, smooth, signal, nugget), slopes = self._terms()
         s = self._multipliers
