@@ -205,8 +205,10 @@ def test_the_fit_without_an_effect_reuses_the_search_and_gives_a_fresh_ones_evid
         reused.targets(stages)
         assert not stages.begun
         fresh = Posterior(reused.model, fit.observations)
-        evidences = [each.modes(Progress(False))[0].mode.log_evidence for each in (reused, fresh)]
-    assert evidences[0] == pytest.approx(evidences[1], abs=0.05)
+        (target, mode, *_), (_, fresh_mode, *_) = (p.modes(stages)[0] for p in (reused, fresh))
+    assert target.parameters.values(mode.point)["effect_variance[label]"] < 1e-12
+    if not isinstance(model, bs.SpStPCA):  # Its mode is that of a stand-in for its density.
+        assert mode.log_evidence == pytest.approx(fresh_mode.log_evidence, abs=0.05)
 
 
 class Stages(Progress):
