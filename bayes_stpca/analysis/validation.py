@@ -1,6 +1,5 @@
 """How well a class or a number is predicted in samples that the predictor never saw."""
 
-from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 
@@ -9,20 +8,19 @@ import pandas as pd
 import xarray as xr
 
 from bayes_stpca._arrays import Data
-from bayes_stpca._errors import InputError, require_count
+from bayes_stpca._errors import require_count
 from bayes_stpca._progress import Progress
 from bayes_stpca._runtime import generator, numerics, parallel_map
-from bayes_stpca._text import listed
-from bayes_stpca.analysis.validation_sentences import sentences_of
+from bayes_stpca.analysis.validation_folds import outer_splits
+from bayes_stpca.analysis.validation_sentences import sentences_of, some_of, unlabelled_note
 from bayes_stpca.data.columns import (
     column_name,
     find_column,
     header_of,
-    holds_numbers,
     is_unlabelled,
 )
 from bayes_stpca.data.features import Features, labelled
-from bayes_stpca.data.folds import GROUP, Split, has_groups, sample_groups, split
+from bayes_stpca.data.folds import GROUP, has_groups, sample_groups
 from bayes_stpca.data.labellings import level_names
 from bayes_stpca.models.base import Model
 from bayes_stpca.prediction.filters import Filters
@@ -121,7 +119,8 @@ def validate(
     Raises
     ------
     InputError
-        If nothing can be measured, as when `name` is constant or no class has two groups.
+        If nothing can be measured, as when `name` is constant or no class has two groups; or if
+        the data are too large for a fit.
 
     Examples
     --------
@@ -135,7 +134,7 @@ def validate(
     data = labelled(data)
     outcome = Outcome.of(data, name)
     model = model_for_scores(model, data)
-    splits, notes = _outer_splits(data, outcome, model.adjust, wanted, rng)
+    splits, notes = outer_splits(data, outcome, model.adjust, wanted, rng)
     features = Features.of(data)
     filters = Filters(features.sites)
 
@@ -150,7 +149,7 @@ def validate(
     each = parallel_map if data.size <= _MOST_CELLS_IN_PARALLEL else map
     by_fold = []
     with numerics(), shown as bar:
-        bar.stage("Predicting held-out samples", len(splits))
+        bar.stage(f"Predicting held-out samples' {outcome.header}", len(splits))
         for prediction in each(in_fold, range(len(splits))):
             by_fold.append(prediction)
             bar.advance()
@@ -167,27 +166,26 @@ def score(fit: Fit, new: Data, name: str, prediction: xr.Dataset) -> Validation 
     training = fit.observations.data
     trained = find_column(training, name)
     matched = fit.matched(new)
-    names = (column_name(matched, str(trained.name)), column_name(matched, header_of(trained)))
-    found_name = names[0] or names[1]
-    if found_name is None:
+    column = column_name(matched, str(trained.name)) or column_name(matched, header_of(trained))
+    if column is None:
         return None
-    truth = matched[found_name].assign_attrs(header=header_of(trained))
-    if "level" not in prediction.dims and truth.dtype.kind not in "iuf":
+    truth = matched[column].assign_attrs(header=header_of(trained))
+    if "level" in prediction.dims:
+        is_scored = ~is_unlabelled(truth)
+    else:
         truth = truth.copy(data=pd.to_numeric(truth.values, errors="coerce").astype(float))
-    is_scored = ~is_unlabelled(truth)
-    if "level" not in prediction.dims:
-        is_scored &= np.isfinite(truth.values)
+        is_scored = np.isfinite(truth.values)
     if not is_scored.any():
         return None
 
     notes = [prediction.attrs["caution"]] if "caution" in prediction.attrs else []
     if not is_scored.all():
-        notes.append(_unlabelled_note(header_of(trained), int((~is_scored).sum())))
+        notes.append(unlabelled_note(header_of(trained), int((~is_scored).sum())))
     if has_groups(training) and has_groups(matched):
         known = set(level_names(training[GROUP].values[~is_unlabelled(training[GROUP])]))
         if shared := known & set(level_names(matched[GROUP].values[is_scored])):
             notes.append(
-                f"Training also had {_some(sorted(shared))} among its groups. If those are the "
+                f"Training also had {some_of(sorted(shared))} among its groups. If those are the "
                 "same subjects, these figures flatter what a new subject would get."
             )
     prediction = prediction.reset_coords(drop=True)
@@ -198,7 +196,7 @@ def score(fit: Fit, new: Data, name: str, prediction: xr.Dataset) -> Validation 
         )
         if strangers:
             notes.append(
-                f"Training had no sample of {_some(strangers)}, so those could only be predicted "
+                f"Training had no sample of {some_of(strangers)}, so those could only be predicted "
                 "wrongly, and count so."
             )
     rng = generator(0, "validation")
@@ -206,85 +204,6 @@ def score(fit: Fit, new: Data, name: str, prediction: xr.Dataset) -> Validation 
     groups = np.arange(len(truth)) if truth.name == GROUP else sample_groups(matched)
     prediction = prediction.isel(sample=is_scored)
     return _scored(truth[is_scored], prediction, groups[is_scored], weights, notes, rng)
-
-
-def _outer_splits(
-    data: xr.DataArray,
-    outcome: Outcome,
-    adjust: tuple[str, ...],
-    wanted: int,
-    rng: np.random.Generator,
-) -> tuple[list[Split], list[str]]:
-    """Folds of positions in the data, in which every test sample can be predicted; and notes."""
-    notes = []
-    if len(outcome.known) < len(data):
-        notes.append(_unlabelled_note(outcome.header, len(data) - len(outcome.known)))
-    unit = "group" if len(np.unique(outcome.groups)) < len(outcome.groups) else "sample"
-    if len(np.unique(outcome.groups)) < len(np.unique(sample_groups(data)[outcome.known])):
-        notes.append(
-            f"Another column, such as a day or a batch, fixes {outcome.header}, so its levels are "
-            "the groups that are held out whole."
-        )
-    is_testable = np.ones(len(outcome.known), dtype=bool)
-    if outcome.levels is not None and (is_lone := outcome.groups_by_level() == 1).any():
-        if is_lone.all():
-            raise InputError(
-                f"Each class of {outcome.header} has only one {unit}, so none can be held out and "
-                f"predicted: add {unit}s."
-            )
-        is_testable = ~is_lone[outcome.values]
-        notes.append(
-            f"There is only one {unit} of {_some(level_names(outcome.levels[is_lone]))}, which "
-            f"cannot be both learnt and held out, so the figures leave it out: add {unit}s."
-        )
-    count = len(np.unique(outcome.groups[is_testable]))
-    too_few = InputError(
-        f"Too few {unit}s have a value of {outcome.header} to learn from some and predict others: "
-        f"add {unit}s."
-    )
-    if count < 2:
-        raise too_few
-    if count < wanted:
-        notes.append(f"There are only {count} {unit}s to hold out, so there are {count} folds.")
-
-    groups = outcome.groups[is_testable]
-    testable = outcome.known[is_testable]
-    strata = outcome.values[is_testable]
-    splits = []
-    unadjustable = 0
-    for _, chosen in split(groups, min(wanted, count), rng, strata=strata):
-        test = testable[chosen]
-        training = outcome.known[~np.isin(outcome.groups, groups[chosen])]
-        if len(np.unique(data[outcome.name].values[training])) < 2:
-            notes.append(
-                f"{_counted(len(test))} not scored, as {outcome.header} is constant without them."
-            )
-            continue
-        is_adjustable = _has_known_levels(data, adjust, training)[test]
-        unadjustable += int((~is_adjustable).sum())
-        if is_adjustable.any():
-            splits.append(Split(training, test[is_adjustable]))
-    if unadjustable:
-        note = (
-            f"{_counted(unadjustable)} not scored, as no other fold has the same level of "
-            f"{listed(adjust)} to adjust by: make that an effect instead."
-        )
-        if not splits:
-            raise InputError(note)
-        notes.append(note)
-    if not splits:
-        raise too_few
-    return splits, notes
-
-
-def _has_known_levels(data: xr.DataArray, adjust: tuple[str, ...], known: np.ndarray) -> np.ndarray:
-    """(N,) whether each sample's adjusted levels are among those of the samples at `known`."""
-    is_known = np.ones(len(data), dtype=bool)
-    for name in adjust:
-        column = find_column(data, name)
-        if not holds_numbers(column):
-            is_known &= np.isin(column.values, column.values[known])
-    return is_known
 
 
 def _scored(
@@ -337,17 +256,3 @@ def _class_names(values: np.ndarray, levels: np.ndarray) -> list[str]:
 
 def _view_weights(prediction: xr.Dataset) -> pd.Series:
     return pd.Series(prediction.attrs["view_weights"], prediction.attrs["views"])
-
-
-def _unlabelled_note(header: str, count: int) -> str:
-    return f"{_counted(count)} not scored, for lack of a value of {header}."
-
-
-def _counted(count: int) -> str:
-    return "One sample is" if count == 1 else f"{count:,} samples are"
-
-
-def _some(names: Sequence[str], most: int = 5) -> str:
-    if len(names) <= most:
-        return listed(names)
-    return listed([*names[: most - 1], f"{len(names) - most + 1} others"])

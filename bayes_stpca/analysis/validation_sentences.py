@@ -1,6 +1,6 @@
 """A validation's findings in plain words, each figure under its own name."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -37,12 +37,29 @@ def sentences_of(
     ]
 
 
+def unlabelled_note(header: str, count: int) -> str:
+    """That so many samples have no true value."""
+    return f"{samples_are(count)} not scored, for lack of a value of {header}."
+
+
+def samples_are(count: int) -> str:
+    """The start of a sentence about so many samples."""
+    return "One sample is" if count == 1 else f"{count:,} samples are"
+
+
+def some_of(names: Sequence[str], most: int = 5) -> str:
+    """A list of the names, or of the first few."""
+    if len(names) <= most:
+        return listed(names)
+    return listed([*names[: most - 1], f"{len(names) - most + 1} others"])
+
+
 def _setting(predictions: pd.DataFrame) -> str:
     count = len(predictions)
     noun = "sample" if count == 1 else "samples"
     if "fold" not in predictions:
         return f"In {count:,} new {noun}"
-    has_repeats = GROUP in predictions and predictions[GROUP].nunique() < count
+    has_repeats = GROUP in predictions and 1 < predictions[GROUP].nunique() < count
     folds = f"{predictions['fold'].nunique()} folds{' of whole groups' if has_repeats else ''}"
     return f"In {count:,} {noun} held out in {folds}"
 
@@ -73,7 +90,7 @@ def _class_sentences(truth: pd.Series, metrics: pd.DataFrame) -> list[str]:
     each = (f"{_figure(metrics, row, _percent)} for {level}" for row, level in recalls.items())
     sentences.append(f"{opening} {listed(each)}.")
     if metrics.loc["auc", "low"] <= 0.5:
-        sentences.append("The AUC's interval reaches 0.5, so this may be no better than guessing.")
+        sentences.append("The AUC is not clearly above 0.5, so this may be no better than guessing.")
     return sentences
 
 
@@ -89,7 +106,7 @@ def _number_sentences(truth: pd.Series, metrics: pd.DataFrame) -> list[str]:
         coverage,
     ]
     if metrics.loc["r2", "low"] <= 0:
-        sentences.append("The interval of R² reaches 0, so this may be no better than guessing.")
+        sentences.append("R² is not clearly above 0, so this may be no better than guessing.")
     return sentences
 
 

@@ -17,6 +17,7 @@ GUESSING = "guessing"
 _FOLDS = 8
 _FEWER_FOLDS = 4  # With many samples a quarter of them is not missed, and each fold is dear.
 _MANY_SAMPLES = 400
+_MOST_LEVERAGE = 0.9
 _NEGLIGIBLE = 1e-4  # Of the largest weight. Lighter candidates are not fitted to all the samples.
 
 
@@ -57,6 +58,10 @@ class Average:
         views = views_of(training, filters, question.design, subsets)
         # Only one view's columns are held at a time, as each may be larger than the data.
         outputs = [_held_out(view, training, question, splits) for view in views]
+        leverage = min(training.scores.shape[1] / len(groups), _MOST_LEVERAGE)
+        for i, view in enumerate(views):
+            if view.is_of_scores:
+                outputs[i] = question.of_new_samples(outputs[i], tested, leverage)
         blend = question.blend(np.concatenate(outputs), tested)
 
         weights = blend.weights.reshape(len(views), len(question.penalties))

@@ -41,6 +41,11 @@ class Numbers(Question):
     def is_testable(self, training: np.ndarray, test: np.ndarray) -> np.ndarray:
         return np.ones(len(test), dtype=bool)
 
+    def of_new_samples(self, outputs: np.ndarray, tested: Tested, leverage: float) -> np.ndarray:
+        """A number is biased by it, so the errors are divided by 1 − leverage."""
+        values = self.values[tested.positions, None]
+        return values + (outputs - values) / (1 - leverage)
+
     def blend(self, outputs: np.ndarray, tested: Tested) -> "NumberBlend":
         """The weights, and the error of the weighted mean.
 

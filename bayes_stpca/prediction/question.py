@@ -52,6 +52,15 @@ class Question(ABC):
     def is_testable(self, training: np.ndarray, test: np.ndarray) -> np.ndarray:
         """Whether each test sample could be predicted at all from these training samples."""
 
+    def of_new_samples(self, outputs: np.ndarray, tested: Tested, leverage: float) -> np.ndarray:
+        """(L, t, c) held-out outputs from scores, as they would be for samples that no fit saw.
+
+        The model was fitted to the held-out samples too, without their labels, and each has a mean
+        `leverage` on its components. A new sample's scores lie nearer to the mean than theirs. That
+        keeps the order of the classes, so by default nothing is changed.
+        """
+        return outputs
+
     @abstractmethod
     def blend(self, outputs: np.ndarray, tested: Tested) -> Blend:
         """Weigh K candidates by their (K, t, c) outputs for the held-out samples."""

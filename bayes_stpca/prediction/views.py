@@ -39,6 +39,11 @@ class View:
     # None if all of them may use every column.
     chosen: np.ndarray | None = None
 
+    @property
+    def is_of_scores(self) -> bool:
+        """Whether the columns are a model's scores, and not made from the values."""
+        return self.transformation is None
+
     def columns(self, samples: Samples) -> np.ndarray:
         """The samples' (m, columns) values in this view."""
         if self.transformation is None:

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 import xarray as xr
 
+from bayes_stpca._errors import InputError
 from bayes_stpca.data.columns import find_column
 from bayes_stpca.data.features import Features
 from bayes_stpca.data.observations import MIN_SAMPLES
-from bayes_stpca.models.base import Model, require_model
+from bayes_stpca.models.base import MAX_SAMPLES, MAX_SMALLER_SIDE, Model, require_model
 from bayes_stpca.models.stpca.model import StPCA
 from bayes_stpca.prediction.adjustments import lasting_adjustments
 from bayes_stpca.prediction.filters import Filters
@@ -57,18 +58,29 @@ def _scores(quick_fit: QuickFit | None, data: xr.DataArray) -> np.ndarray:
 
 
 def model_for_scores(model: Model | None, data: xr.DataArray) -> Model:
-    """The user's model, less any adjustment for the groups; or else one that suits most data."""
+    """The user's model, less any adjustment for the groups; or else one that suits most data.
+
+    Data that are too large for the predictor are refused here, before any work is done.
+    """
+    features = Features.of(data)
+    d = int(features.active.sum())
+    if len(data) > MAX_SAMPLES or min(len(data), d) > MAX_SMALLER_SIDE:
+        raise InputError(
+            f"{len(data):,} samples of {d:,} features are past the limit of {MAX_SAMPLES:,} "
+            f"samples, or {MAX_SMALLER_SIDE:,} if there are more features than that: use a subset "
+            "of the samples, or bin the features."
+        )
     if model is not None:
         adjust = lasting_adjustments(data, require_model(model).adjust)
         return model._replace(adjust=adjust)
-    features = Features.of(data)
+    has_gaps = np.isnan(features.flatten(data.values)).any()
     categorical = [dim for dim in features.dims if not features.location_names(dim)]
-    has_axis = len(categorical) < len(features.dims)
+    has_axis = bool(np.ptp(features.sites.points, axis=0).any())
     return StPCA(
         _COMPONENTS,
         transformation="asinh",
         scale="noise",
-        robust=True,
-        smooth_noise=has_axis,
+        robust=len(data) <= MAX_SMALLER_SIDE,
+        smooth_noise=has_axis and not has_gaps,  # With it, a model takes only so many gaps.
         by=categorical[0] if categorical and has_axis else None,
     )

@@ -5,6 +5,7 @@ import io
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 from numpy.testing import assert_allclose
 from sklearn import metrics as sk
 
@@ -55,7 +56,7 @@ def test_the_class_metrics_are_scikit_learn_s_on_the_written_table():
 
 
 def test_a_number_is_predicted():
-    validation = quickly(study(size=0, slope=0.2), "age")
+    validation = quickly(study(size=0, slope=0.2), "age", folds=None)
     table = as_written(validation)
     rmse, r2, coverage = validation.metrics["value"]
     assert 1.5 < rmse < 4  # The noise is worth 2.5 years.
@@ -73,6 +74,20 @@ def test_repeats_do_not_vouch_for_each_other():
     grouped = quickly(with_columns(data, group=group))
     assert grouped.metrics.loc["log_loss", "value"] > 0.55
     assert "no better than guessing" in str(grouped)
+
+
+def test_days_that_fix_the_label_are_held_out_whole():
+    day = np.arange(36) // 6
+    validation = quickly(with_columns(label=np.array(["a", "b"])[day % 2], day=day.astype(str)))
+    assert (validation.predictions["fold"].groupby(day).nunique() == 1).all()
+    assert "fixes label" in validation.notes[0]
+
+
+def test_data_past_the_limit_are_refused():
+    coords = {"label": ("sample", np.arange(1501) % 2)}
+    large = xr.DataArray(np.zeros((1501, 1501)), coords, ("sample", "x"))
+    with pytest.raises(bs.InputError, match="past the limit"):
+        quickly(large)
 
 
 def test_a_held_out_sample_plays_no_part_in_the_others_of_its_fold():
@@ -132,7 +147,7 @@ def test_a_level_that_cannot_be_adjusted_for_is_not_scored():
         ({"age": [3.0] * 36}, {"name": "age"}, "age is 3.0 in every sample"),
         ({"age": [np.nan] * 36}, {"name": "age"}, "No sample has a value of age"),
         ({"group": study()["label"].values}, {}, "Each class of label has only one group"),
-        ({"group": [1] * 36}, {"name": "age"}, "Too few groups"),
+        ({"age": [1.0, 2.0] + [np.nan] * 34}, {"name": "age"}, "Too few samples"),
         ({}, {"name": "sex"}, "no coordinate 'sex'"),
         ({}, {"folds": 1}, "folds"),
         ({}, {"model": "stpca"}, "model"),
