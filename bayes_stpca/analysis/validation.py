@@ -104,7 +104,7 @@ def validate(
         The class or the number to predict.
     model
         Quick fits of it give the view of the scores, and its `adjust` is applied to every view.
-        By default it is a robust StPCA of the transformed data.
+        By default it is `StPCA(5)`: plain for a number, and robust and transformed for a class.
     folds
         Five by default, and never more than there are groups.
     seed
@@ -133,7 +133,7 @@ def validate(
     rng = generator(seed, "validation")
     data = labelled(data)
     outcome = Outcome.of(data, name)
-    model = model_for_scores(model, data)
+    model = model_for_scores(model, data, outcome.name)
     splits, notes = outer_splits(data, outcome, model.adjust, wanted, rng)
     features = Features.of(data)
     filters = Filters(features.sites)

@@ -8,6 +8,7 @@ import pandas as pd
 from bayes_stpca._text import listed, rounded
 from bayes_stpca.data.folds import GROUP
 from bayes_stpca.prediction.average import GUESSING
+from bayes_stpca.prediction.filters import SLOPE_WIDTHS
 
 _MOST_RECALLS = 4  # With more classes only the worst are named.
 _WEIGHT_NAMED = 0.75  # Views are named until they hold so much of the weight.
@@ -16,7 +17,7 @@ _VIEWS = {
     "measured": "the data as measured",
     "standardised": "the standardised data",
     "transformed": "the transformed data",
-    "slope": "the slopes",
+    **{f"slope over {width} steps": f"the slopes over {width} steps" for width in SLOPE_WIDTHS},
     "transformed slope": "the slopes of the transformed data",
     "scores": "the model's scores",
     "neighbourhood": "the features around the best window",
@@ -90,7 +91,9 @@ def _class_sentences(truth: pd.Series, metrics: pd.DataFrame) -> list[str]:
     each = (f"{_figure(metrics, row, _percent)} for {level}" for row, level in recalls.items())
     sentences.append(f"{opening} {listed(each)}.")
     if metrics.loc["auc", "low"] <= 0.5:
-        sentences.append("The AUC is not clearly above 0.5, so this may be no better than guessing.")
+        sentences.append(
+            "The AUC is not clearly above 0.5, so this may be no better than guessing."
+        )
     return sentences
 
 

@@ -72,7 +72,7 @@ class _Averaged(BaseEstimator):
         data = data.assign_coords({_OUTCOME: ("sample", y, {"header": "y"})})
         if groups is not None:
             data = data.assign_coords({GROUP: ("sample", group_codes(groups, data))})
-        model = model_for_scores(self.model, data)
+        model = model_for_scores(self.model, data, _OUTCOME)
         with numerics():
             rng = generator(self.seed, "inner folds")
             self._predictor = QuickPredictor.of(model, data, _OUTCOME, rng, features)
@@ -98,8 +98,8 @@ class AveragedClassifier(ClassifierMixin, _Averaged):
     Parameters
     ----------
     model
-        A quick fit of it gives the view of the scores. By default it is a robust StPCA of the
-        transformed data. Its `adjust` is read from a DataArray's coordinates.
+        A quick fit of it gives the view of the scores. By default it is as for `validate`.
+        Its `adjust` is read from a DataArray's coordinates.
     locations
         (features, q) locations of an array's columns; by default a DataFrame's headers if they
         are all numbers, and else the columns' positions.
@@ -220,8 +220,8 @@ class AveragedRegressor(RegressorMixin, _Averaged):
     Parameters
     ----------
     model
-        A quick fit of it gives the view of the scores. By default it is a robust StPCA of the
-        transformed data. Its `adjust` is read from a DataArray's coordinates.
+        A quick fit of it gives the view of the scores. By default it is as for `validate`.
+        Its `adjust` is read from a DataArray's coordinates.
     locations
         (features, q) locations of an array's columns; by default a DataFrame's headers if they
         are all numbers, and else the columns' positions.

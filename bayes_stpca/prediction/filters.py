@@ -10,7 +10,8 @@ from scipy.spatial import KDTree
 from bayes_stpca.data.features import Sites
 from bayes_stpca.data.windows import Windows
 
-_SLOPE_WIDTH = 2.0  # In steps.
+# In steps. How many steps a peak spans is up to the instrument, so no one width would do.
+SLOPE_WIDTHS = (2, 4, 8)
 _REACH = 3.0  # In widths. The Gaussian is cut off there.
 _LEAST_FILL = 0.5  # Points that fill less of their grid have too few neighbours along its axes.
 
@@ -27,13 +28,12 @@ class Slopes:
     matrix: scipy.sparse.csr_array  # (slopes, d)
 
     @classmethod
-    def of(cls, sites: Sites, steps: np.ndarray) -> "Slopes":
+    def of(cls, sites: Sites, steps: np.ndarray, width: float) -> "Slopes":
         """From the features' (d, q) places in steps, which differ along some axis."""
-        steps = steps[:, np.ptp(steps, axis=0) > 0]
-        is_grid = sites.grid is not None and sites.grid.fill >= _LEAST_FILL
-        if is_grid or steps.shape[1] == 1:
+        steps = steps[:, np.ptp(steps, axis=0) > 0] / width
+        if _has_axes(sites, steps):
             each = [_along(axis, steps, sites.category) for axis in range(steps.shape[1])]
-            return cls(scipy.sparse.vstack(each, format="csr"))
+            return cls(scipy.sparse.vstack(each, format="csr") / width)
         identity = scipy.sparse.eye_array(len(sites), format="csr")
         return cls(identity - _local_means(steps, sites.category))
 
@@ -75,16 +75,29 @@ class Filters:
         return Windows.of(self.sites)
 
     @cached_property
-    def slopes(self) -> Slopes | None:
-        """None if the features have no locations."""
+    def slopes(self) -> dict[int, Slopes]:
+        """By width: the narrowest if the features have locations, and others that an axis holds."""
         steps = self.windows.steps
-        return Slopes.of(self.sites, steps) if np.ptp(steps, axis=0).any() else None
+        extent = np.ptp(steps, axis=0).max()
+        if not extent:
+            return {}
+        narrowest, *others = SLOPE_WIDTHS
+        if not _has_axes(self.sites, steps):  # A wide disc would hold thousands of points.
+            others = []
+        widths = [narrowest, *(width for width in others if 2 * _REACH * width <= extent)]
+        return {width: Slopes.of(self.sites, steps, width) for width in widths}
+
+
+def _has_axes(sites: Sites, steps: np.ndarray) -> bool:
+    """Whether the features lie along lines, on which they have slopes."""
+    is_grid = sites.grid is not None and sites.grid.fill >= _LEAST_FILL
+    return is_grid or np.count_nonzero(np.ptp(steps, axis=0)) == 1
 
 
 def _local_means(steps: np.ndarray, category: np.ndarray) -> scipy.sparse.csr_array:
-    """(d, d) Gaussian weights about each feature. A row sums to one."""
+    """(d, d) Gaussian weights of unit width about each feature. A row sums to one."""
     # One more coordinate puts the categories out of each other's reach.
-    tree = KDTree(np.column_stack([steps / _SLOPE_WIDTH, 2 * _REACH * category]))
+    tree = KDTree(np.column_stack([steps, 2 * _REACH * category]))
     pairs = tree.sparse_distance_matrix(tree, _REACH, output_type="ndarray")
     weights = np.exp(-(pairs["v"] ** 2) / 2)
     weights /= np.bincount(pairs["i"], weights)[pairs["i"]]

@@ -78,9 +78,11 @@ def views_of(
         View("standardised", measured, standardised=True),
         View("transformed", asinh, standardised=True),
     ]
-    if filters.slopes is not None:
-        views.append(View("slope", measured, filters.slopes))
-        views.append(View("transformed slope", asinh, filters.slopes, standardised=True))
+    for width, slopes in filters.slopes.items():
+        views.append(View(f"slope over {width} steps", measured, slopes))
+    if filters.slopes:
+        narrowest = filters.slopes[min(filters.slopes)]
+        views.append(View("transformed slope", asinh, narrowest, standardised=True))
     if training.scores.shape[1]:
         views.append(View("scores", None, standardised=True))
 
@@ -90,7 +92,7 @@ def views_of(
     for count in WINDOW_COUNTS:
         if count < len(windows):
             views.append(_of_windows(f"{count} windows", asinh, windows, best[:, :count]))
-    if filters.slopes is not None and training.values.shape[1] > NEIGHBOURS:
+    if filters.slopes and training.values.shape[1] > NEIGHBOURS:
         # A marker adds to a background that varies, and the features around it show that.
         centres = windows.centre[_best_windows(windows, training, design, subsets)[:, 0]]
         nearest = np.array([_nearest(windows, centre) for centre in centres])

@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 from bayes_stpca._errors import InputError
-from bayes_stpca.data.columns import find_column
+from bayes_stpca.data.columns import find_column, holds_numbers
 from bayes_stpca.data.features import Features
 from bayes_stpca.data.observations import MIN_SAMPLES
 from bayes_stpca.models.base import MAX_SAMPLES, MAX_SMALLER_SIDE, Model, require_model
@@ -57,8 +57,8 @@ def _scores(quick_fit: QuickFit | None, data: xr.DataArray) -> np.ndarray:
     return np.zeros((len(data), 0)) if quick_fit is None else quick_fit.scores(data)
 
 
-def model_for_scores(model: Model | None, data: xr.DataArray) -> Model:
-    """The user's model, less any adjustment for the groups; or else one that suits most data.
+def model_for_scores(model: Model | None, data: xr.DataArray, name: str) -> Model:
+    """The user's model, less any adjustment for the groups; or else a default for `name`.
 
     Data that are too large for the predictor are refused here, before any work is done.
     """
@@ -73,6 +73,8 @@ def model_for_scores(model: Model | None, data: xr.DataArray) -> Model:
     if model is not None:
         adjust = lasting_adjustments(data, require_model(model).adjust)
         return model._replace(adjust=adjust)
+    if holds_numbers(find_column(data, name)):
+        return StPCA(_COMPONENTS)  # An amount mostly adds to a signal on the scale of measurement.
     has_gaps = np.isnan(features.flatten(data.values)).any()
     categorical = [dim for dim in features.dims if not features.location_names(dim)]
     has_axis = bool(np.ptp(features.sites.points, axis=0).any())

@@ -101,7 +101,7 @@ def test_confidence_is_accuracy_on_real_data(shared, name):
 
 
 def test_probabilities_do_not_depend_on_units():
-    x, y = simulate_classes(0)
+    x, y = simulate_classes(0, counts=(10, 12, 14))
     small = GsHDDA().fit(1e-9 * x, y).predict_proba(1e-9 * x)
     assert_allclose(small, GsHDDA().fit(x, y).predict_proba(x), atol=1e-8)
 
