@@ -6,13 +6,14 @@ from bayes_stpca.data.observations import Observations
 from bayes_stpca.inference.gibbs.collapsed import Projection
 from bayes_stpca.inference.gibbs.gaps import Hidden, Reference
 from bayes_stpca.inference.gibbs.grids import ChainData, Grids, Node
-from bayes_stpca.inference.gibbs.steps import FRESHNESS, RELAXATION, accepts, beyond
+from bayes_stpca.inference.gibbs.steps import Relaxation, accepts
 
 
 class Cells:
     """Where the hidden cells are, and the references that propose them. All chains share it."""
 
-    def __init__(self, observations: Observations, grids: Grids) -> None:
+    def __init__(self, observations: Observations, grids: Grids, relaxation: Relaxation) -> None:
+        self._relaxation = relaxation
         self._grids = grids
         is_hidden = observations.is_missing
         each = (~is_hidden, 1.0 * observations.sides, observations.recorded - grids.offsets)
@@ -92,12 +93,8 @@ class Cells:
             means = (regressors[hidden.rows] @ coefficients[:, span])[hidden.row, hidden.feature]
             sds = np.sqrt(noise[span.start] * scales)[samples]
             values = data.values[i].copy()
-            if hidden.sides is None or hidden.limits is None:
-                cells = means + RELAXATION * (values[samples, hidden.feature] - means)
-                cells += FRESHNESS * sds * rng.standard_normal(len(means))
-            else:
-                cells = beyond(means, sds, hidden.limits, hidden.sides, rng)
-            values[samples, hidden.feature] = cells
+            at = samples, hidden.feature
+            values[at] = hidden.step(values[at], means, sds, hidden.limits, self._relaxation, rng)
             data.replace(i, values)
             moved.append(np.ones(len(hidden.rows), dtype=bool))
         return moved
@@ -121,7 +118,9 @@ class Cells:
             basis = self._grids.levels[i].spectrum(nodes[i]).basis
             variances = totals[:, self._grids.spans[i]]
             rows = projection.along_scores(data.values[i])
-            cells, rises = reference.propose(rows, None, variances, np.ones(len(rows)), rng)
+            cells, rises = reference.propose(
+                rows, None, variances, np.ones(len(rows)), self._relaxation, rng
+            )
             proposal = rows.copy()
             proposal[hidden.row, hidden.feature] = cells
             before, after = (_energies(basis.rotate(r), variances) for r in (rows, proposal))
@@ -153,7 +152,7 @@ class Cells:
         proposal = data.values[i][hidden.rows]
         limits = None if hidden.limits is None else hidden.limits - signal[at]
         cells, rises = self._references[group].propose(
-            proposal - signal, limits, noise, scales, rng
+            proposal - signal, limits, noise, scales, self._relaxation, rng
         )
         proposal[at] = signal[at] + cells
 

@@ -15,11 +15,14 @@ from bayes_stpca.inference.gibbs.levels import (
     leap_white_variances,
     move_variances,
 )
+from bayes_stpca.inference.gibbs.loadings import Coefficients
 from bayes_stpca.inference.gibbs.scales import ScaleMoves
 from bayes_stpca.inference.gibbs.scores import ScoreLaw, ScoreMoves, redraw_scores
 from bayes_stpca.inference.gibbs.state import State
-from bayes_stpca.inference.gibbs.steps import FRESHNESS, RELAXATION
+from bayes_stpca.inference.gibbs.steps import Relaxation
 from bayes_stpca.targets.stpca.likelihood import Problem
+
+_RELAXATION = Relaxation(-0.6)  # More would slow the sums of squares down by more than it gains.
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,9 +40,8 @@ class Shared:
         """For a model that the sampler serves."""
         hyper = Hyperparameters(problem)
         grids = Grids(problem)
-        return cls(
-            problem, hyper, grids, ScoreLaw(problem, hyper), Cells(problem.observations, grids)
-        )
+        cells = Cells(problem.observations, grids, _RELAXATION)
+        return cls(problem, hyper, grids, ScoreLaw(problem, hyper), cells)
 
 
 class Pace(NamedTuple):
@@ -90,7 +92,9 @@ class Chain:
     def settle(self) -> None:
         """Move to the nearest nodes, and draw the loadings afresh. Any outside change needs it."""
         self.state.x = self.lattice.snapped(self.state.x)
-        self._draw_loadings(self._projection().at(self.nodes), None)
+        collapsed = self._projection().at(self.nodes)
+        rows = len(collapsed.along) + len(collapsed.coefficients)
+        self._complete(collapsed, self.rng.standard_normal((rows, len(collapsed.rest))))
 
     @property
     def nodes(self) -> list[Node]:
@@ -133,11 +137,13 @@ class Chain:
         information = Quadratic.at(self.state.x, self._collapsed, shared.hyper).information
         total = self.log_density() - np.linalg.slogdet(information)[1].sum() / 2
         if shared.problem.k:
-            loadings = self._coefficients[: shared.problem.k]
-            total += shared.law.log_volume(self.state, loadings / self._noise @ loadings.T)
+            loadings = self._coefficients.values[: shared.problem.k]
+            total += shared.law.log_volume(
+                self.state, loadings / self._coefficients.noise @ loadings.T
+            )
         if self._scales:
             total += self._scales.log_density(self.state)[1]
-        log_noise = shared.grids.per_level(np.log(self._noise)) / shared.grids.sizes
+        log_noise = shared.grids.per_level(np.log(self._coefficients.noise)) / shared.grids.sizes
         for i, hidden in shared.cells.groups:
             total += (log_noise[i] + self.state.log_scales[hidden.rows[hidden.row]]).sum() / 2
         return float(total)
@@ -146,7 +152,7 @@ class Chain:
         """The draw that it holds."""
         shared = self.shared
         state = self.state
-        loadings = self._coefficients[: shared.problem.k]
+        loadings = self._coefficients.values[: shared.problem.k]
         if shared.grids.is_smooth:
             loadings = shared.grids.restore(loadings, self.nodes)
         return Snapshot(
@@ -166,24 +172,29 @@ class Chain:
         k = shared.problem.k
         columns = shared.grids.columns
         nodes = self.nodes
-        weighted = self._coefficients / self._noise
-        gram = weighted @ self._coefficients.T
+        weighted = self._coefficients.values / self._coefficients.noise
+        gram = weighted @ self._coefficients.values.T
         products = np.zeros((len(columns), len(gram)))
         squares = np.zeros(len(columns))
         for i, span in enumerate(shared.grids.spans):
             values = self.data.whitenable(i, nodes[i])
             products += values @ weighted[:, span].T
             if self._scales:
-                squares += np.square(values) @ (1 / self._noise[span])
+                squares += np.square(values) @ (1 / self._coefficients.noise[span])
         if k:
             pulls = products[:, :k] - columns @ gram[k:, :k]
-            redraw_scores(state, shared.law, pulls, gram[:k, :k], self.rng)
+            redraw_scores(state, shared.law, pulls, gram[:k, :k], _RELAXATION, self.rng)
         regressors = np.hstack([state.scores, columns])
         if self._scales:
             squares += ((regressors @ gram - 2 * products) * regressors).sum(1)
             self._scales.redraw(state, squares, self.rng, bool(pace.rate))
         if shared.cells.groups:
-            given = (regressors, self._coefficients, self._noise, np.exp(state.log_scales))
+            given = (
+                regressors,
+                self._coefficients.values,
+                self._coefficients.noise,
+                np.exp(state.log_scales),
+            )
             moved = shared.cells.redraw(self.data, nodes, *given, self.rng, is_exact=pace.is_exact)
             for counts, is_moved in zip(self.cell_moves, moved, strict=True):
                 counts += is_moved
@@ -201,8 +212,7 @@ class Chain:
         projection = self._projection()
         collapsed = projection.at(self.nodes)
         variances = shared.hyper.variances(state.x)[0]
-        means, sds = collapsed.loadings(variances)
-        residuals = collapsed.axes @ ((collapsed.axes.T @ self._loadings - means) / sds)
+        residuals = self._coefficients.residuals(state, collapsed, variances)
         if shared.cells.has_masked:
             prior, noise = collapsed.spectra(variances)
             totals = noise + collapsed.sizes[:, None] * prior
@@ -220,7 +230,9 @@ class Chain:
         if self.lattice.steps.size:
             before = collapsed.along
             collapsed = self.lattice.move(state, collapsed, projection, rng, pace.rate, self._tries)
-            residuals *= np.copysign(1.0, (before * collapsed.along).sum(0))  # Eigenvectors' signs.
+            # An eigenvector's sign may differ from one node to the next.
+            in_eigenbases = slice(None if shared.grids.is_smooth else shared.problem.k)
+            residuals[in_eigenbases] *= np.copysign(1.0, (before * collapsed.along).sum(0))
         leap_white_variances(state, collapsed, shared.hyper, rng)
         move_variances(state, collapsed, shared.hyper, rng)
         if shared.problem.k:
@@ -229,35 +241,17 @@ class Chain:
             collapsed = self._scores.trade(state, collapsed, rng, adapts)
         if self._scales:
             collapsed = self._scales.trade(state, collapsed, rng, adapts)
-        self._draw_loadings(collapsed, residuals)
+        self._complete(collapsed, _RELAXATION.step(residuals, rng))
 
     def _projection(self) -> Projection:
         return Projection(self.data, self.state.scores, self.state.weights)
 
-    def _draw_loadings(self, collapsed: Collapsed, residuals: np.ndarray | None) -> None:
-        """With the design's coefficients, which the scores are first made independent of."""
-        shared = self.shared
+    def _complete(self, collapsed: Collapsed, residuals: np.ndarray) -> None:
+        """Put back what was integrated out, at these standardised residuals."""
         state = self.state
-        variances = shared.hyper.variances(state.x)[0]
-        means, sds = collapsed.loadings(variances)
-        white = self.rng.standard_normal(means.shape)
-        if residuals is not None:
-            white = RELAXATION * (collapsed.axes.T @ residuals) + FRESHNESS * white
+        # The scores' part along the design's columns has a flat prior, and would wander off.
+        free = self.shared.law.free
+        state.scores = state.scores - free @ (free.T @ state.scores)
+        variances = self.shared.hyper.variances(state.x)[0]
         self._collapsed = collapsed
-        self._noise = collapsed.spectra(variances)[1]
-        self._loadings = collapsed.axes @ (means + sds * white)  # In the eigenbases.
-
-        columns = shared.grids.columns
-        weighted = columns.T * state.weights
-        covariance = np.linalg.inv(weighted @ columns)
-        state.scores = state.scores - columns @ (covariance @ (weighted @ state.scores))
-        errors = np.linalg.cholesky(covariance) @ self.rng.standard_normal(
-            collapsed.coefficients.shape
-        )
-        loadings = self._loadings
-        if not shared.grids.is_smooth:
-            loadings = shared.grids.restore(loadings, self.nodes)
-        # Both in the basis where the noise is independent.
-        self._coefficients = np.vstack(
-            [loadings, collapsed.coefficients + np.sqrt(self._noise) * errors]
-        )
+        self._coefficients = Coefficients.of(residuals, state, collapsed, variances, self.nodes)

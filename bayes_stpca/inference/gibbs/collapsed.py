@@ -123,9 +123,9 @@ class Projection:
         self._design_gram = weighted @ columns
         regression = np.linalg.solve(self._design_gram, weighted)
         # The data cannot tell the scores' part along the columns, so it is taken out.
-        self.scores = scores - columns @ (regression @ scores)
-        self.sizes, self.axes = np.linalg.eigh((self.scores.T * weights) @ self.scores)
-        self.patterns = (self.scores @ (self.axes / np.sqrt(self.sizes))).T  # (k, N) (D^½U)ᵀ.
+        scores = scores - columns @ (regression @ scores)
+        self.sizes, self.axes = np.linalg.eigh((scores.T * weights) @ scores)
+        self.patterns = (scores @ (self.axes / np.sqrt(self.sizes))).T  # (k, N) (D^½U)ᵀ.
         self._directions = np.vstack([self.patterns * weights, regression])
         self._white: tuple[np.ndarray, np.ndarray] | None = None
 

@@ -13,7 +13,7 @@ import scipy.linalg
 from scipy.linalg.blas import dtbmv, dtbsv
 
 from bayes_stpca._runtime import checkpoint
-from bayes_stpca.inference.gibbs.steps import FRESHNESS, RELAXATION, beyond
+from bayes_stpca.inference.gibbs.steps import INDEPENDENT, Relaxation
 from bayes_stpca.solvers.spectral import Basis
 
 _ROWS_AT_ONCE = 256
@@ -45,6 +45,24 @@ class Hidden(NamedTuple):
         if sides is None or limits is None:
             return cls(rows, row, feature)
         return cls(rows, row, feature, sides[is_hidden], limits[is_hidden])
+
+    def step(
+        self,
+        cells: np.ndarray,
+        means: np.ndarray,
+        sds: np.ndarray,
+        limits: np.ndarray | None,
+        relaxation: Relaxation,
+        rng: np.random.Generator,
+    ) -> np.ndarray:
+        """New cells, where they are independent normals on their own side of any limits."""
+        if self.sides is None or limits is None:
+            return means + sds * relaxation.step((cells - means) / sds, rng)
+        units = self.sides * sds
+        floors = (limits - means) / units
+        return limits + units * (
+            relaxation.step_above((cells - means) / units, floors, rng) - floors
+        )
 
 
 class Reference:
@@ -78,6 +96,7 @@ class Reference:
         limits: np.ndarray | None,
         variances: np.ndarray,
         scales: np.ndarray,
+        relaxation: Relaxation,
         rng: np.random.Generator,
     ) -> tuple[np.ndarray, np.ndarray]:
         """(M,) new residuals for the hidden cells, and each row's rise in the reference's energy.
@@ -96,7 +115,7 @@ class Reference:
         offsets = _solve(self._root, pulls)
         before = (_times(self._root, cells, transposed=True) + offsets) / sds
         if limits is None:
-            after = RELAXATION * before + FRESHNESS * rng.standard_normal(len(cells))
+            after = relaxation.step(before, rng)
             cells = _solve(self._root, sds * after - offsets, transposed=True)
         else:
             means = -_solve(self._root, offsets, transposed=True)
@@ -150,11 +169,12 @@ class Reference:
 
         Given an auxiliary y ~ N((Λ − Qₘₘ)x, Λ − Qₘₘ), the cells x are independent.
         """
-        assert self._hidden.sides is not None
         white = _times(self._slack_root, cells, transposed=True)
         auxiliary = _times(self._slack_root, white + sds * rng.standard_normal(len(cells)))
         means = (auxiliary - pulls) / self._ceiling
-        return beyond(means, sds / np.sqrt(self._ceiling), limits, self._hidden.sides, rng)
+        return self._hidden.step(
+            cells, means, sds / np.sqrt(self._ceiling), limits, INDEPENDENT, rng
+        )
 
 
 def _band(hidden: Hidden, basis: Basis, variances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import lru_cache
 
 import numpy as np
+import scipy.ndimage
 
 from bayes_stpca.data.features import Sites
 from bayes_stpca.solvers.base import Solver
@@ -32,6 +33,7 @@ class LevelGrid:
         self.features = np.arange(d)[block.positions]  # Among the d unmasked ones.
         self.sites = block.sites
         self.unmasked = np.arange(len(block.sites))  # Where those are among the T.
+        self.nearest = self.unmasked  # For each of the T, the nearest of the unmasked ones.
         self._correlation = block.correlation(block.parameters.centre[block.shape])
         if self._is_worth_filling():
             self._fill()
@@ -80,6 +82,11 @@ class LevelGrid:
         category, *places = np.indices(grid.shape).reshape(len(grid.shape), -1)
         points = np.column_stack([axis[at] for axis, at in zip(grid.axes, places, strict=True)])
         self.unmasked = grid.cells
+        ranks = np.full(grid.shape, -1)
+        ranks.flat[grid.cells] = np.arange(len(grid.cells))
+        steps = [len(category)] + [1] * len(grid.axes)  # Another category is never near.
+        _, places = scipy.ndimage.distance_transform_edt(ranks < 0, steps, return_indices=True)
+        self.nearest = ranks[tuple(places)].ravel()
         self.sites = Sites(points, self.sites.names, category, self.sites.scattered)
 
 
@@ -102,7 +109,8 @@ class Grids:
             self.unmasked[level.features] = start + level.unmasked
         self.columns = observations.design.columns
         self.offsets = self.columns @ (np.linalg.pinv(self.columns) @ observations.values)
-        self.values = self.by_level(observations.values - self.offsets)
+        values = observations.values - self.offsets
+        self.values = [values.take(level.features[level.nearest], 1) for level in self.levels]
 
         count = len(observations.data) if self.is_smooth else 0
         numbers = sum(count * len(level) + sum(np.square(level.sides)) for level in self.levels)

@@ -113,15 +113,16 @@ def sample(
     require_feasible(posterior.model, posterior.observations, settings)
     rng = generator(settings.seed, "gibbs")
     problem = Problem.of(posterior.model, posterior.observations)
+    shared = Shared.of(problem)
     if start is None:
-        origins = starts.around_modes(problem, settings.chains, rng, progress)
+        origins = starts.around_modes(problem, shared.grids, settings.chains, rng, progress)
     else:
         origins = starts.from_fit(problem, start, settings.chains)
     warmup = WARMUP if settings.warmup is None else settings.warmup
     trial_length = max(round(_TRIAL_SHARE * warmup), 1)
     tuning = max(warmup - trial_length, 0)
     progress.stage("Warming up", len(origins.each) * tuning + settings.chains * trial_length)
-    chains = warmed_up(Shared.of(problem), origins, tuning, rng, progress)
+    chains = warmed_up(shared, origins, tuning, rng, progress)
     left_out = chains[settings.chains :]
     chains = chains[: settings.chains]
     centre, slowness = trial(chains, trial_length, progress)

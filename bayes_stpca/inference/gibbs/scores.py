@@ -14,7 +14,7 @@ from scipy.linalg import lapack
 from bayes_stpca.inference.gibbs.collapsed import Collapsed
 from bayes_stpca.inference.gibbs.hyperparameters import OF_LOADINGS, Hyperparameters
 from bayes_stpca.inference.gibbs.state import State
-from bayes_stpca.inference.gibbs.steps import FRESHNESS, RELAXATION, Slice, accepts, drift_share
+from bayes_stpca.inference.gibbs.steps import Relaxation, Slice, accepts, drift_share
 from bayes_stpca.targets.stpca.likelihood import Problem
 
 _RESHAPE_ACCEPTANCE = 0.65
@@ -97,7 +97,12 @@ class ScoreLaw:
 
 
 def redraw_scores(
-    state: State, law: ScoreLaw, pulls: np.ndarray, gram: np.ndarray, rng: np.random.Generator
+    state: State,
+    law: ScoreLaw,
+    pulls: np.ndarray,
+    gram: np.ndarray,
+    relaxation: Relaxation,
+    rng: np.random.Generator,
 ) -> None:
     """Draw V given the loadings.
 
@@ -120,13 +125,13 @@ def redraw_scores(
     at = np.arange(law.free.shape[1], columns.shape[1])
     matrices[:, at, at] += total
     white = rng.standard_normal((law.k, columns.shape[1], 1))
-    right = (1 - RELAXATION) * ((shares * pulled) @ columns)[..., None]
-    right += FRESHNESS * np.linalg.cholesky(matrices) @ white
+    right = (1 - relaxation.kept) * ((shares * pulled) @ columns)[..., None]
+    right += relaxation.fresh * np.linalg.cholesky(matrices) @ white
     intercepts = np.linalg.solve(matrices, right)[..., 0]
 
-    drawn = shares * (intercepts @ columns.T) + (1 - RELAXATION) * pulled / precisions
-    drawn += FRESHNESS * rng.standard_normal(drawn.shape) / np.sqrt(precisions)
-    state.scores = RELAXATION * state.scores + drawn.T @ axes.T
+    drawn = shares * (intercepts @ columns.T) + (1 - relaxation.kept) * pulled / precisions
+    drawn += relaxation.fresh * rng.standard_normal(drawn.shape) / np.sqrt(precisions)
+    state.scores = relaxation.kept * state.scores + drawn.T @ axes.T
 
 
 class _Tangent(NamedTuple):

@@ -1,10 +1,15 @@
 """Where chains start: around each mode that the search finds, or at another fit's draws."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+import xarray as xr
 
 from bayes_stpca._progress import Progress
+from bayes_stpca.data.features import Features
+from bayes_stpca.data.observations import Observations
+from bayes_stpca.inference.gibbs.grids import Grids
 from bayes_stpca.inference.gibbs.state import State
 from bayes_stpca.models.draws import Draws
 from bayes_stpca.results import layout
@@ -36,10 +41,10 @@ class Starts(NamedTuple):
 
 
 def around_modes(
-    problem: Problem, chains: int, rng: np.random.Generator, progress: Progress
+    problem: Problem, grids: Grids, chains: int, rng: np.random.Generator, progress: Progress
 ) -> Starts:
     """One chain at each mode's peak, and the others scattered more widely than the posterior."""
-    modes = find_modes(problem, progress)
+    modes = find_modes(_on_whole_grids(problem, grids), progress)
     each = []
     for i in range(max(chains, len(modes.pilots))):
         pilot = modes.pilots[i % len(modes.pilots)]
@@ -71,6 +76,22 @@ def from_fit(problem: Problem, fit: Fit, chains: int) -> Starts:
         state = State(points[draw], own_scores, np.log(flat.noise_scales[draw]))
         each.append(Start(state, flat.cells[draw] if layout.MISSING in flat.group else None))
     return Starts(each, np.where(is_plausible, points.std(0), parameters.spread), [], ())
+
+
+def _on_whole_grids(problem: Problem, grids: Grids) -> Problem:
+    """With masked features filled as the chains start them, since a mask slows the search down."""
+    if not any(level.is_filled for level in grids.levels):
+        return problem
+    given = problem.observations
+    coords = layout.sample_coordinates(given.data)
+    data = xr.DataArray(np.hstack(grids.values), coords, ("sample", "feature"))
+    scale = np.ones(data.shape[1])
+    blocks = [
+        replace(level.block, positions=span, sites=level.sites)
+        for level, span in zip(grids.levels, grids.spans, strict=True)
+    ]
+    observations = Observations(data, Features.of(data), scale, given.center, given.adjust)
+    return replace(problem, observations=observations, blocks=tuple(blocks))
 
 
 def _at_peak(problem: Problem, pilot: Pilot) -> State:

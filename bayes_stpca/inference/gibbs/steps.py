@@ -2,17 +2,15 @@
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import scipy.special
 
-# An exact Gaussian draw is replaced by one on the far side of its mean (Adler, 1981), which takes
-# two blocks that hold each other back along their ridge several times as fast.
-RELAXATION = -0.6
-FRESHNESS = math.sqrt(1 - RELAXATION**2)
 _WIDTH_IN_MOVES = 20.0  # So wide that a draw is nearly independent of the last.
 _WIDEST = 30.0
 _ADAPTATION = 0.1
+_NEAREST = 1e-12  # The rank of a value that stands on its floor, as a chain's first ones do.
 _MOST_SHRINKS = 100
 _LONGEST_DRIFT = 3.0  # In sds, beyond the length that is usual in so many dimensions.
 
@@ -58,15 +56,39 @@ def drift_share(squared_length: np.ndarray, dimensions: int) -> np.ndarray:
     return longest / np.maximum(np.sqrt(squared_length), longest)
 
 
-def beyond(
-    means: np.ndarray,
-    sds: np.ndarray,
-    limits: np.ndarray,
-    sides: np.ndarray,
-    rng: np.random.Generator,
-) -> np.ndarray:
-    """Normal draws above (side 1) or below (side −1) their limits, right however far in a tail."""
-    log_tails = scipy.special.log_ndtr(sides * (means - limits) / sds)
-    standard = scipy.special.ndtri_exp(log_tails - rng.exponential(size=len(means)))
-    slack = sides * (means - limits) - sds * standard
-    return limits + sides * slack.clip(0)
+class Relaxation(NamedTuple):
+    """Gaussian draws that land on the far side of their mean (Adler, 1981).
+
+    A standardised residual z becomes αz + √(1 − α²)·ξ. With a negative α, blocks that hold each
+    other back move along their ridge several times as fast. At zero the draws are independent.
+    """
+
+    kept: float  # α.
+
+    @property
+    def fresh(self) -> float:
+        """√(1 − α²)."""
+        return math.sqrt(1 - self.kept**2)
+
+    def step(self, residuals: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """New standardised residuals."""
+        return self.kept * residuals + self.fresh * rng.standard_normal(residuals.shape)
+
+    def step_above(
+        self, residuals: np.ndarray, floors: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        """The same for standard normals that are cut off below, however far out in a tail.
+
+        It steps the normal scores of their ranks in the truncated distribution.
+        """
+        log_masses = scipy.special.log_ndtr(-floors)
+        if self.kept:
+            log_ranks = np.minimum(scipy.special.log_ndtr(-residuals) - log_masses, -_NEAREST)
+            scores = self.step(scipy.special.ndtri_exp(log_ranks), rng)
+            log_ranks = scipy.special.log_ndtr(scores)
+        else:
+            log_ranks = -rng.exponential(size=len(floors))
+        return np.maximum(-scipy.special.ndtri_exp(log_masses + log_ranks), floors)
+
+
+INDEPENDENT = Relaxation(0.0)
