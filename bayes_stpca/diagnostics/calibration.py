@@ -13,6 +13,7 @@ import xarray as xr
 from bayes_stpca._errors import Failure, InputError, require_count
 from bayes_stpca._progress import Progress
 from bayes_stpca._runtime import generator, numerics
+from bayes_stpca.data.censoring import ABOVE, BELOW, with_sides
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.diagnostics import ranks
 from bayes_stpca.inference.batch import run_fits
@@ -130,7 +131,8 @@ def calibrate(
         that `compare_models` states are tested instead.
     like, locations
         Data that give the features, the number of samples and the scale of the default priors.
-        These are resolved once, for simulating and fitting alike.
+        These are resolved once, for simulating and fitting alike. Each data set lacks the cells
+        that they lack, and has as many censored in each feature.
     replicates
         The number of data sets.
     method
@@ -193,9 +195,12 @@ def calibrate(
         else:
             run = partial(_fit, models[0], sources[0], observations, _fitter(models[0], method))
         bar.stage(f"Calibrating on {replicates:,} simulated data sets", replicates)
-        try:  # A user's function may not be safe in threads; NumPyro's handlers are not.
+        # A user's function may not be safe in threads, as NumPyro's handlers are not. The blocked
+        # sampler's would only queue for Python's lock.
+        threads = not (callable(method) or method == "gibbs" or observations.is_censored)
+        try:
             outcomes = run_fits(
-                partial(_replicate, run, seed), range(replicates), bar, threads=not callable(method)
+                partial(_replicate, run, seed), range(replicates), bar, threads=threads
             )
         except _WrongResult as error:
             raise InputError(str(error)) from None
@@ -214,7 +219,7 @@ def _by_function(function: Method, posterior: Posterior, settings: nuts.Settings
     observations = posterior.observations
     model = posterior.model.on_prepared_data()
     data = observations.data.copy(
-        data=observations.features.expand(observations.observed, "sample").values
+        data=observations.features.expand(observations.recorded, "sample").values
     )
     fit = function(model, data, settings.seed)
     if not isinstance(fit, Fit):
@@ -237,10 +242,34 @@ def _simulated(
 ) -> tuple[Observations, xr.Dataset]:
     """Data from the prior, with the gaps that `like` has; and the truth behind them."""
     truth = from_prior(model, like, len(like.data), rng)
+    data = truth["X"].where(like.data.notnull().variable)
+    if like.is_censored:
+        data = _censored_like(data, like)
+    observations = replace(like, data=data)
     if like.has_gaps:
-        hidden = replace(like, data=truth["X"]).values[like.is_missing]
-        truth[MISSING] = "missing_cell", hidden
-    return replace(like, data=truth["X"].where(like.data.notnull().variable)), truth
+        whole = like.to_model_units(like.features.flatten(truth["X"].values))
+        truth[MISSING] = "missing_cell", whole[observations.is_missing]
+    return observations, truth
+
+
+def _censored_like(data: xr.DataArray, like: Observations) -> xr.DataArray:
+    """Censor as many of each feature's lowest and highest cells as `like` has censored there.
+
+    Each limit is the nearest value that is left. Limits that move with the data keep the ranks
+    uniform under the mean's flat prior, which fixed ones would not.
+    """
+    values = like.features.flatten(data.values)
+    ordered = np.sort(values, axis=0)  # With the NaNs last.
+    features = np.arange(values.shape[1])
+    low = ordered[(like.sides == BELOW).sum(0), features]
+    high = ordered[(~np.isnan(values)).sum(0) - (like.sides == ABOVE).sum(0) - 1, features]
+    sides = np.select([values < low, values > high], [BELOW, ABOVE])
+    is_active = like.features.active.values
+    clipped = data.values.copy()
+    clipped[:, is_active] = values.clip(low, high)
+    all_sides = np.zeros(data.shape)
+    all_sides[:, is_active] = sides
+    return with_sides(data.copy(data=clipped), all_sides)
 
 
 def _fit(

@@ -27,6 +27,7 @@ _DRAWS_PER_EFFECTIVE = 4.0  # That the sweeps from one draw to the next are chos
 _MOST_FIRST_SWEEPS = 4
 _MOST_SWEEPS = 16
 _APART_R_HAT = 1.3  # Beyond this, a longer run would not bring the chains together.
+_NOTABLE_LAG = 200.0  # Nats.
 _LEAST_CELL_MOVES = 0.02
 
 
@@ -122,7 +123,7 @@ def sample(
     trial_length = max(round(_TRIAL_SHARE * warmup), 1)
     tuning = max(warmup - trial_length, 0)
     progress.stage("Warming up", len(origins.each) * tuning + settings.chains * trial_length)
-    chains = warmed_up(shared, origins, tuning, rng, progress)
+    chains, lag = warmed_up(shared, origins, tuning, rng, progress)
     left_out = chains[settings.chains :]
     chains = chains[: settings.chains]
     centre, slowness = trial(chains, trial_length, progress)
@@ -140,7 +141,7 @@ def sample(
             "sweeps_per_draw": sweeps,
             "lattice_error": stream.lattice_error,
             "table_error": 0.0,
-            "notes": [*notes, *_mode_notes(origins.modes)],
+            "notes": [*notes, *_mode_notes(origins.modes, lag)],
         }
         groups["sample_stats"] = layout.by_draw({"lp": stream.log_densities})
         verdict = posterior.fit(groups, **attrs, problems=[]).verdict()
@@ -159,13 +160,19 @@ def sample(
     return posterior.fit(groups, **attrs, problems=problems, seconds=time.perf_counter() - began)
 
 
-def _mode_notes(modes: list[str]) -> list[str]:
-    if len(modes) < 2:
-        return []
-    return [
-        f"The search found {len(modes)} modes, and chains started from each: {'; '.join(modes)}. "
-        "A mean may blend them, so look at the draws."
-    ]
+def _mode_notes(modes: list[str], lag: float) -> list[str]:
+    notes = []
+    if len(modes) > 1:
+        notes.append(
+            f"The search found {len(modes)} modes, and chains started from each: "
+            f"{'; '.join(modes)}. A mean may blend them, so look at the draws."
+        )
+    if lag > _NOTABLE_LAG:
+        notes.append(
+            f"In warm-up some chains were up to {lag:,.0f} nats below the best, as in a lighter "
+            "mode, and were moved to it. More chains would search more widely."
+        )
+    return notes
 
 
 def _problems(stream: Stream, r_hat: float, modes: list[str]) -> list[str]:

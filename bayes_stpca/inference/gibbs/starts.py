@@ -36,6 +36,7 @@ class Starts(NamedTuple):
 
     each: list[Start]
     sds: np.ndarray  # (h,) a guess at the posterior's.
+    peaks: np.ndarray  # (m, h) of the modes.
     modes: list[str]
     problems: tuple[str, ...]
 
@@ -52,7 +53,8 @@ def around_modes(
         if i >= len(modes.pilots):
             _scatter(state, pilot.sd, problem.model.robust, rng)
         each.append(Start(state, None))
-    return Starts(each, modes.pilots[0].sd, modes.names, modes.problems)
+    peaks = np.array([pilot.x for pilot in modes.pilots])
+    return Starts(each, modes.pilots[0].sd, peaks, modes.names, modes.problems)
 
 
 def from_fit(problem: Problem, fit: Fit, chains: int) -> Starts:
@@ -75,7 +77,9 @@ def from_fit(problem: Problem, fit: Fit, chains: int) -> Starts:
     for draw, own_scores in zip(taken, scores, strict=True):
         state = State(points[draw], own_scores, np.log(flat.noise_scales[draw]))
         each.append(Start(state, flat.cells[draw] if layout.MISSING in flat.group else None))
-    return Starts(each, np.where(is_plausible, points.std(0), parameters.spread), [], ())
+    return Starts(
+        each, np.where(is_plausible, points.std(0), parameters.spread), points[:0], [], ()
+    )
 
 
 def _on_whole_grids(problem: Problem, grids: Grids) -> Problem:

@@ -16,7 +16,7 @@ from bayes_stpca.results.alignment import alignments
 from bayes_stpca.targets.base import Job, batches
 
 _PROBE_EVERY = 25  # Draws.
-_TRIAL_KEPT = 25  # Of a chain's draws, for the centre.
+_TRIAL_KEPT = 50  # Of a chain's draws, for the centre.
 
 
 class Stream:

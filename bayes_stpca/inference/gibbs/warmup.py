@@ -1,6 +1,5 @@
 """The warm-up: chains climb on a coarse lattice, stragglers rejoin, and the lattice is refined."""
 
-import copy
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
@@ -62,16 +61,17 @@ def warmed_up(
     sweeps: int,
     rng: np.random.Generator,
     progress: Progress,
-) -> list[Chain]:
-    """A chain for each start, after so many sweeps."""
+) -> tuple[list[Chain], float]:
+    """A chain for each start, after so many sweeps; and the most nats by which one had lagged."""
     sds = starts.sds[shared.hyper.shape_at]
     first_steps = rounded_steps(sds.clip(1e-6, _WINDOWS[0].longest_step))
     chains = []
     for (state, cells), stream in zip(starts.each, rng.spawn(len(starts.each)), strict=True):
         data = ChainData(shared.grids) if cells is None else shared.cells.data_with(cells)
-        chains.append(Chain(shared, state, data, first_steps, stream))
+        chains.append(Chain(shared, state, data, first_steps, starts.peaks, stream))
     curvatures = np.mean([chain.probe(1.0) for chain in chains], axis=0)
     best = chains[0]
+    lag = 0.0
     for window in _WINDOWS:
         sds = np.maximum(curvatures, 1e-6) ** -0.5
         steps = rounded_steps(np.minimum(window.step_in_sds * sds, window.longest_step))
@@ -86,9 +86,10 @@ def warmed_up(
         order = np.argsort([-outcome.log_mass for outcome in outcomes])
         best = chains[order[0]]
         if window is not _WINDOWS[0]:
+            lag = max(lag, float(np.ptp([outcome.log_mass for outcome in outcomes])))
             _rejoin(chains, outcomes, order)
         curvatures = np.mean([outcome.curvatures for outcome in outcomes], axis=0)
-    return chains
+    return chains, lag
 
 
 def _run(chain: Chain, length: int, pace: Pace, progress: Progress) -> _Outcome:
@@ -114,9 +115,7 @@ def _rejoin(chains: list[Chain], outcomes: list[_Outcome], order: np.ndarray) ->
         leader = leaders[place % len(leaders)]
         chain = chains[i]
         chain.state = replace(chains[leader].state)
-        chain.lattice = copy.deepcopy(
-            chains[leader].lattice, {id(chain.shared.hyper): chain.shared.hyper}
-        )
+        chain.lattice.ridges = chains[leader].lattice.ridges.copy()
         chain.data = ChainData(chain.shared.grids)
         for level, values in enumerate(chains[leader].data.values):
             chain.data.replace(level, values)
