@@ -242,7 +242,8 @@ def test_chains_that_stay_in_two_modes_are_flagged():
     data = xr.DataArray([first, second], {"sensor": ["a", "b"]}, ("sensor", "sample", "t"))
     model = bs.StPCA(1, bs.kernels.Independent(), by="sensor")
     fit = bs.gibbs(model, data, warmup=60, draws=100, progress=False)
-    assert any("different modes" in problem and "use nuts" in problem for problem in fit.problems)
+    assert any("different modes" in problem for problem in fit.problems)
+    assert not sampler.nuts_may_succeed(fit)  # Only the blind starts found the second.
 
 
 def test_a_coarse_lattice_is_measured_and_flagged(brief):
@@ -250,7 +251,7 @@ def test_a_coarse_lattice_is_measured_and_flagged(brief):
     with numerics():
         shared = Shared.of(Problem.of(*bs.StPCA(2).prepare(traces())))
         starts = around_modes(shared.problem, shared.grids, 1, rng, QUIET)
-        chains, _ = warmed_up(shared, starts, 60, rng, QUIET)
+        chains, _ = warmed_up(shared, starts, 1, 60, rng, QUIET)
         errors = []
         for step in (chains[0].lattice.steps, np.ones((1, 1))):
             chains[0].lattice.steps = step

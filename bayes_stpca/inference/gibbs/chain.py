@@ -12,6 +12,7 @@ from bayes_stpca.inference.gibbs.hyperparameters import Hyperparameters
 from bayes_stpca.inference.gibbs.levels import (
     Lattice,
     Quadratic,
+    climb_variances,
     leap_white_variances,
     move_variances,
 )
@@ -48,7 +49,7 @@ class Pace(NamedTuple):
     """How a sweep departs from the exact one. By default it does not."""
 
     rate: float = 0.0  # At which the proposals adapt.
-    is_exact: bool = True  # False takes every proposal for the hidden cells.
+    is_exact: bool = True  # False climbs, and takes every proposal for the hidden cells.
 
 
 class Snapshot(NamedTuple):
@@ -93,9 +94,11 @@ class Chain:
         self.settle()
 
     def settle(self) -> None:
-        """Move to the nearest nodes, and draw the loadings afresh. Any outside change needs it."""
+        """After any outside change: go to the nearest nodes, climb, and draw the loadings."""
         self.state.x = self.lattice.snapped(self.state.x)
         collapsed = self._projection().at(self.nodes)
+        with np.errstate(all="ignore"):
+            climb_variances(self.state, collapsed, self.shared.hyper, self.rng)
         rows = len(collapsed.along) + len(collapsed.coefficients)
         self._complete(collapsed, self.rng.standard_normal((rows, len(collapsed.rest))))
 
@@ -239,7 +242,7 @@ class Chain:
         if len(self._peaks) > 1:
             collapsed = self.lattice.hop(state, collapsed, projection, self._peaks, rng)
         leap_white_variances(state, collapsed, shared.hyper, rng)
-        move_variances(state, collapsed, shared.hyper, rng)
+        (move_variances if pace.is_exact else climb_variances)(state, collapsed, shared.hyper, rng)
         if shared.problem.k:
             collapsed = self._scores.reshape(state, collapsed, rng, pace.rate)
             collapsed = self._scores.move_effects(state, collapsed, rng, adapts)

@@ -14,6 +14,8 @@ from bayes_stpca.inference.gibbs.state import State
 from bayes_stpca.inference.gibbs.steps import accepts, drift_share
 
 _VARIANCE_TRIES = 2
+_MOST_CLIMBS = 200
+_LEAST_GAIN = 15.0  # Nats.
 _NUGGET = 1
 _WHITE_NOISE = 2
 _LONGEST_LEAP = 4.0
@@ -88,6 +90,19 @@ def move_variances(
         state.x = hyper.moved(state.x, np.where(is_taken[:, None], steps[..., 0], 0.0))
         for old, new in zip(here, there, strict=True):
             old[is_taken] = new[is_taken]
+
+
+def climb_variances(
+    state: State, collapsed: Collapsed, hyper: Hyperparameters, rng: np.random.Generator
+) -> None:
+    """Repeat `move_variances` while it gains much. Only a warm-up may, as that is no exact step."""
+    height = _heights(state.x, collapsed, hyper).sum()
+    for _ in range(_MOST_CLIMBS):
+        move_variances(state, collapsed, hyper, rng)
+        before = height
+        height = _heights(state.x, collapsed, hyper).sum()
+        if height < before + _LEAST_GAIN:
+            break
 
 
 def leap_white_variances(

@@ -12,7 +12,7 @@ from bayes_stpca.data.observations import Observations
 from bayes_stpca.inference.gibbs import limits, starts
 from bayes_stpca.inference.gibbs.chain import Shared
 from bayes_stpca.inference.gibbs.stream import Stream, trial
-from bayes_stpca.inference.gibbs.warmup import warmed_up
+from bayes_stpca.inference.gibbs.warmup import sweeps_in_all, warmed_up
 from bayes_stpca.inference.memory import require_memory
 from bayes_stpca.inference.posterior import Posterior
 from bayes_stpca.inference.sampling.sampler import DRAWS, Settings
@@ -27,7 +27,7 @@ _DRAWS_PER_EFFECTIVE = 4.0  # That the sweeps from one draw to the next are chos
 _MOST_FIRST_SWEEPS = 4
 _MOST_SWEEPS = 16
 _APART_R_HAT = 1.3  # Beyond this, a longer run would not bring the chains together.
-_NOTABLE_LAG = 200.0  # Nats.
+_NOTABLE_GAIN = 200.0  # Nats.
 _LEAST_CELL_MOVES = 0.02
 
 
@@ -122,10 +122,9 @@ def sample(
     warmup = WARMUP if settings.warmup is None else settings.warmup
     trial_length = max(round(_TRIAL_SHARE * warmup), 1)
     tuning = max(warmup - trial_length, 0)
-    progress.stage("Warming up", len(origins.each) * tuning + settings.chains * trial_length)
-    chains, lag = warmed_up(shared, origins, tuning, rng, progress)
-    left_out = chains[settings.chains :]
-    chains = chains[: settings.chains]
+    total = sweeps_in_all(origins, settings.chains, tuning) + settings.chains * trial_length
+    progress.stage("Warming up", total)
+    chains, gain = warmed_up(shared, origins, settings.chains, tuning, rng, progress)
     centre, slowness = trial(chains, trial_length, progress)
     sweeps = int(np.clip(round(slowness / _DRAWS_PER_EFFECTIVE), 1, _MOST_FIRST_SWEEPS))
     step = "Sampling"
@@ -141,12 +140,13 @@ def sample(
             "sweeps_per_draw": sweeps,
             "lattice_error": stream.lattice_error,
             "table_error": 0.0,
-            "notes": [*notes, *_mode_notes(origins.modes, lag)],
+            "searched_modes": len(origins.modes),
+            "notes": [*notes, *_mode_notes(origins.modes, gain)],
         }
         groups["sample_stats"] = layout.by_draw({"lp": stream.log_densities})
         verdict = posterior.fit(groups, **attrs, problems=[]).verdict()
         problems = [*origins.problems, *_problems(stream, verdict.figures["r_hat"], origins.modes)]
-        if left_out:
+        if len(origins.modes) > settings.chains:
             problems.append(
                 f"The search found {len(origins.modes)} modes, which is more than there are "
                 "chains to sample them: use more chains, or nuts."
@@ -160,17 +160,27 @@ def sample(
     return posterior.fit(groups, **attrs, problems=problems, seconds=time.perf_counter() - began)
 
 
-def _mode_notes(modes: list[str], lag: float) -> list[str]:
+def nuts_may_succeed(fit: Fit) -> bool:
+    """Whether an unreliable fit by this sampler is worth repeating by NUTS.
+
+    It is not where chains found modes that the search did not, for NUTS would not see those.
+    """
+    if fit.observations.has_gaps:
+        return False
+    return fit.idata.attrs["searched_modes"] > 1 or fit.diagnostics["r_hat"] <= _APART_R_HAT
+
+
+def _mode_notes(modes: list[str], gain: float) -> list[str]:
     notes = []
     if len(modes) > 1:
         notes.append(
             f"The search found {len(modes)} modes, and chains started from each: "
             f"{'; '.join(modes)}. A mean may blend them, so look at the draws."
         )
-    if lag > _NOTABLE_LAG:
+    if modes and gain > _NOTABLE_GAIN:
         notes.append(
-            f"In warm-up some chains were up to {lag:,.0f} nats below the best, as in a lighter "
-            "mode, and were moved to it. More chains would search more widely."
+            f"In warm-up a chain found a mode about {gain:,.0f} nats heavier than the search had, "
+            "and all were moved to it. The posterior is rugged, so more chains may find another."
         )
     return notes
 
@@ -179,10 +189,11 @@ def _problems(stream: Stream, r_hat: float, modes: list[str]) -> list[str]:
     """Those that more sweeps would not cure."""
     problems = []
     if r_hat > _APART_R_HAT and stream.shape[1] >= 100:
-        which = f" ({'; '.join(modes)})" if len(modes) > 1 else ""
+        remedy = "The search found only one, so nuts would miss the rest: use more components."
+        if len(modes) > 1:
+            remedy = f"They may be {'; '.join(modes)}: use nuts, which can weigh those."
         problems.append(
-            f"The chains stay far apart, as they do in different modes{which}, and gibbs cannot "
-            "weigh those: use nuts, which can, or another number of components."
+            f"The chains stay far apart, as in different modes, which gibbs cannot weigh. {remedy}"
         )
     if stream.fewest_cell_moves < _LEAST_CELL_MOVES and stream.shape[1] >= 100:
         problems.append(

@@ -18,6 +18,7 @@ from bayes_stpca.targets.search.modes import Pilot
 from bayes_stpca.targets.stpca.likelihood import Problem
 from bayes_stpca.targets.stpca.pilot import find_modes
 
+_BLIND = 2
 _SDS_APART = 2.0
 _FARTHEST = 0.5  # The most that a hyper-parameter's coordinate is displaced by, as an sd.
 _SCORE_NOISE = 0.3  # Against the scores' own size.
@@ -32,7 +33,7 @@ class Start(NamedTuple):
 
 
 class Starts(NamedTuple):
-    """Of all chains. There may be more than were asked for, so that every mode has one."""
+    """Of all chains. There may be more than were asked for, which the warm-up chooses from."""
 
     each: list[Start]
     sds: np.ndarray  # (h,) a guess at the posterior's.
@@ -44,15 +45,23 @@ class Starts(NamedTuple):
 def around_modes(
     problem: Problem, grids: Grids, chains: int, rng: np.random.Generator, progress: Progress
 ) -> Starts:
-    """One chain at each mode's peak, and the others scattered more widely than the posterior."""
+    """A start at each mode's peak, two blind ones, and others scattered around the peaks.
+
+    A blind start has random scores and equal noise scales, and so may reach a mode that the search
+    has missed. The list is in the order in which chains should be kept.
+    """
     modes = find_modes(_on_whole_grids(problem, grids), progress)
-    each = []
-    for i in range(max(chains, len(modes.pilots))):
-        pilot = modes.pilots[i % len(modes.pilots)]
-        state = _at_peak(problem, pilot)
-        if i >= len(modes.pilots):
-            _scatter(state, pilot.sd, problem.model.robust, rng)
-        each.append(Start(state, None))
+    pilots = modes.pilots
+    states = [_at_peak(problem, pilot) for pilot in pilots]
+    for _ in range(_BLIND if problem.k else 0):
+        state = _at_peak(problem, pilots[0])
+        state.scores = state.scores.std() * rng.standard_normal(state.scores.shape)
+        state.log_scales = np.zeros(len(state.scores))
+        states.append(state)
+    for i in range(len(pilots), chains):
+        states.append(_at_peak(problem, pilots[i % len(pilots)]))
+        _scatter(states[-1], pilots[i % len(pilots)].sd, problem.model.robust, rng)
+    each = [Start(state, None) for state in states]
     peaks = np.array([pilot.x for pilot in modes.pilots])
     return Starts(each, modes.pilots[0].sd, peaks, modes.names, modes.problems)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from itertools import cycle
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -58,11 +59,12 @@ def is_threaded(shared: Shared) -> bool:
 def warmed_up(
     shared: Shared,
     starts: Starts,
+    count: int,
     sweeps: int,
     rng: np.random.Generator,
     progress: Progress,
 ) -> tuple[list[Chain], float]:
-    """A chain for each start, after so many sweeps; and the most nats by which one had lagged."""
+    """`count` chains after so many sweeps, and the nats by which they outdid the first start."""
     sds = starts.sds[shared.hyper.shape_at]
     first_steps = rounded_steps(sds.clip(1e-6, _WINDOWS[0].longest_step))
     chains = []
@@ -71,7 +73,7 @@ def warmed_up(
         chains.append(Chain(shared, state, data, first_steps, starts.peaks, stream))
     curvatures = np.mean([chain.probe(1.0) for chain in chains], axis=0)
     best = chains[0]
-    lag = 0.0
+    gain = 0.0
     for window in _WINDOWS:
         sds = np.maximum(curvatures, 1e-6) ** -0.5
         steps = rounded_steps(np.minimum(window.step_in_sds * sds, window.longest_step))
@@ -83,13 +85,12 @@ def warmed_up(
         if length < 2 * _PROBE_EVERY:
             continue
         outcomes = list(for_each(lambda c: _run(c, length, window.pace, progress), chains))  # noqa: B023
-        order = np.argsort([-outcome.log_mass for outcome in outcomes])
-        best = chains[order[0]]
+        best = chains[int(np.argmax([outcome.log_mass for outcome in outcomes]))]
         if window is not _WINDOWS[0]:
-            lag = max(lag, float(np.ptp([outcome.log_mass for outcome in outcomes])))
-            _rejoin(chains, outcomes, order)
+            gain += max(outcome.log_mass for outcome in outcomes) - outcomes[0].log_mass
+            chains, outcomes = _selected(chains, outcomes, count)
         curvatures = np.mean([outcome.curvatures for outcome in outcomes], axis=0)
-    return chains, lag
+    return chains[:count], gain
 
 
 def _run(chain: Chain, length: int, pace: Pace, progress: Progress) -> _Outcome:
@@ -106,18 +107,32 @@ def _run(chain: Chain, length: int, pace: Pace, progress: Progress) -> _Outcome:
     return _Outcome(np.mean(curvatures[later], 0), np.mean(masses[later]), np.std(masses[later]))
 
 
-def _rejoin(chains: list[Chain], outcomes: list[_Outcome], order: np.ndarray) -> None:
-    """Move each chain that is in a mode with no mass to speak of, to where a better one stands."""
-    top = outcomes[order[0]]
+def _selected(
+    chains: list[Chain], outcomes: list[_Outcome], count: int
+) -> tuple[list[Chain], list[_Outcome]]:
+    """The first `count` chains that are in modes of any weight. Others join those, if too few."""
+    top = max(outcomes, key=lambda outcome: outcome.log_mass)
     least = top.log_mass - _HOPELESS - 2 * top.log_mass_sd
-    leaders = [i for i in order if outcomes[i].log_mass >= least]
-    for place, i in enumerate(order[len(leaders) :]):
-        leader = leaders[place % len(leaders)]
-        chain = chains[i]
-        chain.state = replace(chains[leader].state)
-        chain.lattice.ridges = chains[leader].lattice.ridges.copy()
-        chain.data = ChainData(chain.shared.grids)
-        for level, values in enumerate(chains[leader].data.values):
-            chain.data.replace(level, values)
-        chain.settle()
+    leaders = [i for i, outcome in enumerate(outcomes) if not outcome.log_mass < least]
+    stragglers = [i for i in range(len(chains)) if i not in leaders]
+    outcomes = list(outcomes)
+    for i, leader in zip(stragglers[: max(count - len(leaders), 0)], cycle(leaders)):
+        _join(chains[i], chains[leader])
         outcomes[i] = outcomes[leader]
+    kept = (leaders + stragglers)[:count]
+    return [chains[i] for i in kept], [outcomes[i] for i in kept]
+
+
+def _join(chain: Chain, leader: Chain) -> None:
+    """Move a chain to where another stands. Its own random stream soon parts the two."""
+    chain.state = replace(leader.state)
+    chain.lattice.ridges = leader.lattice.ridges.copy()
+    for level, values in enumerate(leader.data.values):
+        chain.data.replace(level, values)
+    chain.settle()
+
+
+def sweeps_in_all(starts: Starts, count: int, sweeps: int) -> int:
+    """That `warmed_up` takes. Spare chains drop out after the second window."""
+    spare = round(sum(window.share for window in _WINDOWS[:2]) * sweeps)
+    return count * sweeps + (len(starts.each) - count) * spare
