@@ -14,7 +14,7 @@ from bayes_stpca.data.design import Term, as_text, sample_times
 from bayes_stpca.data.folds import GROUP, has_groups
 
 _DRIFT_LENGTH = 0.25  # Of the range of the times, where no fit has estimated it.
-_DRIFT_HELD = 0.99  # The share of a drift's variance that its shapes hold.
+_DRIFT_HELD = 0.95  # The share of a drift's variance that its shapes hold.
 _SAMPLES_PER_SHAPE = 4
 
 

@@ -14,6 +14,7 @@ from bayes_stpca.scan.factors import discoveries
 # The scores are estimated again after each of the first regions, and then whenever their number
 # has grown by this share, so that hundreds of regions take few passes over the data.
 _GROWTH_PER_PASS = 1 / 3
+_BODY_HEIGHT = 0.25  # The share of a region's height at its ends.
 _MOST_REGROWTHS = 2
 _LEAST_TO_JOIN = math.log(10)  # For a window beside a region, which took no search to find.
 
@@ -59,7 +60,7 @@ def find_extents(
     while (passing := search.passing(evidence, fdr)).size:
         latest = []
         factors = search.log_factors(evidence, passing)
-        for _ in range(1 + int(_GROWTH_PER_PASS * len(search.peaks))):
+        for _ in range(1 + int(_GROWTH_PER_PASS * len(search.extents))):
             is_untouched = search.log_factors(evidence, passing) >= factors
             if is_untouched.any():
                 latest.append(search.take(evidence, passing[is_untouched.argmax()]))
@@ -70,27 +71,25 @@ def find_extents(
             if not (latest := [peak for peak in latest if search.grow(evidence, peak)]):
                 break
             evidence = rescan(search.is_taken)
-    return sorted(map(search.extent, search.peaks), key=lambda extent: -extent.log_factor)
+    return sorted(search.extents, key=lambda extent: -extent.log_factor)
 
 
 @dataclass(eq=False)
 class _GrowingRegion:
-    """A region while it may still grow."""
+    """All the ground that a region claims, with its shoulders. Its `Extent` is only its body."""
 
     number: int
     box: _Box
     width: np.ndarray  # (q,) of its best window.
     contrast: int
     is_rise: bool
-    log_factor: float
-    top: int = -1
 
 
 class _RegionSearch:
     """The regions so far, and the windows that are still open."""
 
     def __init__(self, windows: Windows, gain: np.ndarray) -> None:
-        self.peaks: list[_GrowingRegion] = []
+        self.extents: list[Extent] = []
         self.is_open = np.ones(len(windows), dtype=bool)
         self.is_taken = np.zeros(len(gain), dtype=bool)
         self._has_own_surround = np.ones(len(windows), dtype=bool)  # That reaches into no region.
@@ -110,7 +109,7 @@ class _RegionSearch:
         """The positions of the open windows that are discoveries, best first."""
         factors = self.log_factors(evidence, slice(None))
         weighted = factors + self._windows.log_prior
-        passing = np.flatnonzero(discoveries(weighted, fdr, len(self.peaks)))
+        passing = np.flatnonzero(discoveries(weighted, fdr, len(self.extents)))
         # Among thousands of discoveries the rule would pass a wide window with no evidence at all.
         passing = passing[factors[passing] >= -math.log(fdr)]
         # Beside the scores, a peak that rises cannot be told from all the rest falling. The
@@ -121,18 +120,18 @@ class _RegionSearch:
     def take(self, evidence: WindowEvidence, best: int) -> _GrowingRegion:
         """Make a region of one window and its neighbours."""
         width = self._windows.width[best]
+        log_factor = float(self.log_factors(evidence, slice(best, best + 1))[0])
         peak = _GrowingRegion(
-            len(self.peaks),
+            len(self.extents),
             _Box(self._category[best], self._places[best] - width, self._places[best] + width),
             width,
             int(evidence.contrast[best]),
             bool(evidence.is_rise[best]),
-            float(self.log_factors(evidence, slice(best, best + 1))[0]),
         )
         if not self.grow(evidence, peak):
             self._close(peak)
-        peak.top = self._top(evidence, peak)
-        self.peaks.append(peak)
+        top, body = self._top_and_body(evidence, peak)
+        self.extents.append(Extent(body, top, peak.contrast, peak.is_rise, log_factor))
         return peak
 
     def grow(self, evidence: WindowEvidence, peak: _GrowingRegion) -> bool:
@@ -155,11 +154,6 @@ class _RegionSearch:
         if has_grown:
             self._close(peak)
         return has_grown
-
-    def extent(self, peak: _GrowingRegion) -> Extent:
-        """A region as it ends up."""
-        features = self._features(peak.box, 0.0)
-        return Extent(features, peak.top, peak.contrast, peak.is_rise, peak.log_factor)
 
     def _agreeing(self, evidence: WindowEvidence, peak: _GrowingRegion) -> np.ndarray:
         """The windows of a region's category that differ as it does, and that are no wider."""
@@ -188,14 +182,23 @@ class _RegionSearch:
         is_near = peak.box.reaches(places, shoulder + REACH * surround_width(width))
         self._has_own_surround[others[is_near]] = False
 
-    def _top(self, evidence: WindowEvidence, peak: _GrowingRegion) -> int:
-        """The centre of the surely highest window.
+    def _top_and_body(
+        self, evidence: WindowEvidence, peak: _GrowingRegion
+    ) -> tuple[int, np.ndarray]:
+        """The centre of the surely highest window, and the features down to a share of its height.
 
         Narrow windows win where the peak is clear, and wide ones where it is faint. Single features
         are left out of a wider peak, since the highest of those would owe its place to its noise.
         """
+        width = self._windows.width
         inside = self._agreeing(evidence, peak)
         inside = self._outside_others(inside[peak.box.reaches(self._places[inside], 0.0)], peak)
-        inside = inside[(self._windows.width[inside] >= np.minimum(peak.width, 1)).all(1)]
+        inside = inside[(width[inside] >= np.minimum(peak.width, 1)).all(1)]
         heights = evidence.height[inside] * self._gain[inside]
-        return int(self._windows.centre[inside[heights.argmax()]])
+        top = inside[heights.argmax()]
+        is_high = (heights >= _BODY_HEIGHT * heights.max()) & (width[inside] <= width[top]).all(1)
+        places = self._places[inside[is_high]]
+        low = np.minimum(places.min(0), self._places[top] - width[top])
+        high = np.maximum(places.max(0), self._places[top] + width[top])
+        body = self._features(peak.box._replace(low=low, high=high), 0.0)
+        return int(self._windows.centre[top]), body

@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 
 from bayes_stpca._errors import InputError
-from bayes_stpca.data.censoring import censored_sides
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.data.terms import Roles
 from bayes_stpca.data.units import Units
@@ -111,7 +110,7 @@ class Scanner:
         features = np.arange(len(self.observations.scale))[features]
         values = self._in_units(self.observations, features, measured)
         estimates = feature_estimates(units, contrasts, values)
-        has_censored = self._sides[:, features].any(0)
+        has_censored = self.observations.sides[:, features].any(0)
         if has_censored.any() and len(self.cell_draws):
             completions = map(self.observations.completed, self.cell_draws)
             drawn = (self._in_units(c, features[has_censored], measured) for c in completions)
@@ -142,11 +141,6 @@ class Scanner:
         means = observations.to_data_units(observations.values.mean(0))
         return np.exp(-observations.transformation.log_slope(means))
 
-    @cached_property
-    def _sides(self) -> np.ndarray:
-        """(N, d) −1 or 1 where a cell is censored."""
-        return self.observations.features.flatten(censored_sides(self.observations.data))
-
     def _in_units(
         self, completed: Observations, features: np.ndarray, measured: bool
     ) -> np.ndarray:
@@ -154,7 +148,7 @@ class Scanner:
         values = completed.values[:, features] * completed.scale[features]
         if measured:
             values = completed.transformation.inverse(values)
-        is_gap = completed.is_missing[:, features] & (self._sides[:, features] == 0)
+        is_gap = completed.is_missing[:, features] & (self.observations.sides[:, features] == 0)
         return np.where(is_gap, np.nan, values)
 
     def _test(self, name: str, contrasts: list[Contrast]) -> WindowTest:
@@ -194,7 +188,7 @@ class Scanner:
 
     def _is_bound(self, units: Units, weights: np.ndarray, extent: Extent) -> bool:
         """Whether the higher side is mostly above a limit at the top, or the lower mostly below."""
-        sides = self._sides[:, extent.top, None]
+        sides = self.observations.sides[:, extent.top, None]
         outward = weights if extent.is_rise else -weights
         for side in (1, -1):
             share = units.average(1.0 * (sides == side))[:, 0]
