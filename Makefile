@@ -19,6 +19,7 @@ UV = env PATH="$(subst $() ,,$(addsuffix :,$(PYENV_BINS)))$$PATH" $(UV_VENV)/bin
 
 demo: $(VENV)/.installed
 	$(BIN)/bayes-stpca run
+	$(BIN)/bayes-stpca analyse
 
 docs: $(VENV)/.installed
 	$(BIN)/python -m pip install --quiet --editable '.[docs]'

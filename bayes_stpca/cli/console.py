@@ -16,6 +16,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
+import platformdirs
 import typer
 
 from bayes_stpca._errors import InputError
@@ -27,6 +28,7 @@ BAD_INPUT = 2
 INCOMPLETE = 3
 INTERRUPTED = 130
 _GRACE = 1.5  # Seconds that an interrupted command has to end by itself.
+_CACHE_BYTES = 2**28
 _interruption_told = threading.Event()
 
 
@@ -71,11 +73,25 @@ def own_process() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
+    _keep_compiled_programs()
     if threading.current_thread() is threading.main_thread():
         receiver, sender = socket.socketpair()
         sender.setblocking(False)
         signal.set_wakeup_fd(sender.fileno())
         threading.Thread(target=_watch, args=(receiver, sender), daemon=True).start()
+
+
+def _keep_compiled_programs() -> None:
+    """Turn on JAX's cache on disk, unless the user has their own. JAX reads these on import."""
+    if "JAX_COMPILATION_CACHE_DIR" in os.environ:
+        return
+    try:
+        folder = platformdirs.user_cache_path("bayes-stpca-jax", ensure_exists=True)
+    except OSError:  # Without a home to write in, each run compiles for itself.
+        return
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
+    os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(_CACHE_BYTES))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 
 
 def _watch(receiver: socket.socket, _kept_open: socket.socket) -> None:

@@ -1,5 +1,6 @@
 """The command line, called in this process unless the process itself is at issue."""
 
+import os
 import signal
 import subprocess
 import sys
@@ -58,6 +59,19 @@ def test_help_imports_nothing_heavy():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
     for command in ("analyse", "predict", "run", "compare", "calibrate", "report", "study"):
         assert "--out" in call(command, "--help").stdout
+
+
+def test_only_the_program_turns_on_the_cache_of_compilations(tmp_path):
+    names = ("JAX_COMPILATION_CACHE_DIR", "JAX_ENABLE_COMPILATION_CACHE")
+    environment = {name: value for name, value in os.environ.items() if name not in names}
+    environment |= {"HOME": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path)}
+    code = (
+        "import os; from bayes_stpca.cli import console; print(os.environ.get('{0}')); "
+        "console.own_process(); import jax; print(jax.config.jax_compilation_cache_dir)"
+    ).format(names[0])
+    printed = subprocess.check_output([sys.executable, "-c", code], env=environment, text=True)
+    before, after = printed.splitlines()
+    assert before == "None" and Path(after).name == "bayes-stpca-jax"
 
 
 @pytest.mark.slow
