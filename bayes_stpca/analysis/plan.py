@@ -1,8 +1,8 @@
 """All that is decided before a study is fitted: its design, its model and its method."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import xarray as xr
 
@@ -14,8 +14,11 @@ from bayes_stpca.analysis.design import StudyDesign, study_design
 from bayes_stpca.analysis.effects.provisional import provisional_findings
 from bayes_stpca.analysis.privacy import with_columns
 from bayes_stpca.data.column_notes import column_notes
+from bayes_stpca.data.features import labelled
 from bayes_stpca.data.observations import Observations
+from bayes_stpca.data.saturation import censor_detected, has_detection_zeros
 from bayes_stpca.data.terms import used_columns
+from bayes_stpca.inference.gibbs.sampler import nuts_may_succeed
 from bayes_stpca.inference.methods import COMPARING, quicker_sampler
 from bayes_stpca.inference.posterior import Posterior
 from bayes_stpca.inference.sampling.sampler import Settings
@@ -25,6 +28,7 @@ from bayes_stpca.results.fit import Fit
 from bayes_stpca.selection.choice.choose import Choice, choose_model
 
 AUTO = "auto"
+_ROLES = ("effects", "drift", "adjust")
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +41,7 @@ class Plan:
     posterior: Posterior  # Of the labelled samples, with only the columns that may be saved.
     method: str
     settings: Settings
+    is_method_free: bool = False  # Whether another sampler may take over if this one fails.
 
     @property
     def labelled(self) -> xr.DataArray:
@@ -56,7 +61,19 @@ class Plan:
                 first = provisional_findings(posterior.observations.data, posterior.model)
                 bar.say("Provisional findings, from a quick fit:", *(f"  - {s}" for s in first))
             bar.say(f"Fitting by {self.method}.")
-            return COMPARING[self.method].fit(posterior, self.settings, bar)
+            fit = COMPARING[self.method].fit(posterior, self.settings, bar)
+            has_failed = self.is_method_free and self.method == "gibbs" and not fit.reliable
+            if has_failed and nuts_may_succeed(fit) and self._is_feasible("nuts"):
+                bar.say("That fit is not reliable, so it is repeated by nuts.")
+                return COMPARING["nuts"].fit(posterior, self.settings, bar)
+            return fit
+
+    def _is_feasible(self, method: str) -> bool:
+        try:
+            _method_for(self.posterior.model, self.posterior.observations, method, self.settings)
+        except InputError:
+            return False
+        return True
 
 
 def plan_study(
@@ -79,39 +96,78 @@ def plan_study(
     if components is not None:
         require_count("components", components)
     held = dict(arguments)
-    roles = {name: held.pop(name, None) for name in ("effects", "drift", "adjust")}
+    roles = {name: held.pop(name, None) for name in _ROLES}
     if model is not None:
         model = _with_components(require_model(model), components)
         roles = {name: given or getattr(model, name) for name, given in roles.items()}
-    design = study_design(data, carry=carry, **roles)
-    roles = {name: getattr(design, name) for name in roles}
-    training = with_columns(design.data[design.labelled], design.columns, carry)
-    notes = (*design.notes, *column_notes(training, used_columns(training, design.asked)))
-    with numerics():
-        simplest = StPCA(components or 1, **roles) if model is None else replace(model, **roles)
-        _method_for(*simplest.prepare(training), method, settings)
-    Progress(progress).say(
-        *(f"Note: {note}" for note in notes), f"Effects: {', '.join(design.effects) or 'none'}"
-    )
+    transformation = held.get("transformation") if model is None else model.transformation
 
+    def study_of(samples: xr.DataArray, notes: Sequence[str]) -> _Study:
+        design = study_design(samples, carry=carry, **roles)
+        training = with_columns(design.data[design.labelled], design.columns, carry)
+        of_columns = column_notes(training, used_columns(training, design.asked))
+        study = _Study(design, training, (*design.notes, *notes, *of_columns))
+        simplest = replace(model or StPCA(components or 1), **study.roles)
+        with numerics():
+            _method_for(*simplest.prepare(training), method, settings)
+        return study
+
+    def choose(study: _Study, progress: bool) -> Choice:
+        options = {"components": components, "held": held, "seed": settings.seed}
+        return choose_model(study.training, progress=progress, **options, **study.roles)
+
+    array = labelled(data)
+    study = _censored_study(array, transformation, study_of)
     choice = None
+    if model is None and "transformation" not in held and has_detection_zeros(array):
+        # The zeros are all that bars a logarithm, so it gets its chance with them censored.
+        for_log = _censored_study(array, "log", study_of)
+        log_choice = choose(for_log, progress=False)
+        if log_choice.model.transformation == "log":
+            study = for_log
+            choice = log_choice
+    Progress(progress).say(
+        *(f"Note: {note}" for note in study.notes),
+        f"Effects: {', '.join(study.design.effects) or 'none'}",
+    )
     if model is None:
-        choice = choose_model(
-            training,
-            components=components,
-            held=held,
-            seed=settings.seed,
-            progress=progress,
-            **roles,
-        )
+        choice = choice or choose(study, progress)
         Progress(progress).say(f"Chose {choice.code}")
         model = choice.model
     else:
-        model = replace(model, **roles)
+        model = replace(model, **study.roles)
     with numerics():
-        posterior = Posterior.of(model, training)
-        method = _method_for(posterior.model, posterior.observations, method, settings)
-    return Plan(design, notes, choice, posterior, method, settings)
+        posterior = Posterior.of(model, study.training)
+        name = _method_for(posterior.model, posterior.observations, method, settings)
+    return Plan(study.design, study.notes, choice, posterior, name, settings, method == AUTO)
+
+
+class _Study(NamedTuple):
+    """A design that the method is known to serve."""
+
+    design: StudyDesign
+    training: xr.DataArray
+    notes: tuple[str, ...]
+
+    @property
+    def roles(self) -> dict[str, Any]:
+        return {name: getattr(self.design, name) for name in _ROLES}
+
+
+def _censored_study(
+    data: xr.DataArray,
+    transformation: str | None,
+    study_of: Callable[[xr.DataArray, Sequence[str]], _Study],
+) -> _Study:
+    """With the cells at a plain limit censored, unless the model or the method cannot take them."""
+    try:
+        return study_of(*censor_detected(data, transformation))
+    except InputError as error:  # If it has another cause, it is raised again.
+        note = (
+            "The readings pile up at a limit, but are taken as they are, which understates any "
+            f"difference there. They could not be censored: {error}"
+        )
+    return study_of(data, [note])
 
 
 def _with_components(model: Model, components: int | None) -> Model:
@@ -129,5 +185,7 @@ def _method_for(model: Model, observations: Observations, method: str, settings:
     if method == AUTO:
         # Only NUTS has an acceptance rate to aim at.
         method = "nuts" if settings.target_accept else quicker_sampler(model, observations)
+    if not COMPARING[method].is_exact:
+        observations.require_uncensored(method)
     COMPARING[method].require_feasible(model, observations, settings)
     return method

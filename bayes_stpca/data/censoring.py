@@ -12,6 +12,7 @@ from bayes_stpca._errors import InputError
 CENSORED = "censored"
 BELOW = -1
 ABOVE = 1
+_FEW_READINGS = 20
 
 Limit = float | xr.Variable | None  # A variable lies along some of the data's dimensions.
 
@@ -63,6 +64,23 @@ def censor(data: xr.DataArray, limits: tuple[Limit, Limit]) -> xr.DataArray:
         values = np.where(is_beyond, bounds, values)
         sides[is_beyond] = side
     return with_sides(data.copy(data=values), sides)
+
+
+def is_marked_only(data: xr.DataArray, side: int, limit: float | None) -> bool:
+    """Whether a limit plainly holds only at the features where the file itself marks cells with it.
+
+    That is so if those features have no reading beyond it, while the others have more of them than
+    there are marks. The instrument measured those, so they are not to be thrown away.
+    """
+    if limit is None or not has_censoring(data):
+        return False
+    sides = censored_sides(data)
+    is_marked = (sides == side) & (data.values == limit)
+    is_beyond = (sides == 0) & (side * data.values > side * limit)
+    sample = data.get_axis_num("sample")
+    if not is_marked.any() or (is_marked.any(sample) & is_beyond.any(sample)).any():
+        return False
+    return bool(is_beyond.sum() > max(is_marked.sum(), _FEW_READINGS))
 
 
 def require_uncensored(data: xr.DataArray, source: str, consequence: str) -> None:

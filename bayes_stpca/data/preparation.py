@@ -11,6 +11,7 @@ import xarray as xr
 from bayes_stpca._errors import InputError, require_choice
 from bayes_stpca.data.alignment import Profiles, shifted
 from bayes_stpca.data.axes import (
+    OPEN,
     Axes,
     Range,
     Ranges,
@@ -25,9 +26,12 @@ from bayes_stpca.data.axes import (
 )
 from bayes_stpca.data.binning import binned
 from bayes_stpca.data.censoring import (
+    ABOVE,
+    BELOW,
     censor,
     censored_sides,
     has_censoring,
+    is_marked_only,
     require_uncensored,
     with_sides,
 )
@@ -84,7 +88,9 @@ def prepare(
     limits
         The lowest and highest value that can be measured, with None for no limit:
         ``(0.45, None)``. A cell at or beyond one is censored. It then holds the limit, and the
-        coordinate ``censored`` is −1 there (below) or 1 (above).
+        coordinate ``censored`` is −1 there (below) or 1 (above). If some features have cells that
+        were read as ``<LOD``, and only other features have readings under the limit, and many of
+        them, then those readings are kept.
     baseline
         Subtract each trace's mean over a range: ``{"time": (0, 8)}``.
     crop
@@ -154,13 +160,15 @@ def prepare(
             raise InputError(f"{source} was prepared before: start again from the raw samples.")
         record.resample = done.resample
         record.limits = record.limits or done.limits
+        record.marked_limits = done.marked_limits
 
     # A dimension without coordinates would forget its positions once some are dropped.
     data = data.assign_coords({dim: data[dim].variable for dim in numeric_dims(data)})
     data = crop_to(data, raw_window(crop, baseline), source)
     record.raw_axes = _axes(data)
     if record.limits:
-        data = censor(data, record.limits)
+        _set_marked_limits_apart(data, record)
+        data = censor(data, record.limits or OPEN)
         if record.resample:
             require_uncensored(data, source, BLURRED_BY_RESAMPLING)
     data = _transform(data, record, source, is_training=True)
@@ -168,6 +176,17 @@ def prepare(
     if record.min_sd is not None:
         record.masked = _quiet_features(data, record.min_sd, source)
     return _finish(data, record).assign_attrs(preparation=record.text())
+
+
+def _set_marked_limits_apart(data: xr.DataArray, record: Record) -> None:
+    """Such limits censor no plain number, in these samples or in new ones."""
+    low, high = record.limits or OPEN
+    marked_low = low if is_marked_only(data, BELOW, low) else None
+    marked_high = high if is_marked_only(data, ABOVE, high) else None
+    record.marked_limits = checked_limits((marked_low, marked_high)) or record.marked_limits
+    record.limits = checked_limits(
+        (low if marked_low is None else None, high if marked_high is None else None)
+    )
 
 
 def record_resampling(data: xr.DataArray) -> xr.DataArray:
@@ -250,7 +269,7 @@ def apply_preparation(record: str, new: xr.DataArray) -> xr.DataArray:
 
 def _effect(record: Record) -> str:
     """What a record does to a sample's values, in a form that compares."""
-    steps = replace(record, resample=False, min_sd=None, prepared_limits={})
+    steps = replace(record, resample=False, min_sd=None, prepared_limits={}, marked_limits=None)
     return replace(steps, raw_axes={}, axes={}, masked=[]).text()
 
 

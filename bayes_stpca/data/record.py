@@ -21,7 +21,7 @@ Derivatives = Mapping[str, int | tuple[int, int]]
 _HIGHEST_ORDER = 4
 # A saved fit knows samples that were prepared for it by the text of their record. These fields are
 # written only if they are used, so that the text of every other preparation stays as it was saved.
-_OPTIONAL = ("limits", "derivative", "prepared_limits", "scatter_reference")
+_OPTIONAL = ("limits", "marked_limits", "derivative", "prepared_limits", "scatter_reference")
 
 
 @dataclass
@@ -30,6 +30,7 @@ class Record:
 
     resample: bool = False
     limits: Range | None = None
+    marked_limits: Range | None = None  # Those that hold only for the cells that a file marks.
     baseline: dict[str, Range] = field(default_factory=dict)
     crop: dict[str, Range] = field(default_factory=dict)
     exclude: dict[str, list[Range]] = field(default_factory=dict)
@@ -72,6 +73,11 @@ class Record:
             steps.append("resampled to common axes")
         if self.limits:
             steps.append(_censoring(*self.limits))
+        if self.marked_limits:
+            steps.append(
+                f"{_censoring(*self.marked_limits)} only where the file says so, as other features "
+                "have many readings beyond that"
+            )
         for dim, ends in self.baseline.items():
             steps.append(f"baseline over {dim} {_span(*ends)} subtracted")
         steps += [f"{dim} cropped {_span(*ends)}" for dim, ends in self.crop.items()]

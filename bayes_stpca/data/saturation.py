@@ -36,6 +36,11 @@ def censor_detected(
     return (record_limits(data, low, high) if notes else data), notes
 
 
+def has_detection_zeros(data: xr.DataArray) -> bool:
+    """Whether a logarithm would have zeros to censor."""
+    return bool((data.values == 0).any()) and _detection_limits(data) is not None
+
+
 def _detection_limits(data: xr.DataArray) -> xr.DataArray | None:
     """By level, just under its lowest reading, if the zeros plainly stand for lower ones."""
     cells = cells_by_level(data)

@@ -13,6 +13,7 @@ from bayes_stpca.data.preparation import (
     record_limits,
     record_resampling,
 )
+from bayes_stpca.data.read import read
 from bayes_stpca.data.record import Record
 
 RAW = xr.DataArray(
@@ -46,6 +47,24 @@ def test_new_samples_get_the_limits_also_if_no_training_cell_met_them():
     record = prepare(prepare(RAW[1:], limits=LIMITS), crop={"x": (1, None)}).attrs["preparation"]
     for new in (RAW[:1], RAW[:1].transpose(), prepare(RAW[:1], limits=LIMITS)):
         assert_array_equal(apply_preparation(record, new)["censored"], [[0, -1, -1, 0, 0, 1, 1]])
+
+
+def test_a_limit_that_the_file_marks_at_some_features_leaves_the_others_readings(tmp_path):
+    path = tmp_path / "table.csv"
+    rows = [f"s{i},{'<LOD' if i < 4 else 2 + i},0.{i + 1},0.{i + 2},0.{i + 3}" for i in range(8)]
+    path.write_text("\n".join(["id,1,2,3,4", *rows]))
+    data = read(path, limits=(1.3, None))
+    assert data["censored"].sum("sample").values.tolist() == [-4, 0, 0, 0]
+    assert_array_equal(
+        apply_preparation(data.attrs["preparation"], data[4:].drop_attrs()), data[4:]
+    )
+
+    # A reading under the limit at the marked feature shows that the file marks only some.
+    path.write_text("\n".join(["id,1,2,3,4", *rows, "s8,0.9,2,2,2"]))
+    assert read(path, limits=(1.3, None))["censored"].sum("sample").values.tolist() == [
+        -5,
+        *[-8] * 3,
+    ]
 
 
 def test_limits_of_prepared_values_are_applied_after_the_steps():
