@@ -231,7 +231,7 @@ class _Draft:
             return False
         terms = [effect_term(training, name) for name in self.effects]
         is_within = all(varies_within(term.columns(training), groups) for term in terms)
-        return is_within and np.sum(np.bincount(groups) > 1) >= _FEWEST_PAIRED
+        return is_within and int(np.sum(np.bincount(groups) > 1)) >= _FEWEST_PAIRED
 
     def _is_free(self, name: str) -> bool:
         """Whether the data have this column, and it is no term by itself yet."""

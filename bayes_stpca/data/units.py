@@ -216,7 +216,7 @@ def _independent_units(
     values = row_codes(columns)
 
     fixing = {}
-    covariates = []
+    covariates: list[AnyTerm] = []
     for other in others:
         if isinstance(other, Interaction) or other.levels is None:
             covariates.append(other)

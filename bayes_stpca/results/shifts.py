@@ -37,7 +37,7 @@ def coefficients(
     columns = np.hstack(blocks)
     gram = columns.T @ columns
     ratios = np.repeat(np.transpose([values[effects.key(n)] for n in effects.names]), sizes, axis=1)
-    total = 1 + sum(values[effects.key(name)] for name in effects.names)
+    total = 1 + np.sum([values[effects.key(name)] for name in effects.names], axis=0)
 
     shifts = np.empty((len(scores), len(gram), scores.shape[-1]))
     step = max(_NUMBERS_AT_ONCE // gram.size, 1)
@@ -79,7 +79,9 @@ def shift_variable(
         term = term_in_role(data, roles, name)
         weights = np.array([contrast.weights for contrast in level_contrasts(term)])
         shifts.append(weights @ drawn[:, : weights.shape[1]])
-        is_number = term.levels is None
-        labels += [name] if is_number else [f"{name} {level}" for level in as_text(term.levels)]
+        if term.levels is None:
+            labels.append(name)
+        else:
+            labels += [f"{name} {level}" for level in as_text(term.levels)]
     stacked = np.concatenate(shifts, axis=1).reshape(*shape, len(labels), scores.shape[-1])
     return xr.DataArray(stacked, {_LEVEL: labels}, ("chain", "draw", _LEVEL, "component"))

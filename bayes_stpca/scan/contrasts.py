@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -81,11 +81,11 @@ def level_contrasts(term: AnyTerm) -> list[Contrast]:
 def contrast_between(term: AnyTerm, between: Sequence[object]) -> Contrast:
     """For (a, b), a less b. An interaction also takes one such pair for each of its parts."""
     is_list = np.iterable(between) and not isinstance(between, str)
-    pair = list(between) if is_list else []
+    pair: list[Any] = list(between) if is_list else []
     if isinstance(term, Interaction) and pair and all(np.ndim(each) == 1 for each in pair):
         if len(pair) != len(term.parts):
             raise InputError(f"between needs a pair for each part of {term.name}, not {between!r}.")
-        return _product(term, list(map(contrast_between, term.parts, pair)))  # type: ignore[arg-type]
+        return _product(term, list(map(contrast_between, term.parts, pair)))
     if len(pair) != 2:
         raise InputError(f"between must be two values of {term.name}, (a, b), not {between!r}.")
 
