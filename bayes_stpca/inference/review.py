@@ -11,7 +11,7 @@ from bayes_stpca.targets.base import TABLE_TOLERANCE
 MAX_TABLES = 4
 
 
-class Tabulated(Protocol):
+class Reviewable(Protocol):
     """A target, or several in common coordinates."""
 
     def review(
@@ -20,7 +20,7 @@ class Tabulated(Protocol):
         """The error in nats at these points, a version that should be better, and any problems."""
 
 
-Subject = TypeVar("Subject", bound=Tabulated)
+Subject = TypeVar("Subject", bound=Reviewable)
 
 
 class Reviewed(NamedTuple, Generic[Subject]):

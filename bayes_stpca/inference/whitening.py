@@ -77,11 +77,11 @@ class WhiteDensity:
 
     def log_terms(self, y: np.ndarray) -> np.ndarray:
         """The (mode, S) terms at (S, D) points, by the targets' compiled densities."""
-        found = np.empty((len(self.modes), len(y)))
-        for row, mode, term in zip(found, self.modes, self.terms, strict=True):
+        log_terms = np.empty((len(self.modes), len(y)))
+        for row, mode, term in zip(log_terms, self.modes, self.terms, strict=True):
             points, log_slopes = mode.geometry.forward(y)
             row[:] = log_densities(term.density, points) + log_slopes + mode.geometry.log_volume
-        return found
+        return log_terms
 
     def importance(self, log_ratios: np.ndarray) -> Importance:
         """From the log ratios of this density to a proposal."""

@@ -8,6 +8,7 @@ import xarray as xr
 
 from bayes_stpca._errors import InputError
 from bayes_stpca._progress import Progress
+from bayes_stpca.inference.batch import FIT_ERRORS
 from bayes_stpca.results.fit import Fit
 from bayes_stpca.results.leave_one_out.densities import repeats_note
 from bayes_stpca.results.statistics import MAX_PARETO_K
@@ -33,6 +34,8 @@ def with_leave_one_out(
                 flagged[row] = by_sample.index[by_sample["pareto_k"] > MAX_PARETO_K].tolist()
         except InputError as error:
             notes.append(str(error))
+        except FIT_ERRORS as error:  # The fits and their evidences must not be lost.
+            notes.append(f"Leave-one-out failed for {key} ({error}): use folds=, which refits.")
         progress.advance()
     if doubted := [str(key) for key, ids in zip(table.index, flagged, strict=True) if ids]:
         notes.append(

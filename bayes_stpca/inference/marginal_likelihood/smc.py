@@ -42,7 +42,7 @@ class Tempering(NamedTuple):
     problems: tuple[str, ...] = ()
 
 
-class _Run(NamedTuple):
+class _Passage(NamedTuple):
     log_evidence: float
     ratios: np.ndarray  # Of the last particles.
     weights: np.ndarray  # Theirs in the posterior, with a sum of one.
@@ -83,7 +83,7 @@ def _estimate(
     if not schedule:
         return _UNFINISHED
     work = _MOVES * _PARTICLES * size * sum(stage.leaps for stage in schedule)
-    runs: list[_Run] = []
+    runs: list[_Passage] = []
     while len(runs) < _MAX_RUNS:
         runs += parallel_map(partial(_run, at, size, schedule), rng.spawn(_RUNS))
         logs = [run.log_evidence for run in runs]
@@ -103,7 +103,7 @@ def _estimate(
     return Tempering(log_evidence, math.hypot(error, shortfall), (problem,))
 
 
-def _shortfall(runs: list[_Run], posterior_ratios: np.ndarray) -> float:
+def _shortfall(runs: list[_Passage], posterior_ratios: np.ndarray) -> float:
     """The nats that the runs miss because they all lag alike, which their spread cannot show.
 
     They estimate the mass Z(A) of the region A that they reached, and Z = Z(A)/P(A). The sampler's
@@ -168,7 +168,7 @@ def _resampled(particles: Particles, rise: float, rng: np.random.Generator) -> P
     return particles.taken(np.searchsorted(bounds, places, side="right"))
 
 
-def _run(at: Evaluate, size: int, schedule: list[Stage], rng: np.random.Generator) -> _Run:
+def _run(at: Evaluate, size: int, schedule: list[Stage], rng: np.random.Generator) -> _Passage:
     particles = at(rng.standard_normal((_PARTICLES, size)))
     log_evidence = 0.0
     rises = np.diff([stage.temperature for stage in schedule], prepend=0)
@@ -176,7 +176,7 @@ def _run(at: Evaluate, size: int, schedule: list[Stage], rng: np.random.Generato
         log_evidence += scipy.special.logsumexp(rise * particles.ratios, b=1 / _PARTICLES)
         if stage is not schedule[-1]:
             particles = _moved(at, _resampled(particles, rise, rng), stage, rng)[0]
-    return _Run(log_evidence, particles.ratios, scipy.special.softmax(rise * particles.ratios))
+    return _Passage(log_evidence, particles.ratios, scipy.special.softmax(rise * particles.ratios))
 
 
 def _moved(

@@ -13,7 +13,7 @@ from bayes_stpca.models.stpca.loadings import GaussianLoadings
 from bayes_stpca.results.draws import FlatDraws
 from bayes_stpca.results.leave_one_out.interpolation import Interpolant, interpolate
 from bayes_stpca.results.leave_one_out.others import ScoreBatch
-from bayes_stpca.results.leave_one_out.regression import Pools, Regression
+from bayes_stpca.results.leave_one_out.regression import PooledRegression, Pools
 from bayes_stpca.results.leave_one_out.skeleton import Skeleton
 from bayes_stpca.solvers.base import Correlation, Solver, Variances
 from bayes_stpca.solvers.choice import solver_for
@@ -55,15 +55,17 @@ class GaussianFeatures:
         per_pool = count * (k + 1) ** 2 + min(values.shape) ** 2 // 16
         self.numbers_per_draw = per_pool * sum(level.size for level in self._levels)
 
-    def integrand(self, batch: ScoreBatch) -> Regression:
+    def integrand(self, batch: ScoreBatch) -> PooledRegression:
         """For every sample at each of the batch's draws."""
         parts = [level.pools(batch, level.sums_at(batch.at)) for level in self._levels]
-        return Regression.of(batch.others, Pools.joined(parts))
+        return PooledRegression.of(batch.others, Pools.joined(parts))
 
-    def integrand_of(self, batch: ScoreBatch, samples: np.ndarray, rows: np.ndarray) -> Regression:
+    def integrand_of(
+        self, batch: ScoreBatch, samples: np.ndarray, rows: np.ndarray
+    ) -> PooledRegression:
         """For some samples at the batch's only draw, from their own `ScoreBatch.rows`."""
         parts = [level.pools_of(batch, rows) for level in self._levels]
-        return Regression.of(batch.others.take(samples), Pools.joined(parts))
+        return PooledRegression.of(batch.others.take(samples), Pools.joined(parts))
 
 
 class _PooledLevel:
@@ -77,10 +79,10 @@ class _PooledLevel:
         self._kernel = kernel
         self._sites = level.sites(draws.observations.features)
         self._positions = level.positions(draws.observations.features)
-        own = values[:, self._positions]
-        count, d = own.shape
-        self._basis = np.linalg.qr(own)[0] if d < count else np.eye(count)
-        self._rows = self._basis.T @ own
+        of_level = values[:, self._positions]
+        count, d = of_level.shape
+        self._basis = np.linalg.qr(of_level)[0] if d < count else np.eye(count)
+        self._rows = self._basis.T @ of_level
         is_identity = self._correlation(0) is None
         self._skeleton = Skeleton.identity() if is_identity else Skeleton.serving(self._taus(), d)
         self.size = len(self._skeleton.taus)
@@ -130,16 +132,19 @@ class _PooledLevel:
 
     def pools_of(self, batch: ScoreBatch, rows: np.ndarray) -> Pools:
         """The same at one draw, straight from each sample's (k + 1, d) rows."""
-        own = rows[..., self._positions]
+        of_level = rows[..., self._positions]
         solver = self._solver(batch.at[0])
-        forms = [own @ own.mT]
+        forms = [of_level @ of_level.mT]
         logdets = []
         for tau in self._skeleton.taus[1:]:
             checkpoint()
             logdet, solve = solver.shifted(tau)
-            forms.append(own @ solve(own.reshape(-1, own.shape[-1])).reshape(own.shape).mT)
+            forms.append(
+                of_level
+                @ solve(of_level.reshape(-1, of_level.shape[-1])).reshape(of_level.shape).mT
+            )
             logdets.append(logdet)
-        counts = self._skeleton.counts(np.array(logdets), own.shape[-1])[None]
+        counts = self._skeleton.counts(np.array(logdets), of_level.shape[-1])[None]
         by_draw = (counts, *self._pool_variances(batch.at))
         counts, prior, noise = (array.repeat(len(rows), 0) for array in by_draw)
         products = np.moveaxis(self._skeleton.products(np.array(forms)), 0, -1)
@@ -150,9 +155,9 @@ class _PooledLevel:
         """(B, 1) each."""
         names = ("signal_variance", "nugget", "noise_variance", "smooth_noise_variance")
         zero = np.zeros(len(self._draws))
-        own = dict.fromkeys(names, zero) | self._level.own(self._draws.values, names)
-        own["nugget"] = zero + self._kernel.nugget_at(own)
-        return Variances(*(own[name][:, None] for name in names))
+        by_name = dict.fromkeys(names, zero) | self._level.own(self._draws.values, names)
+        by_name["nugget"] = zero + self._kernel.nugget_at(by_name)
+        return Variances(*(by_name[name][:, None] for name in names))
 
     def _pool_variances(self, at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """(b, J) κ and ψ."""
@@ -203,7 +208,9 @@ class _PooledLevel:
             batch = ScoreBatch(draws, np.array([draw]))
             point = batch.others.start[:, None]
             each = (self.pools(batch, self._unpacked(v[None])) for v in (predicted, exact))
-            first, second = (Regression.of(batch.others, p).log_likelihood(point) for p in each)
+            first, second = (
+                PooledRegression.of(batch.others, p).log_likelihood(point) for p in each
+            )
             return bool(np.abs(first - second).max() < _TOLERANCE)
 
         interpolant = interpolate(coordinates, self._exact, is_close, min(affordable, worthwhile))

@@ -141,10 +141,10 @@ class ScoreBatch:
         """For every sample at each draw."""
         b, count, k = self.scores.shape
         model = self.draws.model
-        own = self.weighted_scores / self.diagonal[..., None]
-        sizes, axes = np.linalg.eigh(_gram_without(self.scores, self.weighted_scores, own))
+        residuals = self.weighted_scores / self.diagonal[..., None]
+        sizes, axes = np.linalg.eigh(_gram_without(self.scores, self.weighted_scores, residuals))
 
-        # The same algebra with the scores' own covariance Ω in place of D gives u's prior.
+        # The same algebra with the scores' residuals covariance Ω in place of D gives u's prior.
         solved, diagonal = self._prior_precision()
         surprise = solved / diagonal[..., None]
         tail = model.score_prior.tail_freedom(self.draws.observations.design.size)
@@ -156,7 +156,7 @@ class ScoreBatch:
             log_constant = (np.linalg.slogdet(precision)[1] - k * math.log(math.pi)) / 2
             log_constant += scipy.special.gammaln(tail / 2) - scipy.special.gammaln((tail - k) / 2)
 
-        start = np.einsum("bia,biak->bik", own, axes)
+        start = np.einsum("bia,biak->bik", residuals, axes)
         spread = np.broadcast_to(model.noise.scales.new_spread(self.values), b)
         if spread.any():
             start = np.concatenate([start, np.log(self.noise_scales)[..., None]], -1)
@@ -167,7 +167,7 @@ class ScoreBatch:
             self.noise_scales,
             1 / self.diagonal - self.noise_scales,
             spread[:, None].repeat(count, 1),
-            np.einsum("bia,biak->bik", own - surprise, axes),
+            np.einsum("bia,biak->bik", residuals - surprise, axes),
             precision,
             log_constant,
         )
@@ -197,6 +197,6 @@ def _removed(columns: np.ndarray, solved: np.ndarray) -> np.ndarray:
     return solved @ np.linalg.inv(np.linalg.cholesky(columns.T @ solved)).mT
 
 
-def _gram_without(scores: np.ndarray, weighted: np.ndarray, own: np.ndarray) -> np.ndarray:
+def _gram_without(scores: np.ndarray, weighted: np.ndarray, residuals: np.ndarray) -> np.ndarray:
     """(b, N, k, k) VᵀQV without each sample, from V, QV and the rows (QV)ᵢ/Qᵢᵢ."""
-    return (scores.mT @ weighted)[:, None] - weighted[..., :, None] * own[..., None, :]
+    return (scores.mT @ weighted)[:, None] - weighted[..., :, None] * residuals[..., None, :]

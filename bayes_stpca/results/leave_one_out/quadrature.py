@@ -11,7 +11,7 @@ import numpy as np
 import scipy.stats
 
 from bayes_stpca.results.leave_one_out.others import Others
-from bayes_stpca.results.leave_one_out.regression import Regression
+from bayes_stpca.results.leave_one_out.regression import PooledRegression
 from bayes_stpca.targets.base import batches
 
 _MAX_STEPS = 5
@@ -33,7 +33,7 @@ class Integrand(Protocol):
         """With the prior."""
 
     @property
-    def guide(self) -> Regression:
+    def guide(self) -> PooledRegression:
         """A likelihood with nearly the same mode and curvature."""
 
     @property
@@ -47,14 +47,14 @@ class Integrand(Protocol):
         """Some of the pairs."""
 
 
-class Rule(NamedTuple):
+class PointSet(NamedTuple):
     """Points and weights for a standard normal's expectations, exact up to the third degree."""
 
     points: np.ndarray  # (n, K)
     weights: np.ndarray  # (n,)
 
     @classmethod
-    def spread_out(cls, size: int, count: int, extra_width: float) -> "Rule":
+    def spread_out(cls, size: int, count: int, extra_width: float) -> "PointSet":
         """Sobol's points and their mirror images, from a wider normal that reaches the tails."""
         width = 1 + extra_width / math.sqrt(size)
         uniform = scipy.stats.qmc.Sobol(size, seed=0).random(count // 2)
@@ -66,7 +66,7 @@ class Rule(NamedTuple):
         return cls(np.linalg.solve(root, points.T).T, weights)
 
     @classmethod
-    def on_axes(cls, size: int) -> "Rule":
+    def on_axes(cls, size: int) -> "PointSet":
         """The fewest points that such a rule can have."""
         half = math.sqrt(size) * np.eye(size)
         return cls(np.concatenate([half, -half]), np.full(2 * size, 0.5 / size))
@@ -81,12 +81,14 @@ class Quadrature:
     """The rules for points of `size` numbers. `is_dear` starts with as few points as can be."""
 
     def __init__(self, size: int, *, is_dear: bool = False) -> None:
-        self._rules: list[Rule] = []
+        self._rules: list[PointSet] = []
         if not size:
             return
         count = max(_LEAST_POINTS, 2 ** math.ceil(math.log2(_POINTS_PER_DIMENSION * size)))
-        first = Rule.on_axes(size) if is_dear else Rule.spread_out(size, count, _FIRST_WIDTH)
-        later = (Rule.spread_out(size, count * more, width) for _, more, width in _REFINEMENTS)
+        first = (
+            PointSet.on_axes(size) if is_dear else PointSet.spread_out(size, count, _FIRST_WIDTH)
+        )
+        later = (PointSet.spread_out(size, count * more, width) for _, more, width in _REFINEMENTS)
         self._rules = [first, *later]
 
     def log_integral(self, integrand: Integrand) -> np.ndarray:
@@ -110,7 +112,7 @@ class Quadrature:
         return integrals
 
 
-def _near_mode(guide: Regression) -> _Gaussians:
+def _near_mode(guide: PooledRegression) -> _Gaussians:
     """By Fisher scoring from the draw's own point, which is itself a draw from the integrand."""
     point = guide.others.start
     for _ in range(_MAX_STEPS):
@@ -127,7 +129,7 @@ def _near_mode(guide: Regression) -> _Gaussians:
 
 
 def _apply(
-    rule: Rule, integrand: Integrand, gaussians: _Gaussians
+    rule: PointSet, integrand: Integrand, gaussians: _Gaussians
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """(P,) log integrals and relative variances of the ratio, and each point's (P, n) share."""
     count = len(gaussians.mean)
@@ -146,7 +148,7 @@ def _apply(
     return integrals, ratios**2 @ rule.weights - 1, ratios * rule.weights
 
 
-def _matched(gaussians: _Gaussians, rule: Rule, shares: np.ndarray) -> _Gaussians:
+def _matched(gaussians: _Gaussians, rule: PointSet, shares: np.ndarray) -> _Gaussians:
     """With the moments that the shares give, shrunk towards the old where few points count."""
     size = rule.points.shape[1]
     mean = shares @ rule.points

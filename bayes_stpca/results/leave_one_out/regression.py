@@ -31,7 +31,7 @@ class Pools(NamedTuple):
         return cls(*(np.concatenate(arrays, -1) for arrays in zip(*parts, strict=True)))
 
 
-class Regression(NamedTuple):
+class PooledRegression(NamedTuple):
     """The integrand of P pairs, over the points that `Others` describes."""
 
     others: Others
@@ -40,7 +40,7 @@ class Regression(NamedTuple):
     products: np.ndarray  # (P, k + 1, k + 1, J) sums over (m, −r).
 
     @classmethod
-    def of(cls, others: Others, pools: Pools) -> "Regression":
+    def of(cls, others: Others, pools: Pools) -> "PooledRegression":
         """Turn the sums to the others' axes, and shrink them."""
         count, size, _, width = pools.products.shape
         k = size - 1
@@ -57,14 +57,14 @@ class Regression(NamedTuple):
         products *= factors[:, :, None]
         return cls(others, pools.counts, factors * noise, products)
 
-    def take(self, at: np.ndarray) -> "Regression":
+    def take(self, at: np.ndarray) -> "PooledRegression":
         """Some of the pairs."""
-        return Regression(
+        return PooledRegression(
             self.others.take(at), self.counts[at], self.variances[at], self.products[at]
         )
 
     @property
-    def guide(self) -> "Regression":
+    def guide(self) -> "PooledRegression":
         """What finds the mode."""
         return self
 

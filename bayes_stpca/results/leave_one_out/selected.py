@@ -12,7 +12,7 @@ import scipy.special
 
 from bayes_stpca.results.draws import FlatDraws
 from bayes_stpca.results.leave_one_out.others import Others, ScoreBatch
-from bayes_stpca.results.leave_one_out.regression import Pools, Regression
+from bayes_stpca.results.leave_one_out.regression import PooledRegression, Pools
 
 _MANY_FEATURES = 500  # With more, the integrand is nearly normal and each point is dear.
 _CERTAIN = 1e4  # Log odds that stand for an inclusion rate of one.
@@ -22,7 +22,7 @@ _LINEAR = 36.0  # Beyond this, log(1 + eˣ) is x or 0 in float64.
 class Selection(NamedTuple):
     """The integrand of P pairs. Its guide takes each feature's inclusion at the draw as known."""
 
-    guide: Regression
+    guide: PooledRegression
     rows: np.ndarray  # (P, k + 1, d) m, and last −r.
     log_odds: np.ndarray  # (P, 1, d) of π.
     log_exclusion: np.ndarray  # (P, 1) Σ log(1 − π).
@@ -95,7 +95,9 @@ class SelectedFeatures:
             np.column_stack([noise, noise]),
             np.stack([inside, rows @ rows.mT - inside], -1),
         )
-        return Selection(Regression.of(others, pools), shrunk, log_odds, -_softplus_sum(log_odds))
+        return Selection(
+            PooledRegression.of(others, pools), shrunk, log_odds, -_softplus_sum(log_odds)
+        )
 
 
 def _log_ratios(
