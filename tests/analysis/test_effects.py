@@ -11,10 +11,11 @@ import bayes_stpca as bs
 from bayes_stpca._progress import Progress
 from bayes_stpca._runtime import numerics
 from bayes_stpca.analysis.effects.confounding import caveats
-from bayes_stpca.analysis.effects.factors import BayesFactors, bridged, reweighted
+from bayes_stpca.analysis.effects.factors import BayesFactors, LogFactor, bridged, reweighted
 from bayes_stpca.analysis.effects.maps import all_regions, effect_maps
 from bayes_stpca.analysis.effects.marginal import ScoreMarginal
 from bayes_stpca.analysis.effects.provisional import provisional_findings
+from bayes_stpca.analysis.effects.table import whole_factor
 from bayes_stpca.analysis.effects.wording import effect_findings
 from bayes_stpca.data.terms import Roles
 from bayes_stpca.data.units import Units
@@ -93,6 +94,15 @@ def test_the_variance_is_integrated_out_as_by_plain_quadrature(unequal):
     np.testing.assert_allclose(
         found.mean(0), scipy.special.logsumexp(terms, 0, b=masses), atol=0.03
     )
+
+
+def test_a_doubt_on_the_components_spoils_the_whole_factor_unless_the_local_one_decides():
+    failed = LogFactor(math.nan, math.nan)
+    decided = whole_factor(failed, 20.0)
+    assert decided.value == 20 - math.log(2) and decided.notes and not decided.problems
+    assert whole_factor(failed, -1.0).problems
+    assert whole_factor(LogFactor(9.0, 0.1, ("No mode.",)), 1.0).problems == ("No mode.",)
+    assert math.isnan(whole_factor(LogFactor(9.0, 0.1), math.nan).value)
 
 
 def log_ratios(gap, side, rng):

@@ -1,6 +1,7 @@
 """What the scan finds, and what it must not. The many tries are those of `benchmarks.scan`."""
 
 import math
+from functools import partial
 
 import numpy as np
 import pytest
@@ -147,31 +148,23 @@ def test_a_difference_of_the_size_that_could_be_seen_is_usually_found():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", tries.PEAKS)
-def test_a_simulated_spot_is_found(name):
-    model = bs.StPCA(1 if name == "leak" else 3)
-    check_searches(*(tries.searches(tries.PEAKS[name], model, h, 20) for h in (1.0, 2.5)))
+def test_planted_peaks_are_found_and_the_maps_cover_them(shared):
+    studies = {name: (tries.PEAKS[name], bs.StPCA(3)) for name in ("scans", "masked", "gaps")}
+    studies["leak"] = tries.leak, bs.StPCA(1)
+    for name in ("nmr_urine_diabetes", "wine_nmr", "enose_wine"):
+        data = bs.read(shared / "data" / f"{name}.npz")
+        studies[name] = partial(tries.plant, data), bs.choose_model(data, progress=False).model
 
-
-@pytest.mark.slow
-@pytest.mark.parametrize("name", ["nmr_urine_diabetes", "wine_nmr", "enose_wine"])
-def test_a_peak_in_real_data_is_found(shared, name):
-    data = bs.read(shared / "data" / f"{name}.npz")
-    model = bs.choose_model(data, progress=False).model
-
-    def simulate(height, rng):
-        return tries.plant(data, height, rng)
-
-    check_searches(*(tries.searches(simulate, model, height, 20) for height in (1.0, 2.5)))
-
-
-def check_searches(faint, clear):
-    both = faint + clear
-    assert clear["found"] >= 17
-    assert faint["found"] >= faint["found by t-tests"]
-    assert both["false"] <= both["regions"] / 10
-    assert 0.85 <= both["features covered"] / 2 <= 0.95
-    assert both["peak covered"] >= 32
+    totals = 0
+    for name, (simulate, model) in studies.items():
+        faint, clear = (tries.searches(simulate, model, height, 20) for height in (1.0, 2.5))
+        assert clear["found"] >= 17, name
+        assert faint["found"] >= faint["found by t-tests"], name
+        assert (faint + clear)["false"] <= (faint + clear)["regions"] / 10, name
+        totals += (faint + clear) / (2 * len(studies))
+    # An e-nose's features are covered or missed all together, so one set's tries say little.
+    assert 0.85 <= totals["features covered"] <= 0.95
+    assert totals["peak covered"] >= 0.8 * 20
 
 
 @pytest.mark.slow

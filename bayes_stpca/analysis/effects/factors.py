@@ -57,6 +57,16 @@ class LogFactor(NamedTuple):
     notes: tuple[str, ...] = ()
 
 
+_NO_EVIDENCE = LogFactor(
+    math.nan,
+    math.nan,
+    (
+        "The components' Bayes factor needs the evidence here, which these missing or censored "
+        "cells rule out: fit by nuts or gibbs with fewer components, or bin or crop the data.",
+    ),
+)
+
+
 @dataclass(eq=False)
 class BayesFactors:
     """Of the effects of one fit."""
@@ -81,6 +91,11 @@ class BayesFactors:
     @cached_property
     def _fit_density(self) -> np.ndarray:
         return self._density(self.fit)
+
+    @property
+    def _lacks_evidence(self) -> bool:
+        """Whether the missing or censored cells cannot be integrated out."""
+        return path_for(self.fit.model, self.fit.observations, MAX_COST) is CellPath.IN_TURNS
 
     def _density(self, fit: Fit, without: str | None = None) -> np.ndarray:
         """(replicates, chain, draw) prior densities of some fit's scores."""
@@ -112,16 +127,17 @@ class BayesFactors:
             low = others.mean()  # Both are bounds, by Jensen's inequality.
             high = ratios.mean()
             size = len(refit.observations.data) * refit.model.n_components
-            if low > 2 * DECISIVE and size > _CHEAP_EVIDENCE:
+            is_dear = low > 2 * DECISIVE and size > _CHEAP_EVIDENCE
+            if is_dear or (low > DECISIVE and self._lacks_evidence):
                 note = (
                     f"The components' log Bayes factor is known only to lie between {low:.0f} and "
                     f"{high:.0f}."
                 )
                 return LogFactor((low + high) / 2, (high - low) / 4, notes=(note,))
+        if self._lacks_evidence:
+            return _NO_EVIDENCE
         # Only the two whole evidences are left, and they share one set of tables.
-        behind = Posterior.behind(self.fit)
-        if path_for(behind.model, behind.observations, MAX_COST) is not CellPath.IN_TURNS:
-            behind.modes(self.progress)
+        Posterior.behind(self.fit).modes(self.progress)
         return self._difference(self.fit, self._refit(self._without(name), Settings(seed=seed)))
 
     def _refit(self, posterior: Posterior, settings: Settings) -> Fit:
@@ -137,6 +153,8 @@ class BayesFactors:
             variant = laplace.resolve_variant(posterior.model, None)
             return laplace.approximate(posterior, variant, 1, 0, self.progress)
 
+        if self._lacks_evidence:
+            return _NO_EVIDENCE
         # Both evidences must have the same bias, so any other approximation is replaced.
         variant = laplace.resolve_variant(self.fit.model, None)
         is_laplace = self.fit.method == f"laplace ({variant})"

@@ -9,7 +9,7 @@ from bayes_stpca._errors import InputError
 from bayes_stpca._progress import Progress
 from bayes_stpca._runtime import generator, numerics
 from bayes_stpca.analysis.effects.confounding import caveats
-from bayes_stpca.analysis.effects.factors import BayesFactors, LogFactor
+from bayes_stpca.analysis.effects.factors import DECISIVE, BayesFactors, LogFactor
 from bayes_stpca.models import priors
 from bayes_stpca.results.fit import Fit, require_fit
 from bayes_stpca.results.statistics import INTERVAL
@@ -17,6 +17,10 @@ from bayes_stpca.scan.regression import Sandwich
 from bayes_stpca.scan.spreads import excess_variance
 
 _HELD_DRAWS = 100
+_NOT_COMPUTED = (
+    "The components' Bayes factor could not be computed, so the whole one is only a lower bound: "
+    "fit with more draws, or fewer components."
+)
 
 
 def compare_effects(fit: Fit, *, seed: int = 0, progress: bool = True) -> pd.DataFrame:
@@ -84,22 +88,17 @@ def _row(fit: Fit, name: str, of_components: LogFactor) -> dict[str, object]:
     scanner = fit.scanner
     units = scanner.units(name)
     local = math.nan
+    whole = of_components
     if not units.is_nuisance:
         local = scanner.log_bayes_factor(name)
         of_components = _guarded(fit, name, of_components)
-    whole = of_components.value
-    error = of_components.error
-    if units.is_confounded and not units.is_nuisance:
-        whole = math.nan
-    elif not units.is_nuisance:
-        whole = float(np.logaddexp(of_components.value, local)) - math.log(2)
-        error *= math.exp(of_components.value - whole) / 2
+        whole = whole_factor(of_components, local)
 
     design = caveats(units, scanner.roles, fit.observations)
     doubts = [f"The fit is not reliable. {problem}" for problem in fit.problems[:1]]
-    doubts += of_components.problems
+    doubts += whole.problems
     notes = [caveat.sentence for caveat in design]
-    notes += [*doubts, *of_components.notes, *_remarks(fit)]
+    notes += [*doubts, *whole.notes, *_remarks(fit)]
     shares = fit.flat_draws(with_loadings=False).variables["effect_share"]
     shares = shares[:, fit.model.score_prior.effects.names.index(name)]
     low, high = np.quantile(shares, [(1 - INTERVAL) / 2, (1 + INTERVAL) / 2])
@@ -107,14 +106,34 @@ def _row(fit: Fit, name: str, of_components: LogFactor) -> dict[str, object]:
         "share": shares.mean(),
         "low": low,
         "high": high,
-        "log_bayes_factor": whole,
-        "error": error,
+        "log_bayes_factor": whole.value,
+        "error": whole.error,
         "components_log_bayes_factor": of_components.value,
         "local_log_bayes_factor": local,
         "held": math.nan if name == fit.model.drift else _held(fit, name),
         "reliable": not (doubts or any(caveat.is_fatal for caveat in design)),
         "note": " ".join(notes),
     }
+
+
+def whole_factor(of_components: LogFactor, local: float) -> LogFactor:
+    """The mean of the two Bayes factors; NaN if there is no local one, as the term is confounded.
+
+    Half of the local one is a lower bound. If that is decisive, a doubt on the other is harmless.
+    """
+    if math.isnan(local):
+        return of_components._replace(value=math.nan, error=math.nan)
+    bound = local - math.log(2)
+    if math.isfinite(of_components.value):
+        value = float(np.logaddexp(of_components.value - math.log(2), bound))
+        error = of_components.error * math.exp(of_components.value - value) / 2
+        whole = of_components._replace(value=value, error=error)
+    else:
+        whole = LogFactor(bound, 0.0, of_components.problems or (_NOT_COMPUTED,))
+    if not (whole.problems and bound > DECISIVE):
+        return whole
+    note = "The components' part is in doubt, but the local one is decisive alone."
+    return whole._replace(problems=(), notes=(*whole.notes, note, *whole.problems))
 
 
 def _guarded(fit: Fit, name: str, factor: LogFactor) -> LogFactor:
@@ -125,7 +144,7 @@ def _guarded(fit: Fit, name: str, factor: LogFactor) -> LogFactor:
     medians = {key: float(np.median(values)) for key, values in draws.values.items()}
     others = fit.model.score_prior.effects.without(name).covariance(fit.observations.data)
     excess = excess_variance(fit.scanner, name, None if others is None else others.root(medians))
-    if excess is None or excess.log_bayes_factor >= factor.value:
+    if excess is None or not excess.log_bayes_factor < factor.value:
         return factor
     note = (
         f"The scores' difference by {name} has {excess.ratio:.2g} times the variance that the "

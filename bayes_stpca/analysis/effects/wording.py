@@ -47,8 +47,10 @@ def grade_of(log_factor: float) -> str | None:
 def _verdict(scanner: Scanner, name: str, log_factor: float) -> str:
     """One sentence on whether a term makes a difference."""
     claim = _claim(scanner, name)
-    if math.isnan(log_factor):
+    if math.isnan(log_factor) and scanner.units(name).is_confounded:
         return f"The study's design cannot tell whether {claim}, so there is no Bayes factor."
+    if math.isnan(log_factor):
+        return f"No Bayes factor could be computed on whether {claim}."
     grade = grade_of(log_factor)
     factor = f"Bayes factor {bayes_factor(log_factor)}"
     if grade is None:
