@@ -12,7 +12,7 @@ from benchmarks.cases import cases
 
 
 def main() -> int:
-    names = list(cases(cap=1, smoke=False, nmr=None, scans=None))
+    names = list(cases(cap=1, smoke=False, nmr=None, scans=None, enoses=None))
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     add = parser.add_argument
     add("--only", nargs="+", choices=names, default=names, metavar="CASE", help=", ".join(names))
@@ -20,10 +20,11 @@ def main() -> int:
     add("--out", type=Path, default=Path(__file__).with_name("output"), help="folder for results")
     add("--nmr", type=Path, metavar="FILE", help="real spectra, in place of simulated ones")
     add("--scans", type=Path, metavar="FILE", help="real scans for SpStPCA, likewise")
+    add("--enoses", type=Path, metavar="FOLDER", help="the wine, SmellNet and breath e-noses")
     add("--latest", type=Path, default=release.ROOT / ".venv-latest", help="the newest libraries")
     add("--smoke", action="store_true", help="tiny sizes, to check that everything runs")
     options = parser.parse_args()
-    files = {name: getattr(options, name) for name in ("nmr", "scans")}
+    files = {name: getattr(options, name) for name in ("nmr", "scans", "enoses")}
     for file in files.values():
         if file and not file.exists():
             parser.error(f"{file} does not exist.")

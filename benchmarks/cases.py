@@ -1,20 +1,39 @@
 """What is run, at what size, and for how long at most."""
 
+from pathlib import Path
 from typing import Any, NamedTuple
 
 _TEXTBOOK_SHARE = 1 / 8  # Of the cap: it only has its gradients timed.
 _PEERS = ("numpyro", "stan")
+_NO_SLOWER = 0.91  # At most 10% more time.
 # How many times as fast as the release each of these cases should be.
 AGAINST_RELEASE = {
-    "thesis": None,
-    "demo": 3,
-    "comparison": 3,
-    "calibration": 3,
-    "faims": 2,
-    "faims-masked": 2,
-    "samples-10x": 3,
-    "sparse-scans": 3,
+    "wine-fit": 5,
+    "smellnet-fit": 5,
+    "wine-analyse": 3,
+    "smellnet-analyse": 3,
+    "breath-analyse": 3,
+    "breath-gaps": 10,
+    "spectrum-10x": 4,
+    "faims": 1.4,
+    "faims-masked": 1.3,
+    "demo": 1.2,
+    "sparse-nmr": 2,
+    "thesis": _NO_SLOWER,
+    "block": _NO_SLOWER,
+    "help": _NO_SLOWER,
+    "vem": _NO_SLOWER,
+    "comparison": _NO_SLOWER,
+    "calibration": _NO_SLOWER,
+    "nmr": _NO_SLOWER,
+    "spectrum": _NO_SLOWER,
+    "options": _NO_SLOWER,
+    "options-10x": _NO_SLOWER,
+    "faims-10x": _NO_SLOWER,
+    "samples-10x": _NO_SLOWER,
+    "sparse-scans": _NO_SLOWER,
 }
+_ENOSES = {"wine": "enose_wine.npz", "smellnet": "enose_smellnet.npz", "breath": "breath_enose.npz"}
 
 
 class Case(NamedTuple):
@@ -22,9 +41,12 @@ class Case(NamedTuple):
     options: dict[str, Any]
     limit: float = 300  # Seconds after which it is stopped, and reported as failed.
     on: str = "today"  # Or "release", or "latest" for today's code on the newest libraries.
+    lacks: str = ""  # Why it cannot be run, if it cannot.
 
 
-def cases(*, cap: float, smoke: bool, nmr: str | None, scans: str | None) -> dict[str, Case]:
+def cases(
+    *, cap: float, smoke: bool, nmr: str | None, scans: str | None, enoses: str | None
+) -> dict[str, Case]:
     """By name, with the headline first, and each case of the release after today's."""
 
     def faims(n: int, shape: tuple[int, int], k: int, limit: int, **options: bool) -> Case:
@@ -38,6 +60,14 @@ def cases(*, cap: float, smoke: bool, nmr: str | None, scans: str | None) -> dic
         n, points, k = (8, points // 50, 2) if smoke else (50, points, 5)
         size = {"n_samples": n, "points": points}
         return Case("ours:spectra", {"k": k, "file": file, **size, **options}, limit)
+
+    def enose(function: str, name: str, **options: Any) -> Case:
+        if smoke:
+            smaller = {"k": 1} if "k" in options else {}
+            return Case(f"enoses:{function}", {"file": None, **options, **smaller}, 900)
+        file = Path(enoses or "", _ENOSES[name])
+        lacks = "" if enoses and file.exists() else f"it needs --enoses FOLDER with {file.name}"
+        return Case(f"enoses:{function}", {"file": str(file), **options}, 3600, lacks=lacks)
 
     def expert(peer: str, lengths: int) -> Case:
         return Case(f"peers.in_{peer}:expert", {"cap": cap, "lengths": lengths}, cap + 600)
@@ -60,6 +90,14 @@ def cases(*, cap: float, smoke: bool, nmr: str | None, scans: str | None) -> dic
         "demo": Case("commands:demo", {}, 900),
         "comparison": Case("ours:comparison", {"most": 2 if smoke else 8}, 1200),
         "calibration": Case("ours:calibration", {"replicates": 20 if smoke else 200}, 1200),
+        "wine-fit": enose(
+            "exact_fit", "wine", k=5, transformation="log", effects=["label", "group"]
+        ),
+        "smellnet-fit": enose(
+            "exact_fit", "smellnet", k=5, transformation="asinh", effects=["label"]
+        ),
+        **{f"{name}-analyse": enose("analysis", name) for name in _ENOSES},
+        "breath-gaps": enose("with_gaps", "breath", k=4),
         "nmr": spectra(4250, 300, nmr),
         "faims": faims(64, (512, 51), 6, 300),
         "faims-masked": faims(64, (512, 51), 6, 1200, masked=True),

@@ -11,12 +11,12 @@ import jax.monitoring
 
 from benchmarks.machine import CORES, timed
 
-# By name, as the release has none of them.
+# By name, as the release has them elsewhere.
 _WATCHED = (
     ("pilot and table", "inference.posterior.Posterior.targets"),
     ("pilot and table", "inference.posterior.Posterior.modes"),
-    ("sampling", "inference.sampler.Run.start"),
-    ("sampling", "inference.sampler.Run.extend"),
+    ("sampling", "inference.sampling.sampler.Run.start"),
+    ("sampling", "inference.sampling.sampler.Run.extend"),
     ("drawing W", "results.collection.Collection.run"),
 )
 _TIMED_GRADIENTS = 200
@@ -60,7 +60,8 @@ def phases() -> Iterator[dict[str, float]]:
 
 def gradients_alone(fit: Any) -> float:
     """The seconds that the gradients of a fit's kept draws would take, with nothing else to do."""
-    from bayes_stpca._runtime import Progress, compiled, numerics
+    from bayes_stpca._progress import Progress
+    from bayes_stpca._runtime import compiled, numerics
     from bayes_stpca.inference.posterior import Posterior
 
     def loop(density: Any, start: Any) -> Any:

@@ -3,7 +3,7 @@
 import subprocess
 from pathlib import Path
 
-COMMIT = "2bad5bf"
+COMMIT = "9a27b88"
 ROOT = Path(__file__).parent.parent
 
 

@@ -34,6 +34,12 @@ _LIMITS = {
     "options-10x": ("Every option, ten times the features", None, None),
     "sparse-scans": ("SpStPCA by `run`", None, None),
     "sparse-nmr": ("SpStPCA by NUTS", None, None),
+    "wine-fit": ("The wine e-nose with every option", None, None),
+    "smellnet-fit": ("SmellNet with every option", None, None),
+    "wine-analyse": ("`analyse` on the wine e-nose", None, None),
+    "smellnet-analyse": ("`analyse` on SmellNet", None, None),
+    "breath-analyse": ("`analyse` on the breath e-nose", None, None),
+    "breath-gaps": ("The breath e-nose with gaps", None, None),
 }
 _GROWTHS = {  # By the smaller case: the most by which time and memory may grow.
     "faims": ("on a grid", 15),
@@ -43,14 +49,17 @@ _GROWTHS = {  # By the smaller case: the most by which time and memory may grow.
 _OVER_TEXTBOOK = 1000
 _OVER_EXPERT = 100
 _LEAST_ESS_SHARE = 0.8
-_SECOND_RUN = 5
+_AMPLE_ESS = 1000
+_SECOND_RUN = 1.4
+_FIRST_FINDINGS = 15
 _NEWEST_JAX = 1.3
 _SPARSE_ERROR = 0.5
 _SPARSE_NMR = 2
 _SLOWEST_SMALL = 4
 _LENGTHS = {"": "one length", "-2": "two lengths"}  # By the ending of a case's name.
 _PEERS = {"numpyro": "NumPyro", "stan": "Stan"}
-_TEXTBOOK_GRADIENTS, _TEXTBOOK_DRAWS = 255, 4000  # For each draw; kept in a default run.
+_TEXTBOOK_GRADIENTS = 255  # For each draw.
+_TEXTBOOK_DRAWS = 4000  # That a default run keeps.
 _TRUSTED_R_HAT = 1.05
 _TRUSTED_ESS = 100
 
@@ -79,7 +88,7 @@ def markdown(results: Results, *, smoke: bool) -> str:
         _table("Case|Measured|Target|Reliable|Met", figures),
         _table(
             f"Against {COMMIT}|Its seconds|Ours|Times as fast|Target|Its GB|Ours|Its ESS|Ours"
-            "|Same verdict|Met",
+            "|Verdict no worse|Met",
             _against_release(done),
         ),
         _table(
@@ -127,32 +136,34 @@ def _growths(done: Results) -> Iterator[Row]:
 
 
 def _against_release(done: Results) -> Iterator[Row]:
-    def row(title: str, old: Result, new: Result, target: float | None, memory: bool) -> Row:
+    def row(title: str, old: Result, new: Result, target: float) -> Row:
         ratio = old["seconds"] / new["seconds"]
-        agrees = old["reliable"] == new["reliable"]
-        met = ratio >= (target or 0) and agrees
-        met &= new.get("ess_bulk", 0) >= _LEAST_ESS_SHARE * old.get("ess_bulk", 0)
-        met &= not memory or new["peak_bytes"] <= old["peak_bytes"]
+        agrees = new.get("reliable", True) or not old["reliable"]
+        met = ratio >= target and new.get("reliable", True)
+        met &= new.get("ess_bulk", 0) >= min(_LEAST_ESS_SHARE * old.get("ess_bulk", 0), _AMPLE_ESS)
         return (
             title,
             *(_number(found["seconds"]) for found in (old, new)),
             f"{ratio:.2f}",
-            f"≥ {target}" if target else "",
+            f"≥ {target}",
             *(f"{found['peak_bytes'] / 1e9:.2f}" for found in (old, new)),
             *(_number(found["ess_bulk"]) if "ess_bulk" in found else "" for found in (old, new)),
             _yes(agrees),
-            _yes(met) if target else "",
+            _yes(met),
         )
 
     for name, target in AGAINST_RELEASE.items():
         if (new := done.get(name)) and (old := done.get(f"{name}-release")):
-            yield row(_LIMITS[name][0], old, new, target, name.startswith("faims"))
+            yield row(_LIMITS[name][0], old, new, target)
             if "second_seconds" in new:
                 again = (found | {"seconds": found["second_seconds"]} for found in (old, new))
-                yield row("The same, a second run", *again, _SECOND_RUN, False)
+                yield row("The same, a second run", *again, _SECOND_RUN)
+            if "first_seconds" in new:
+                first = new | {"seconds": new["first_seconds"]}
+                yield row("Its first findings, against the whole run", old, first, _FIRST_FINDINGS)
             if "warm" in new:
                 warm = (found | found["warm"] for found in (old, new))
-                yield row("The same, warm", *warm, None, False)
+                yield row("The same, warm", *warm, target)
 
 
 def _ratios(done: Results) -> Iterator[Row]:

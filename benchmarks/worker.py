@@ -20,6 +20,8 @@ from benchmarks.machine import describe
 def run(case: Case, latest: Path) -> dict[str, Any]:
     """What the case measured, or why it failed. `latest` is a Python with the newest libraries."""
     python = latest if case.on == "latest" else Path(sys.executable)
+    if case.lacks:
+        return {"skipped": case.lacks}
     if not python.exists():
         return {"skipped": "the newest libraries are not installed: run `make bench`"}
     with tempfile.TemporaryDirectory() as folder:

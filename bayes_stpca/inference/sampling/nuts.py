@@ -99,15 +99,19 @@ def sample(
     *,
     length: int | None = None,
     with_estimate: bool = True,
+    max_cost: float | None = None,
 ) -> Fit:
-    """`nuts` on a posterior. `length` is the number of draws to start from."""
-    if takes_over_gaps(posterior.model, posterior.observations):
+    """`nuts` on a posterior. `length` is the number of draws to start from.
+
+    With `max_cost` it never hands over, and integrates missing cells out up to that cost.
+    """
+    if max_cost is None and takes_over_gaps(posterior.model, posterior.observations):
         settings = settings._replace(target_accept=None)
         return gibbs.sample(posterior, settings, progress, length=length, notes=(_HANDED_OVER,))
     began = time.perf_counter()
     rng = generator(settings.seed, "nuts")
     require_feasible(posterior.model, posterior.observations, settings)
-    posterior = posterior.within(QUICK_COST, progress)
+    posterior = posterior.within(QUICK_COST if max_cost is None else max_cost, progress)
     model = posterior.model
     observations = posterior.observations
     (_, names, unfound) = posterior.targets(progress)
