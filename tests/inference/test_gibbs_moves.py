@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import bayes_stpca as bs
 from bayes_stpca._runtime import numerics
 from bayes_stpca.inference.gibbs.chain import Shared
-from bayes_stpca.inference.gibbs.collapsed import Projection
+from bayes_stpca.inference.gibbs.collapsed import Directions
 from bayes_stpca.inference.gibbs.gaps import Hidden, Reference
 from bayes_stpca.inference.gibbs.grids import ChainData
 from bayes_stpca.inference.gibbs.levels import Lattice, Quadratic, lattice_errors, rounded_steps
@@ -47,11 +47,11 @@ class Point:
         self.nodes = [tuple(x[block.shape]) for block in self.problem.blocks]
         self.variances = self.shared.hyper.variances(x)[0]
 
-    def projection(self):
-        return Projection(ChainData(self.shared.grids), self.state.scores, self.state.weights)
+    def directions(self):
+        return Directions(ChainData(self.shared.grids), self.state.scores, self.state.weights)
 
     def collapsed(self):
-        return self.projection().at(self.nodes)
+        return self.directions().at(self.nodes)
 
     def dense_log_likelihood(self):
         observations = self.problem.observations
@@ -100,7 +100,7 @@ def test_the_gradient_is_the_slope_of_the_height(options, noise_variance):
 @given(OPTIONS, st.integers(0, 6))
 def test_a_left_out_sample_gives_the_likelihood_of_its_scale(options, sample):
     point = Point(options)
-    squares, doubts = point.projection().left_out(
+    squares, doubts = point.directions().left_out(
         sample, point.nodes, point.collapsed(), point.variances
     )
     differences = []
@@ -110,6 +110,17 @@ def test_a_left_out_sample_gives_the_likelihood_of_its_scale(options, sample):
         fast = -(np.log(totals) + squares / totals).sum() / 2
         differences.append(point.dense_log_likelihood()[0] - fast)
     assert differences[0] == pytest.approx(differences[1], abs=1e-7)
+
+
+@few
+@given(OPTIONS, st.integers(0, 6))
+def test_reweighting_a_sample_gives_what_a_new_pass_gives(options, sample):
+    point = Point(options)
+    before = point.directions()
+    point.state.log_scales[sample] -= 3
+    updated = before.reweighted(sample, point.state.weights, point.nodes).at(point.nodes)
+    np.testing.assert_allclose(updated.rest, point.collapsed().rest)
+    np.testing.assert_allclose(updated.along, point.collapsed().along)
 
 
 @few
@@ -148,7 +159,7 @@ def test_a_probe_measures_the_curvature_that_gives_the_lattice_its_error():
     for shift in (-0.01, 0.0, 0.01):
         point.state.x = x + shift * np.eye(len(x))[at]
         heights.append(point.dense_log_likelihood()[0] + parameters.rough_log_prior(point.state.x))
-    curvature = lattice.probe(x, point.projection(), 0.0)
+    curvature = lattice.probe(x, point.directions(), 0.0)
     assert curvature.item() == pytest.approx(-np.diff(heights, 2).item() / 0.01**2, rel=1e-2)
     # The divergence of a stepped standard normal, by quadrature.
     z = np.arange(-8, 8, 1e-3) + 5e-4

@@ -11,14 +11,16 @@ from bayes_stpca._progress import Progress
 from bayes_stpca._runtime import numerics
 from bayes_stpca.data import missing
 from bayes_stpca.inference.approximate import laplace
+from bayes_stpca.inference.posterior import Posterior
 from bayes_stpca.inference.sampling import nuts
+from bayes_stpca.inference.sampling.sampler import Settings
 from bayes_stpca.results import prediction
-from bayes_stpca.selection import comparison
 from bayes_stpca.selection.components import scan_components
-from bayes_stpca.targets.cells import conditional
-from tests.cli.test_commands import call, summary
-from tests.inference.test_options import SLOW, assert_matches, oracle
-from tests.targets.test_gaps import gappy, noise_matrix
+from tests.commands import call, summary
+from tests.gaps import gappy, noise_matrix
+from tests.oracles import assert_matches_options, options_case
+
+SLOW = pytest.mark.slow
 
 
 def traces(count=16, points=60):
@@ -47,21 +49,28 @@ def augmented():
 @SLOW
 @pytest.mark.parametrize("name", ["scattered", "tail", "level"])
 def test_a_saved_fit_matches_its_oracle(name, tmp_path):
-    model, data, case = oracle(f"missing_{name}")
+    model, data, case = options_case(f"missing_{name}")
     fit = bs.nuts(model, data, progress=False)
     fit.save(tmp_path / "fit.nc")
-    assert_matches(bs.load(tmp_path / "fit.nc"), case)
+    assert_matches_options(bs.load(tmp_path / "fit.nc"), case)
     xr.testing.assert_equal(bs.load(tmp_path / "fit.nc").impute(), fit.impute())
     assert f"missing: {int(data.isnull().sum())} cells" in str(fit)
 
 
+def by_nuts(model, data, max_cost):
+    with numerics():
+        return nuts.sample(
+            Posterior.of(model, data), Settings(), Progress(False), max_cost=max_cost
+        )
+
+
 @SLOW
-def test_augmentation_gives_the_posterior_that_integration_gives(monkeypatch):
+@pytest.mark.parametrize("way", ["in turns", "gibbs"])
+def test_redrawing_gives_the_posterior_that_integration_gives(way):
+    model = bs.StPCA(1, smooth_noise=True, robust=True)
     given = traces()[1]
-    monkeypatch.setattr(nuts, "QUICK_COST", 0)
-    drawn = bs.nuts(bs.StPCA(1, smooth_noise=True, robust=True), given, progress=False)
-    monkeypatch.setattr(nuts, "QUICK_COST", np.inf)
-    exact = bs.nuts(drawn.model, given, progress=False)
+    drawn = bs.gibbs(model, given, progress=False) if way == "gibbs" else by_nuts(model, given, 0)
+    exact = by_nuts(drawn.model, given, np.inf)
     assert drawn.reliable and exact.reliable
     for name in ("missing_value", "noise_scale", "noise_variance", "component_variance", "mean"):
         a, b = (fit.idata["posterior"][name].values for fit in (drawn, exact))
@@ -157,10 +166,9 @@ def test_beyond_the_dense_limit_the_evidence_says_why_there_is_none():
 
 
 @SLOW
-def test_beyond_it_models_are_compared_in_folds(monkeypatch):
-    monkeypatch.setattr(comparison, "MAX_COST", 0)
+def test_beyond_it_models_are_compared_in_folds():
     models = {k: bs.StPCA(k) for k in (0, 1)}
-    found = bs.compare_models(models, traces()[1], method="laplace", folds=2, progress=False)
+    found = bs.compare_models(models, traces(8, 600)[1], method="laplace", folds=2, progress=False)
     assert found.best == 1 and found.table["log_evidence"].isna().all()
 
 
@@ -206,10 +214,11 @@ def test_what_cannot_take_the_gaps_says_so(call, message):
         call(gappy())
 
 
-def test_gaps_past_the_limits_are_refused(monkeypatch):
-    monkeypatch.setattr(conditional, "MAX_BLOCK_NUMBERS", 20)
-    with pytest.raises(bs.InputError, match="of up to 4 cells in a sample"):
-        bs.nuts(bs.StPCA(1, smooth_noise=True), gappy())
+def test_gaps_past_the_limits_are_refused():
+    values = np.random.default_rng(0).normal(size=(4, 20_000))
+    values[0, 1000:] = np.nan
+    with pytest.raises(bs.InputError, match="of up to 19,000 cells in a sample"):
+        bs.nuts(bs.StPCA(1, smooth_noise=True), values)
     values = np.random.default_rng(0).normal(size=(4, missing.MAX_MISSING + 2))
     values[0, 1:] = np.nan
     with pytest.raises(bs.InputError, match="200,001 cells are missing"):

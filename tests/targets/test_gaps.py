@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 import scipy.linalg
 import scipy.stats
-import xarray as xr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -16,23 +15,10 @@ from bayes_stpca.inference.posterior import Posterior
 from bayes_stpca.targets.build import targets_of
 from bayes_stpca.targets.cells.conditional import GapNoise
 from bayes_stpca.targets.cells.samples import SampleSpace
+from tests.gaps import gappy, noise_matrix
 
 QUIET = Progress(False)
 EVERYTHING = {"by": "sensor", "robust": True, "adjust": ["age"], "unequal_components": True}
-
-
-def gappy(seed=0, count=7, points=4):
-    rng = np.random.default_rng(seed)
-    values = np.tensordot(rng.normal(size=(count, 2)), rng.normal(size=(2, 2, points)), 1)
-    values += 3 + 0.5 * rng.normal(size=values.shape)
-    values[0, 1] = values[2, 0, 2:] = values[4, 1, 0] = np.nan
-    coords = {"sensor": ["a", "b"], "t": np.arange(points), "age": ("sample", rng.random(count))}
-    return xr.DataArray(values, coords, ("sample", "sensor", "t"))
-
-
-def noise_matrix(model, values, observations):
-    noise = model.noise.covariance(values, observations.features)
-    return np.linalg.inv(noise.precision(np.eye(len(observations.scale)))[0])
 
 
 def kernel_matrix(model, values, observations):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from bayes_stpca.data.observations import Observations
-from bayes_stpca.inference.gibbs.collapsed import Projection
+from bayes_stpca.inference.gibbs.collapsed import Directions
 from bayes_stpca.inference.gibbs.gaps import Hidden, Reference
 from bayes_stpca.inference.gibbs.grids import ChainData, Grids, Node
 from bayes_stpca.inference.gibbs.steps import Relaxation, accepts
@@ -103,7 +103,7 @@ class Cells:
         self,
         data: ChainData,
         nodes: list[Node],
-        projection: Projection,
+        directions: Directions,
         totals: np.ndarray,
         rng: np.random.Generator,
         *,
@@ -117,7 +117,7 @@ class Cells:
         for (i, hidden), reference in zip(self._masked, self._masked_references, strict=True):
             basis = self._grids.levels[i].spectrum(nodes[i]).basis
             variances = totals[:, self._grids.spans[i]]
-            rows = projection.along_scores(data.values[i])
+            rows = directions.along_scores(data.values[i])
             cells, rises = reference.propose(
                 rows, None, variances, np.ones(len(rows)), self._relaxation, rng
             )
@@ -125,7 +125,7 @@ class Cells:
             proposal[hidden.row, hidden.feature] = cells
             before, after = (_energies(basis.rotate(r), variances) for r in (rows, proposal))
             is_taken = accepts(before - after + rises, rng) | (not is_exact)
-            shifts = projection.patterns[is_taken].T @ (proposal - rows)[is_taken]
+            shifts = directions.patterns[is_taken].T @ (proposal - rows)[is_taken]
             data.replace(i, data.values[i] + shifts)
 
     @property

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayes_stpca.inference.gibbs.cells import Cells
-from bayes_stpca.inference.gibbs.collapsed import Collapsed, Projection
+from bayes_stpca.inference.gibbs.collapsed import Collapsed, Directions
 from bayes_stpca.inference.gibbs.grids import ChainData, Grids, Node
 from bayes_stpca.inference.gibbs.hyperparameters import Hyperparameters
 from bayes_stpca.inference.gibbs.levels import (
@@ -96,7 +96,7 @@ class Chain:
     def settle(self) -> None:
         """After any outside change: go to the nearest nodes, climb, and draw the loadings."""
         self.state.x = self.lattice.snapped(self.state.x)
-        collapsed = self._projection().at(self.nodes)
+        collapsed = self._directions().at(self.nodes)
         with np.errstate(all="ignore"):
             climb_variances(self.state, collapsed, self.shared.hyper, self.rng)
         rows = len(collapsed.along) + len(collapsed.coefficients)
@@ -121,7 +121,7 @@ class Chain:
     def probe(self, rate: float = 0.0) -> np.ndarray:
         """The (L, q) curvatures along the lattice, whose ridges are corrected at `rate`."""
         with np.errstate(all="ignore"):
-            return self.lattice.probe(self.state.x, self._projection(), rate)
+            return self.lattice.probe(self.state.x, self._directions(), rate)
 
     def log_density(self) -> float:
         """Of all but the loadings and the design's coefficients, up to a constant."""
@@ -215,32 +215,32 @@ class Chain:
         state = self.state
         rng = self.rng
         adapts = bool(pace.rate)
-        projection = self._projection()
-        collapsed = projection.at(self.nodes)
+        directions = self._directions()
+        collapsed = directions.at(self.nodes)
         variances = shared.hyper.variances(state.x)[0]
         residuals = self._coefficients.residuals(state, collapsed, variances)
         if shared.cells.has_masked:
             prior, noise = collapsed.spectra(variances)
             totals = noise + collapsed.sizes[:, None] * prior
             shared.cells.redraw_masked(
-                self.data, self.nodes, projection, totals, rng, is_exact=pace.is_exact
+                self.data, self.nodes, directions, totals, rng, is_exact=pace.is_exact
             )
-            projection = self._projection()
-            collapsed = projection.at(self.nodes)
+            directions = self._directions()
+            collapsed = directions.at(self.nodes)
         if self._scales:
-            for sample in self._scales.influential(projection, rng, adapts):
-                left_out = projection.left_out(sample, self.nodes, collapsed, variances)
+            for sample in self._scales.influential(directions, rng, adapts):
+                left_out = directions.left_out(sample, self.nodes, collapsed, variances)
                 self._scales.move_alone(state, sample, left_out, rng, adapts)
-                projection = self._projection()
-                collapsed = projection.at(self.nodes)
+                directions = directions.reweighted(sample, state.weights, self.nodes)
+                collapsed = directions.at(self.nodes)
         if self.lattice.steps.size:
             before = collapsed.along
-            collapsed = self.lattice.move(state, collapsed, projection, rng, pace.rate, self._tries)
+            collapsed = self.lattice.move(state, collapsed, directions, rng, pace.rate, self._tries)
             # An eigenvector's sign may differ from one node to the next.
             in_eigenbases = slice(None if shared.grids.is_smooth else shared.problem.k)
             residuals[in_eigenbases] *= np.copysign(1.0, (before * collapsed.along).sum(0))
         if len(self._peaks) > 1:
-            collapsed = self.lattice.hop(state, collapsed, projection, self._peaks, rng)
+            collapsed = self.lattice.hop(state, collapsed, directions, self._peaks, rng)
         leap_white_variances(state, collapsed, shared.hyper, rng)
         (move_variances if pace.is_exact else climb_variances)(state, collapsed, shared.hyper, rng)
         if shared.problem.k:
@@ -251,8 +251,8 @@ class Chain:
             collapsed = self._scales.trade(state, collapsed, rng, adapts)
         self._complete(collapsed, _RELAXATION.step(residuals, rng))
 
-    def _projection(self) -> Projection:
-        return Projection(self.data, self.state.scores, self.state.weights)
+    def _directions(self) -> Directions:
+        return Directions(self.data, self.state.scores, self.state.weights)
 
     def _complete(self, collapsed: Collapsed, residuals: np.ndarray) -> None:
         """Put back what was integrated out, at these standardised residuals."""

@@ -111,27 +111,57 @@ class Collapsed(NamedTuple):
         )
 
 
-class Projection:
+class Directions:
     """The directions that some scores and noise scales single out among the samples."""
 
     def __init__(self, data: ChainData, scores: np.ndarray, weights: np.ndarray) -> None:
         """`weights` are the (N,) diagonal of D⁻¹."""
-        columns = data.grids.columns
-        weighted = columns.T * weights
+        k = scores.shape[1]
         self._data = data
         self._weights = weights
-        self._design_gram = weighted @ columns
-        regression = np.linalg.solve(self._design_gram, weighted)
+        self._regressors = np.hstack([scores, data.grids.columns])
+        self._weighted = self._regressors.T * weights
+        gram = self._weighted @ self._regressors
+        inverse = np.linalg.inv(gram[k:, k:])
         # The data cannot tell the scores' part along the columns, so it is taken out.
-        scores = scores - columns @ (regression @ scores)
-        self.sizes, self.axes = np.linalg.eigh((scores.T * weights) @ scores)
-        self.patterns = (scores @ (self.axes / np.sqrt(self.sizes))).T  # (k, N) (D^½U)ᵀ.
-        self._directions = np.vstack([self.patterns * weights, regression])
-        self._white: tuple[np.ndarray, np.ndarray] | None = None
+        to_rest = np.vstack([np.eye(k), -inverse @ gram[k:, :k]])
+        rest = self._regressors @ to_rest
+        self.sizes, self.axes = np.linalg.eigh((rest.T * weights) @ rest)
+        whitening = self.axes / np.sqrt(self.sizes)
+        self.patterns = (rest @ whitening).T  # (k, N) (D^½U)ᵀ.
+        # From the weighted regressors' products with the data, to UᵀD^−½X and B's estimate.
+        self._transform = np.zeros(gram.shape)
+        self._transform[:k] = (to_rest @ whitening).T
+        self._transform[k:, k:] = inverse
+        self._sums: dict[tuple[Node, ...], tuple[np.ndarray, np.ndarray]] = {}
+
+    def at(self, nodes: list[Node]) -> Collapsed:
+        """The statistics at one node for each level."""
+        grids = self._data.grids
+        k = len(self.sizes)
+        products, squares = self._sums_at(nodes)
+        projected = self._transform @ products
+        along = projected[:k]
+        coefficients = projected[k:]
+        rest = squares - np.square(along).sum(0) - (products[k:] * coefficients).sum(0)
+        if not grids.is_smooth:  # White noise is alike in every basis, so only these need rotating.
+            along = grids.rotate(along, nodes)
+        each = zip(grids.levels, nodes, strict=True)
+        eigenvalues = np.concatenate([level.spectrum(node).eigenvalues for level, node in each])
+        freedom = len(self._weights) - len(projected)
+        return Collapsed(
+            grids, self.sizes, self.axes, eigenvalues, along, rest.clip(0), freedom, coefficients
+        )
+
+    def along_scores(self, values: np.ndarray) -> np.ndarray:
+        """UᵀD^−½ times (N, m) values."""
+        return (self.patterns * self._weights) @ values
 
     def leverages(self) -> np.ndarray:
         """(N,) each sample's share in its own least-squares fit by the scores and the design."""
-        return (np.vstack([self.patterns, self._data.grids.columns.T]) * self._directions).sum(0)
+        k = len(self.sizes)
+        of_design = (self._transform[k:] @ self._weighted) * self._regressors.T[k:]
+        return self._weights * np.square(self.patterns).sum(0) + of_design.sum(0)
 
     def left_out(
         self, sample: int, nodes: list[Node], collapsed: Collapsed, variances: np.ndarray
@@ -142,8 +172,7 @@ class Projection:
         residual e and leverage H they are e² / (1 − H)²c and δH / (1 − H).
         """
         grids = self._data.grids
-        row = np.concatenate([self._data.whitenable(i, n)[sample] for i, n in enumerate(nodes)])
-        row -= grids.columns[sample] @ collapsed.coefficients
+        row = self._row(sample, nodes) - grids.columns[sample] @ collapsed.coefficients
         if not grids.is_smooth:
             row = grids.rotate(row[None], nodes)[0]
         prior, noise = collapsed.spectra(variances)
@@ -154,36 +183,34 @@ class Projection:
         spare = max(1 - self.leverages()[sample], 0.0) + weight * pattern**2 @ shrinkage
         return (residuals / spare) ** 2 / noise, (1 / spare - 1).clip(0) / weight
 
-    def along_scores(self, values: np.ndarray) -> np.ndarray:
-        """UᵀD^−½ times (N, m) values."""
-        return self._directions[: len(self.sizes)] @ values
-
-    def at(self, nodes: list[Node]) -> Collapsed:
-        """The statistics at one node for each level."""
-        grids = self._data.grids
-        k = len(self.sizes)
-        spectra = [level.spectrum(node) for level, node in zip(grids.levels, nodes, strict=True)]
-        projected, rest = self._white or self._project(nodes)
-        along = projected[:k]
-        if not grids.is_smooth:
-            # White noise is alike in every basis, so only the k directions need rotating.
-            self._white = projected, rest
-            along = grids.rotate(along, nodes)
-        eigenvalues = np.concatenate([spectrum.eigenvalues for spectrum in spectra])
-        freedom = len(self._weights) - len(self._directions)
-        return Collapsed(
-            grids, self.sizes, self.axes, eigenvalues, along, rest, freedom, projected[k:]
+    def reweighted(self, sample: int, weights: np.ndarray, nodes: list[Node]) -> "Directions":
+        """For weights that differ in one sample, without another pass over the data."""
+        products, squares = self._sums_at(nodes)
+        row = self._row(sample, nodes)
+        change = (weights[sample] - self._weights[sample]) * row
+        directions = Directions(self._data, self._regressors[:, : len(self.sizes)], weights)
+        directions._sums[self._key(nodes)] = (
+            products + np.outer(self._regressors[sample], change),
+            squares + change * row,
         )
+        return directions
 
-    def _project(self, nodes: list[Node]) -> tuple[np.ndarray, np.ndarray]:
-        grids = self._data.grids
-        k = len(self.sizes)
-        projected = np.empty((len(self._directions), grids.sizes.sum()))
-        rest = np.empty(projected.shape[1])
-        for i, (span, node) in enumerate(zip(grids.spans, nodes, strict=True)):
-            values = self._data.whitenable(i, node)
-            projected[:, span] = self._directions @ values
-            rest[span] = self._weights @ np.square(values)
-        rest -= np.square(projected[:k]).sum(0)
-        rest -= ((self._design_gram @ projected[k:]) * projected[k:]).sum(0)
-        return projected, rest.clip(0)
+    def _sums_at(self, nodes: list[Node]) -> tuple[np.ndarray, np.ndarray]:
+        """The weighted (k + p, D) products of the regressors with the data, and (D,) squares."""
+        key = self._key(nodes)
+        if key not in self._sums:
+            grids = self._data.grids
+            products = np.empty((len(self._weighted), grids.sizes.sum()))
+            squares = np.empty(products.shape[1])
+            for i, (span, node) in enumerate(zip(grids.spans, nodes, strict=True)):
+                values = self._data.whitenable(i, node)
+                products[:, span] = self._weighted @ values
+                squares[span] = self._weights @ np.square(values)
+            self._sums[key] = products, squares
+        return self._sums[key]
+
+    def _key(self, nodes: list[Node]) -> tuple[Node, ...]:
+        return tuple(nodes) if self._data.grids.is_smooth else ()
+
+    def _row(self, sample: int, nodes: list[Node]) -> np.ndarray:
+        return np.concatenate([self._data.whitenable(i, n)[sample] for i, n in enumerate(nodes)])

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayes_stpca.inference.gibbs.collapsed import Collapsed, Projection
+from bayes_stpca.inference.gibbs.collapsed import Collapsed, Directions
 from bayes_stpca.inference.gibbs.grids import Node
 from bayes_stpca.inference.gibbs.hyperparameters import Hyperparameters
 from bayes_stpca.inference.gibbs.state import State
@@ -169,7 +169,7 @@ class Lattice:
         self,
         state: State,
         collapsed: Collapsed,
-        projection: Projection,
+        directions: Directions,
         rng: np.random.Generator,
         rate: float,
         tries: int,
@@ -183,7 +183,7 @@ class Lattice:
             shifts = np.zeros(self.steps.shape)
             shifts[:, axis] = self._headings[:, axis] * strides * self.steps[:, axis]
             proposal = self._shifted(state.x, shifts)
-            there = projection.at(self.nodes(proposal))
+            there = directions.at(self.nodes(proposal))
             new_heights = _heights(proposal, there, self._hyper)
             is_taken = accepts(new_heights - heights, rng)
             state.x = self._shifted(state.x, shifts * is_taken[:, None])
@@ -198,7 +198,7 @@ class Lattice:
         self,
         state: State,
         collapsed: Collapsed,
-        projection: Projection,
+        directions: Directions,
         peaks: np.ndarray,
         rng: np.random.Generator,
     ) -> Collapsed:
@@ -214,25 +214,25 @@ class Lattice:
             return x
 
         proposal = hopped(np.ones(len(steps), dtype=bool))
-        there = projection.at(self.nodes(proposal))
+        there = directions.at(self.nodes(proposal))
         log_ratios = _heights(proposal, there, hyper) - _heights(state.x, collapsed, hyper)
         is_taken = accepts(log_ratios, rng)
         state.x = hopped(is_taken)
         return collapsed.where(is_taken, there)
 
-    def probe(self, x: np.ndarray, projection: Projection, rate: float) -> np.ndarray:
+    def probe(self, x: np.ndarray, directions: Directions, rate: float) -> np.ndarray:
         """The (L, q) curvatures along the ridges, from the nodes on either side.
 
         First the ridges move by `rate` towards those that the information gives here.
         """
-        here = projection.at(self.nodes(x))
+        here = directions.at(self.nodes(x))
         height = _heights(x, here, self._hyper)
         curvatures = np.empty(self.steps.shape)
         for axis, steps in enumerate(self.steps.T):
             shifts = np.zeros(self.steps.shape)
             shifts[:, axis] = steps
-            above = projection.at(self.nodes(self._shifted(x, shifts)))
-            below = projection.at(self.nodes(self._shifted(x, -shifts)))
+            above = directions.at(self.nodes(self._shifted(x, shifts)))
+            below = directions.at(self.nodes(self._shifted(x, -shifts)))
             if rate:
                 rises = (above.eigenvalues - below.eigenvalues) / here.grids.per_feature(2 * steps)
                 self.ridges[:, axis] += rate * (self._ridge(x, here, rises) - self.ridges[:, axis])

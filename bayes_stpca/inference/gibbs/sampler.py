@@ -145,7 +145,11 @@ def sample(
         }
         groups["sample_stats"] = layout.by_draw({"lp": stream.log_densities})
         verdict = posterior.fit(groups, **attrs, problems=[]).verdict()
-        problems = [*origins.problems, *_problems(stream, verdict.figures["r_hat"], origins.modes)]
+        r_hat = verdict.figures["r_hat"]
+        problems = [
+            *origins.problems,
+            *_problems(stream, r_hat, origins.modes, posterior.observations),
+        ]
         if len(origins.modes) > settings.chains:
             problems.append(
                 f"The search found {len(origins.modes)} modes, which is more than there are "
@@ -185,12 +189,18 @@ def _mode_notes(modes: list[str], gain: float) -> list[str]:
     return notes
 
 
-def _problems(stream: Stream, r_hat: float, modes: list[str]) -> list[str]:
+def _problems(
+    stream: Stream, r_hat: float, modes: list[str], observations: Observations
+) -> list[str]:
     """Those that more sweeps would not cure."""
     problems = []
     if r_hat > _APART_R_HAT and stream.shape[1] >= 100:
         remedy = "The search found only one, so nuts would miss the rest: use more components."
-        if len(modes) > 1:
+        if observations.is_censored:
+            remedy = "Mask the features that few samples measured, or use fewer components."
+        elif observations.has_gaps:
+            remedy = "Use another number of components, or drop the samples that lack most."
+        elif len(modes) > 1:
             remedy = f"They may be {'; '.join(modes)}: use nuts, which can weigh those."
         problems.append(
             f"The chains stay far apart, as in different modes, which gibbs cannot weigh. {remedy}"

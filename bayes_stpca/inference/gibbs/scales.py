@@ -5,7 +5,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from bayes_stpca.inference.gibbs.collapsed import Collapsed, Projection
+from bayes_stpca.inference.gibbs.collapsed import Collapsed, Directions
 from bayes_stpca.inference.gibbs.hyperparameters import OF_NOISE, Hyperparameters
 from bayes_stpca.inference.gibbs.state import State
 from bayes_stpca.inference.gibbs.steps import Slice, accepts
@@ -62,11 +62,11 @@ class ScaleMoves:
             self._move_spread(state, estimates, rng, adapts)
 
     def influential(
-        self, projection: Projection, rng: np.random.Generator, adapts: bool
+        self, directions: Directions, rng: np.random.Generator, adapts: bool
     ) -> list[int]:
         """The samples whose scales `move_alone` should move in this sweep."""
         if adapts:
-            self._leverages += (projection.leverages() - self._leverages) / _MEMORY
+            self._leverages += (directions.leverages() - self._leverages) / _MEMORY
         chances = self._leverages / _LEAST_LEVERAGE - 1
         return np.flatnonzero(rng.random(len(chances)) < chances).tolist()
 
@@ -78,7 +78,7 @@ class ScaleMoves:
         rng: np.random.Generator,
         adapts: bool,
     ) -> None:
-        """Slice one scale with the loadings integrated out, from `Projection.left_out`.
+        """Slice one scale with the loadings integrated out, from `Directions.left_out`.
 
         The loadings follow a sample that has a component nearly to itself as closely as its scale
         says, so that given them the scale could hardly move.

@@ -21,7 +21,7 @@ _HOPELESS = 30.0  # Nats of mass below the best chain, with room for the estimat
 _THREADED_CELLS = 1e5  # On fewer, threads only queue for Python's lock.
 
 
-class _Window(NamedTuple):
+class _WarmupWindow(NamedTuple):
     share: float  # Of the warm-up.
     pace: Pace
     step_in_sds: float  # Of the lattice, at most.
@@ -29,14 +29,14 @@ class _Window(NamedTuple):
 
 
 _WINDOWS = (
-    _Window(0.1, Pace(0.3, is_exact=False), 2.0, 0.25),
-    _Window(0.2, Pace(0.2, is_exact=False), 2.0, 0.25),
-    _Window(0.3, Pace(0.1), 1.0, 0.125),
-    _Window(0.4, Pace(0.03), 0.5, 0.0625),
+    _WarmupWindow(0.1, Pace(0.3, is_exact=False), 2.0, 0.25),
+    _WarmupWindow(0.2, Pace(0.2, is_exact=False), 2.0, 0.25),
+    _WarmupWindow(0.3, Pace(0.1), 1.0, 0.125),
+    _WarmupWindow(0.4, Pace(0.03), 0.5, 0.0625),
 )
 
 
-class _Outcome(NamedTuple):
+class _Standing(NamedTuple):
     """Of one chain in the second half of a window."""
 
     curvatures: np.ndarray  # (L, q)
@@ -84,16 +84,16 @@ def warmed_up(
         length = round(window.share * sweeps)
         if length < 2 * _PROBE_EVERY:
             continue
-        outcomes = list(for_each(lambda c: _run(c, length, window.pace, progress), chains))  # noqa: B023
-        best = chains[int(np.argmax([outcome.log_mass for outcome in outcomes]))]
+        standings = list(for_each(lambda c: _run(c, length, window.pace, progress), chains))  # noqa: B023
+        best = chains[int(np.argmax([standing.log_mass for standing in standings]))]
         if window is not _WINDOWS[0]:
-            gain += max(outcome.log_mass for outcome in outcomes) - outcomes[0].log_mass
-            chains, outcomes = _selected(chains, outcomes, count)
-        curvatures = np.mean([outcome.curvatures for outcome in outcomes], axis=0)
+            gain += max(standing.log_mass for standing in standings) - standings[0].log_mass
+            chains, standings = _selected(chains, standings, count)
+        curvatures = np.mean([standing.curvatures for standing in standings], axis=0)
     return chains[:count], gain
 
 
-def _run(chain: Chain, length: int, pace: Pace, progress: Progress) -> _Outcome:
+def _run(chain: Chain, length: int, pace: Pace, progress: Progress) -> _Standing:
     curvatures = []
     masses = []
     for sweep in range(length):
@@ -104,23 +104,23 @@ def _run(chain: Chain, length: int, pace: Pace, progress: Progress) -> _Outcome:
             masses.append(chain.log_mass())
         progress.advance()
     later = slice(len(masses) // 2, None)
-    return _Outcome(np.mean(curvatures[later], 0), np.mean(masses[later]), np.std(masses[later]))
+    return _Standing(np.mean(curvatures[later], 0), np.mean(masses[later]), np.std(masses[later]))
 
 
 def _selected(
-    chains: list[Chain], outcomes: list[_Outcome], count: int
-) -> tuple[list[Chain], list[_Outcome]]:
+    chains: list[Chain], standings: list[_Standing], count: int
+) -> tuple[list[Chain], list[_Standing]]:
     """The first `count` chains that are in modes of any weight. Others join those, if too few."""
-    top = max(outcomes, key=lambda outcome: outcome.log_mass)
+    top = max(standings, key=lambda standing: standing.log_mass)
     least = top.log_mass - _HOPELESS - 2 * top.log_mass_sd
-    leaders = [i for i, outcome in enumerate(outcomes) if not outcome.log_mass < least]
+    leaders = [i for i, standing in enumerate(standings) if not standing.log_mass < least]
     stragglers = [i for i in range(len(chains)) if i not in leaders]
-    outcomes = list(outcomes)
+    standings = list(standings)
     for i, leader in zip(stragglers[: max(count - len(leaders), 0)], cycle(leaders)):
         _join(chains[i], chains[leader])
-        outcomes[i] = outcomes[leader]
+        standings[i] = standings[leader]
     kept = (leaders + stragglers)[:count]
-    return [chains[i] for i in kept], [outcomes[i] for i in kept]
+    return [chains[i] for i in kept], [standings[i] for i in kept]
 
 
 def _join(chain: Chain, leader: Chain) -> None:

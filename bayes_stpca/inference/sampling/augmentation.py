@@ -107,9 +107,8 @@ class AugmentedChains(Chains):
             return segments
 
         chains = list(parallel_map(run_chain, range(len(self._points))))
-        joined = Segment(
-            *(np.vstack([np.hstack([part[i] for part in own]) for own in chains]) for i in range(3))
-        )
+        by_chain = [map(np.hstack, zip(*segments, strict=True)) for segments in chains]
+        joined = Segment(*map(np.vstack, zip(*by_chain, strict=True)))
         self._points = joined.positions[:, -1].astype(float)
         return joined
 

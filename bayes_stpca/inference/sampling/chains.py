@@ -33,7 +33,7 @@ _MANY_COORDINATES = 1000
 _, _average = dual_averaging(gamma=0.1)
 
 
-class _State(NamedTuple):
+class _Position(NamedTuple):
     key: Any
     y: Any
     potential: Any
@@ -96,11 +96,11 @@ class Chains:
 
     def alone(self, chain: int, rng: np.random.Generator, progress: Progress) -> "Chains":
         """One chain where it stands, to be continued apart."""
-        found: Chains = copy.copy(self)
-        found._points = self._points[[chain]]
-        found._rng = rng
-        found._progress = progress
-        return found
+        single: Chains = copy.copy(self)
+        single._points = self._points[[chain]]
+        single._rng = rng
+        single._progress = progress
+        return single
 
     def jobs(self, points: np.ndarray) -> list[Job]:
         """The work that completes all (S, D) draws since the warm-up, chain after chain."""
@@ -141,7 +141,7 @@ class Chains:
         accept = np.float64(target_accept or 0.0)
         advance(density, geometry, states[0], 0, accept)  # Compile once, not in every thread.
 
-        def run_chain(chain: int) -> _State:
+        def run_chain(chain: int) -> _Position:
             state = states[chain]
             done = 0
             count = 4
@@ -170,7 +170,7 @@ class Chains:
             self._log_step = float(np.median([end.averaging[1] for end in ends]))
         return segment
 
-    def _state(self, y: np.ndarray) -> _State:
+    def _state(self, y: np.ndarray) -> _Position:
         x, log_slope = self.geometry.forward(y)
         value, gradient = evaluate(self.target.density, x)
         value = value + log_slope
@@ -178,7 +178,7 @@ class Chains:
         step = np.float64(self._log_step)
         zero = np.float64(0)
         averaging = (step, step, zero, np.int64(0), step)
-        state = _State(random_key(self._rng), y, np.float64(-value), -gradient, averaging)
+        state = _Position(random_key(self._rng), y, np.float64(-value), -gradient, averaging)
         return jax.device_put(state)
 
 
@@ -197,14 +197,14 @@ def _off_resonance(step: float, target_accept: float) -> float:
 def _advance(
     density: Density,
     geometry: Geometry,
-    state: _State,
+    state: _Position,
     count: int,
     target_accept: jax.Array,
     *,
     depth: int,
     stride: int,
     capacity: int,
-) -> tuple[_State, tuple[jax.Array, ...]]:
+) -> tuple[_Position, tuple[jax.Array, ...]]:
     """Take `count` draws, adapting the step size unless `target_accept` is zero.
 
     `MCMC.run` would compile anew for each data set, so this builds NumPyro's trees itself.
@@ -222,7 +222,7 @@ def _advance(
             0, stride, lambda _, at: leap(size, mass, at), IntegratorState(*start)
         )
 
-    def step(i: int, carry: tuple[_State, tuple[jax.Array, ...]]) -> tuple[_State, tuple]:
+    def step(i: int, carry: tuple[_Position, tuple[jax.Array, ...]]) -> tuple[_Position, tuple]:
         old, buffers = carry
         size = jnp.exp(old.averaging[0])
         (key, kick, choices) = jax.random.split(old.key, 3)
@@ -254,7 +254,7 @@ def _advance(
         # Mapped here, one by one: a batch's rounding would depend on its size, and so on the clock.
         rows = (jnp.where(target_accept > 0, y, x), gradient, statistics)
         buffers = tuple(buffer.at[i].set(row) for buffer, row in zip(buffers, rows, strict=True))
-        return _State(key, y, energy, gradient, averaging), buffers
+        return _Position(key, y, energy, gradient, averaging), buffers
 
     empty = tuple(jnp.zeros((capacity, n)) for n in (len(state.y), len(state.y), len(STATISTICS)))
     return jax.lax.fori_loop(0, count, step, (state, empty))

@@ -94,22 +94,22 @@ class Run:
 
     def mixing(self) -> Verdict:
         """By what is known before the loadings are drawn, which is dear."""
-        own = np.moveaxis(self.points[..., : len(self.chains.target.parameters)], -1, 0)
+        coordinates = np.moveaxis(self.points[..., : len(self.chains.target.parameters)], -1, 0)
         return judge_mixing(
             {
-                **dict(zip(self.chains.target.parameters.names, own, strict=True)),
+                **dict(zip(self.chains.target.parameters.names, coordinates, strict=True)),
                 "lp": self.statistics()["lp"],
             }
         )
 
     def statistics(self) -> dict[str, np.ndarray]:
-        found = dict(zip(STATISTICS, np.moveaxis(self._statistics, -1, 0), strict=True))
-        steps = found["n_steps"].astype(int)
+        by_name = dict(zip(STATISTICS, np.moveaxis(self._statistics, -1, 0), strict=True))
+        steps = by_name["n_steps"].astype(int)
         target = self.chains.target
         leaves = steps // target.stride
-        return found | {
+        return by_name | {
             "n_steps": steps,
-            "diverging": found["diverging"] > 0,
+            "diverging": by_name["diverging"] > 0,
             "tree_depth": np.floor(np.log2(leaves)).astype(int) + 1,
             "reached_max_tree_depth": leaves == 2**target.max_tree_depth - 1,
         }

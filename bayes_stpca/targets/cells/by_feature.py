@@ -106,14 +106,16 @@ class ByFeatureTarget(MarginalTarget):
         included = probability = scipy.special.expit(odds)
         if rng is not None:
             included = rng.random(len(odds)) < probability
-        found = white(rng, (len(factor), len(odds)))
+        coefficients = white(rng, (len(factor), len(odds)))
         for i, row in reversed([*enumerate(factor)]):
             if i == p - 1:
-                found[p:] *= included
-            found[i] = (found[i] + row[-1] - (row[1:-1] * found[i + 1 :]).sum(0)) / row[0]
-        loadings = np.sqrt(signal) * found[p:] * (1 if p else included)
+                coefficients[p:] *= included
+            coefficients[i] = (
+                coefficients[i] + row[-1] - (row[1:-1] * coefficients[i + 1 :]).sum(0)
+            ) / row[0]
+        loadings = np.sqrt(signal) * coefficients[p:] * (1 if p else included)
         sample, feature = self._cells
-        fitted = space.free @ found[:p] + space.scores(point) @ loadings
+        fitted = space.free @ coefficients[:p] + space.scores(point) @ loadings
         variances = space.scales(point, np)[sample] * (noise + 0 * probability)[feature]
         cells = fitted[sample, feature] + np.sqrt(variances) * white(rng, sample.shape)
         return Completed(loadings, cells, self.prior.variables(probability))

@@ -21,7 +21,7 @@ _TOLERANCE = 1e-3  # Of a cell's conditional sd.
 _MAX_ITERATIONS = 500
 
 
-class _Block(NamedTuple):
+class _GapFactor(NamedTuple):
     cells: np.ndarray  # Positions among all the missing cells.
     root: np.ndarray  # Qₘₘ's lower Cholesky factor.
 
@@ -44,7 +44,7 @@ class GapNoise:
 
     is_missing: np.ndarray  # (m, d)
     diagonal: np.ndarray  # (M,) L's.
-    blocks: list[_Block]  # Empty for white noise.
+    blocks: list[_GapFactor]  # Empty for white noise.
 
     @classmethod
     def of(cls, is_missing: np.ndarray, noise: Covariance, category: np.ndarray) -> "GapNoise":
@@ -57,8 +57,8 @@ class GapNoise:
         # One solve gives a row of Q for every category, so a feature is ranked within its own.
         rank = np.full(d, -1)
         is_needed = is_missing.any(0)
-        for own in np.unique(category[is_needed]):
-            at = is_needed & (category == own)
+        for each in np.unique(category[is_needed]):
+            at = is_needed & (category == each)
             rank[at] = np.arange(at.sum())
         key = sample * (category.max() + 1) + category[feature]
         order = np.argsort(key, kind="stable")
@@ -76,16 +76,18 @@ class GapNoise:
         blocks = []
         diagonal = np.empty(len(sample))
         for cells, matrix in zip(groups, matrices, strict=True):
-            blocks.append(_Block(cells, scipy.linalg.cholesky(matrix.T, True, overwrite_a=True)))
+            blocks.append(
+                _GapFactor(cells, scipy.linalg.cholesky(matrix.T, True, overwrite_a=True))
+            )
             diagonal[cells] = np.diag(blocks[-1].root)
         return cls(is_missing, diagonal, blocks)
 
     def whiten(self, values: np.ndarray, *, transposed: bool = False) -> np.ndarray:
         """L⁻¹, or its transpose, times (M, ...) values."""
-        found = (values.T / self.diagonal).T
+        whitened = (values.T / self.diagonal).T
         for cells, root in self.blocks:
-            found[cells] = scipy.linalg.lapack.dtrtrs(root, values[cells], 1, transposed)[0]
-        return found
+            whitened[cells] = scipy.linalg.lapack.dtrtrs(root, values[cells], 1, transposed)[0]
+        return whitened
 
     def by_sample(self, values: np.ndarray) -> np.ndarray:
         """(M, ...) values, summed over each sample's cells."""

@@ -38,26 +38,26 @@ def cost(problem: Problem) -> float:
     )
 
 
-class _Directions(NamedTuple):
+class _DenseDirections(NamedTuple):
     """The scores, as every level's precision needs them."""
 
     s: Array  # (k,)
     axes: Array  # (k, k)
-    own: Array  # (N, k) the aⱼ.
+    weighted: Array  # (N, k) the aⱼ.
     rest: Array  # (N, N) P − Σ aⱼaⱼᵀ.
 
     @classmethod
-    def of(cls, point: Point, space: SampleSpace, xp: Namespace) -> "_Directions":
+    def of(cls, point: Point, space: SampleSpace, xp: Namespace) -> "_DenseDirections":
         weights = 1 / space.scales(point, xp)
         scores = space.scores(point)
         tilted = weights[:, None] * space.free
         precision = xp.diag(weights) - tilted @ xp.linalg.inv(space.free.T @ tilted) @ tilted.T
         s, axes = xp.linalg.eigh(scores.T @ precision @ scores)
-        own = precision @ scores @ (axes / xp.sqrt(s))
-        return cls(s, axes, own, precision - own @ own.T)
+        weighted = precision @ scores @ (axes / xp.sqrt(s))
+        return cls(s, axes, weighted, precision - weighted @ weighted.T)
 
 
-class _Conditional(NamedTuple):
+class _LevelConditional(NamedTuple):
     """One level at one point."""
 
     log_likelihood: Array  # Of its observed cells, but for the noise scales' determinant.
@@ -69,7 +69,7 @@ class _Conditional(NamedTuple):
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class _Level:
+class _DenseLevel:
     centred: Array  # (N, features), with any fill.
     of_sample: Array  # (M, N) and (M, features) indicators, whose products beat XLA's scatters.
     of_feature: Array
@@ -81,7 +81,7 @@ class _Level:
     names: tuple[str, ...] = field(metadata={"static": True})
 
     @classmethod
-    def of(cls, block: Block, observations: Observations) -> "_Level":
+    def of(cls, block: Block, observations: Observations) -> "_DenseLevel":
         centred = (observations.values - observations.offset)[:, block.positions]
         cells = np.nonzero(observations.is_missing[:, block.positions])
         sites = block.sites
@@ -91,7 +91,9 @@ class _Level:
         ratio = block.nugget_ratio
         return cls(centred, *indicators, sites.points, same, ratio, block.level, blank, sites.names)  # type: ignore[call-arg, arg-type]
 
-    def given(self, point: Point, directions: _Directions, n: int, xp: Namespace) -> _Conditional:
+    def given(
+        self, point: Point, directions: _DenseDirections, n: int, xp: Namespace
+    ) -> _LevelConditional:
         """With n contrasts."""
         linalg = (scipy if xp is np else jax.scipy).linalg
         d = self.centred.shape[1]
@@ -104,7 +106,7 @@ class _Level:
         noise = v.smooth * r + v.noise * eye
         terms = [(noise, directions.rest, n - len(directions.s))] + [
             (noise + s * signal, xp.outer(a, a), 1)
-            for s, a in zip(directions.s, directions.own.T, strict=True)
+            for s, a in zip(directions.s, directions.weighted.T, strict=True)
         ]
         half_logdet = product = block = 0.0
         inverses = []
@@ -122,7 +124,7 @@ class _Level:
         constant = (n * d - len(slope)) * math.log(2 * math.pi)
         squares = xp.sum(product * self.centred) - pull @ pull
         total = -0.5 * (constant + squares) - half_logdet - xp.log(xp.diag(root)).sum()
-        return _Conditional(total, root, pull, signal, inverses)
+        return _LevelConditional(total, root, pull, signal, inverses)
 
 
 class DenseDensity(NamedTuple):
@@ -130,11 +132,11 @@ class DenseDensity(NamedTuple):
 
     coordinates: Coordinates
     space: SampleSpace
-    levels: tuple[_Level, ...]
+    levels: tuple[_DenseLevel, ...]
 
     def __call__(self, x: jax.Array) -> jax.Array:
         point = self.coordinates.unpack(x, jnp)
-        directions = _Directions.of(point, self.space, jnp)
+        directions = _DenseDirections.of(point, self.space, jnp)
         n = self.space.lift.shape[1]
         total = self.coordinates.log_prior(point)
         for level in self.levels:
@@ -155,7 +157,7 @@ class DenseTarget(MarginalTarget):
 
     def complete(self, point: Point, rng: np.random.Generator | None) -> Completed:
         _, space, levels = self._plain
-        directions = _Directions.of(point, space, np)
+        directions = _DenseDirections.of(point, space, np)
         is_missing = self.observations.is_missing
         filled = np.empty(is_missing.shape)
         columns = np.empty((len(directions.s), len(is_missing.T)))
@@ -164,18 +166,20 @@ class DenseTarget(MarginalTarget):
                 point, directions, space.lift.shape[1], np
             )
             steps = np.linalg.solve(root.T, white(rng, pull.shape) - pull)
-            own = level.centred + level.of_sample.T * steps @ level.of_feature
-            filled[:, block.positions] = own
+            completed = level.centred + level.of_sample.T * steps @ level.of_feature
+            filled[:, block.positions] = completed
             for j, (s, inverse) in enumerate(zip(directions.s, inverses[1:], strict=True)):
                 gain = np.sqrt(s) * signal @ inverse
                 sizes, axes = np.linalg.eigh(
                     signal - np.sqrt(s) * gain @ signal
                 )  # May be singular.
                 spread = axes @ (np.sqrt(sizes.clip(0)) * white(rng, sizes.shape))
-                columns[j, block.positions] = gain @ (directions.own[:, j] @ own) + spread
+                columns[j, block.positions] = (
+                    gain @ (directions.weighted[:, j] @ completed) + spread
+                )
         return Completed(directions.axes @ columns, filled[is_missing], {})
 
     @cached_property
     def _plain(self) -> DenseDensity:
-        levels = tuple(_Level.of(block, self.observations) for block in self.blocks)
+        levels = tuple(_DenseLevel.of(block, self.observations) for block in self.blocks)
         return DenseDensity(self.coordinates, SampleSpace.of(self.observations, self.frame), levels)

@@ -47,9 +47,11 @@ class MarginalTarget(ChartedScores, Target):  # type: ignore[override]
             each = [self.complete(self.coordinates.unpack(x), rng) for x in points[part]]
             loadings = np.array([one.loadings for one in each])
             draws = self.draws(self.coordinates.unpack(points[part]), loadings, rng)
-            own = {name: np.array([o.variables[name] for o in each]) for name in each[0].variables}
+            variables = {
+                name: np.array([o.variables[name] for o in each]) for name in each[0].variables
+            }
             cells = offsets + np.array([one.cells for one in each])
-            yield draws._replace(variables={**draws.variables, **own}, cells=cells)
+            yield draws._replace(variables={**draws.variables, **variables}, cells=cells)
 
 
 def white(rng: np.random.Generator | None, shape: tuple[int, ...]) -> Array:

@@ -21,7 +21,7 @@ from bayes_stpca.targets.stpca.pilot import find_modes
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class _Independent:
+class _IndependentLoadings:
     """PPCA's `FeaturePrior`."""
 
     membership: Array  # (levels, d)
@@ -29,7 +29,7 @@ class _Independent:
     levels: tuple[Level, ...] = field(metadata={"static": True})
 
     @classmethod
-    def of(cls, problem: Problem) -> "_Independent":
+    def of(cls, problem: Problem) -> "_IndependentLoadings":
         membership = np.zeros((len(problem.blocks), len(problem.observations.scale)))
         for row, block in zip(membership, problem.blocks, strict=True):
             row[block.positions] = 1.0
@@ -66,5 +66,7 @@ def marginal_targets(problem: Problem, progress: Progress) -> Targets:
         if cost:
             targets.append(dense.DenseTarget(*charted, observations, problem.blocks))
         else:
-            targets.append(ByFeatureTarget(*charted, observations, _Independent.of(problem)))
+            targets.append(
+                ByFeatureTarget(*charted, observations, _IndependentLoadings.of(problem))
+            )
     return Targets(targets, modes.names, modes.problems)
