@@ -94,6 +94,7 @@ def test_the_choice_is_that_of_the_whole_data(transformation):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.* is not reliable")  # The chains are short.
 def test_the_checks_and_held_out_densities_use_the_bounds():
     data = bs.prepare(traces(n=20), limits=(1, 5))
     fit = bs.gibbs(bs.StPCA(2), data, chains=2, warmup=200, draws=300, progress=False)

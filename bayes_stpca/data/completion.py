@@ -21,30 +21,30 @@ _MOST_CORRELATION = 0.98
 _FIRST_SD = 0.1  # Of the data's own, for the draws that start the iteration.
 
 
-class Completion(NamedTuple):
+class RoughCells(NamedTuple):
     """(N, d) arrays."""
 
     values: np.ndarray
     log_density: np.ndarray  # With which each censored cell was drawn, given the rest; else zero.
 
 
-def rough_completion(recorded: np.ndarray, sides: np.ndarray) -> Completion:
+def rough_completion(recorded: np.ndarray, sides: np.ndarray) -> RoughCells:
     """For (N, d) values that have no NaN, and their limits in the cells that `sides` marks.
 
     The model is a PCA, plus noise that is autoregressive from one feature to the next. Its rank
     grows slowly, as a spare component would hold the cells at their limits. The result depends on
     the data alone.
     """
-    chain = _Chain(recorded, sides)
+    chain = _StochasticEM(recorded, sides)
     most = min(_MOST_RANK, min(recorded.shape) // 3)
     rank = min(most, 1)
     while chain.run(rank, _PASSES) and rank < most:
         rank += 1
     chain.run(rank, 2 * _PASSES)
-    return Completion(chain.values, chain.log_density)
+    return RoughCells(chain.values, chain.log_density)
 
 
-class _Chain:
+class _StochasticEM:
     """The cells' draws, and the noise's sds that go with them."""
 
     def __init__(self, recorded: np.ndarray, sides: np.ndarray) -> None:

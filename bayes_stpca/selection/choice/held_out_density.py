@@ -9,7 +9,7 @@ import scipy.linalg
 
 from bayes_stpca._errors import InputError
 from bayes_stpca._runtime import checkpoint, parallel_map
-from bayes_stpca.data.completion import Completion, rough_completion
+from bayes_stpca.data.completion import RoughCells, rough_completion
 from bayes_stpca.data.folds import Split
 from bayes_stpca.data.missing import rough_cells
 from bayes_stpca.data.observations import Observations
@@ -51,7 +51,7 @@ class Evaluator:
     fixed: np.ndarray  # (N, p) the mean's and the adjusted columns.
     splits: list[Split]
     _units: dict[object, tuple[Transformation, np.ndarray]] = field(default_factory=dict)
-    _completions: dict[Transformation, Completion] = field(default_factory=dict)
+    _completions: dict[Transformation, RoughCells] = field(default_factory=dict)
     _priors: dict[object, QuickPriors] = field(default_factory=dict)
 
     @classmethod
@@ -147,11 +147,11 @@ class Evaluator:
         slopes = np.where(self.sides, -log_density, transformation.log_slope(self.jittered))
         return self._basis.rotate(values / divisors), slopes.mean(1) - np.log(divisors).mean()
 
-    def _transformed(self, transformation: Transformation) -> Completion:
+    def _transformed(self, transformation: Transformation) -> RoughCells:
         """With rough draws in the censored cells."""
         values = transformation.forward(self.jittered)
         if not self.sides.any():
-            return Completion(values, np.zeros((1, 1)))
+            return RoughCells(values, np.zeros((1, 1)))
         if transformation not in self._completions:
             self._completions[transformation] = rough_completion(values, self.sides)
         return self._completions[transformation]
