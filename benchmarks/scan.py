@@ -198,10 +198,10 @@ def whole_factors(studies: Iterator[xr.DataArray], model: bs.StPCA) -> pd.DataFr
 
 
 def cost() -> None:
-    """The time and the memory of the scan, on 40 whole FAIMS scans with a spot."""
-    data = plant(simulate_faims(40, (512, 102)), 2.5, np.random.default_rng(0)).data
+    """The time and the memory of the scan, on 64 whole FAIMS scans."""
+    data = simulate_faims(64, (512, 51))
     with numerics():
-        scanner = quick_scanner(data, bs.StPCA(3, effects=["label"]))
+        scanner = quick_scanner(data, bs.StPCA(6, effects=["label"]))
         tracemalloc.start()
         start = time.process_time()
         count = len(scanner.regions("label"))

@@ -19,6 +19,8 @@ from bayes_stpca.scan.regression import Sandwich
 _UNITS_PER_SCORE = 4
 # A peak may take a component for itself, whose score then hides it. So fewer scores are tried too.
 _FEWER_SCORES = (1, 2, 3, 5, 8)
+_NUMBERS_AT_ONCE = 2**16  # So that the regressions' arrays stay near the processor.
+_FEWEST_AT_ONCE = 256  # Windows.
 _OPPOSED_T = 2.0
 _SURE_T = 2.5  # A difference with a smaller t has no sure height.
 
@@ -57,10 +59,14 @@ class WindowTest:
         surrounds: Iterable[np.ndarray | None] = itertools.repeat(None)
         if len(regressions) > 1 and self.windows.width.any():
             surrounds = self.windows.surrounds(rows)
+        step = max(_NUMBERS_AT_ONCE // max(len(rows), len(self.contrasts)), _FEWEST_AT_ONCE)
         blocks = []
         for means, surround in zip(self.windows.blocks(rows), surrounds, strict=False):
-            checkpoint()
-            blocks.append(self._of_block(regressions, means, surround))
+            for start in range(0, means.shape[1], step):
+                checkpoint()
+                part = np.s_[:, start : start + step]
+                around = None if surround is None else surround[part]
+                blocks.append(self._of_block(regressions, means[part], around))
         return WindowEvidence(*map(np.concatenate, zip(*blocks, strict=True)))
 
     def log_bayes_factor(self, evidence: WindowEvidence) -> float:
@@ -89,6 +95,7 @@ class WindowTest:
     def _of_block(
         self, regressions: list[Sandwich], means: np.ndarray, surround: np.ndarray | None
     ) -> WindowEvidence:
+        means = np.ascontiguousarray(means)
         estimates = [regression.estimate(means) for regression in regressions]
         if surround is not None:
             estimates.append(regressions[-1].estimate(means - surround))

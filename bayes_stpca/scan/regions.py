@@ -16,6 +16,7 @@ from bayes_stpca.scan.factors import discoveries
 _GROWTH_PER_PASS = 1 / 3
 _BODY_HEIGHT = 0.25  # The share of a region's height at its ends.
 _MOST_REGROWTHS = 2
+_LEAST_REGROWTH = 0.05  # Of the features that are taken, for it to be worth another pass.
 _LEAST_TO_JOIN = math.log(10)  # For a window beside a region, which took no search to find.
 
 
@@ -68,7 +69,9 @@ def find_extents(
             break
         evidence = rescan(search.is_taken)
         for _ in range(_MOST_REGROWTHS):
-            if not (latest := [peak for peak in latest if search.grow(evidence, peak)]):
+            taken = search.is_taken.sum()
+            latest = [peak for peak in latest if search.grow(evidence, peak)]
+            if search.is_taken.sum() <= (1 + _LEAST_REGROWTH) * taken:
                 break
             evidence = rescan(search.is_taken)
     return sorted(search.extents, key=lambda extent: -extent.log_factor)

@@ -87,7 +87,9 @@ class Sandwich:
     def estimate(self, values: np.ndarray) -> Estimates:
         """For (U, m) responses."""
         values = self.roots[:, None] * values
-        residuals = values - self.basis @ (self.basis.T @ values)
+        along = self.basis.T @ values
+        residuals = self.basis @ along
+        np.subtract(values, residuals, out=residuals)
         squares = residuals**2
         if self.members is None:
             variance = self.adjusted**2 @ squares
@@ -100,9 +102,9 @@ class Sandwich:
         elif self.borrowed.any():
             variance += self.borrowed[:, None] * squares.sum(0) / spare
         # A response that the design fits exactly would have only rounding errors left.
-        floor = _NEGLIGIBLE**2 * np.einsum("um,um->m", values, values)
+        floor = _NEGLIGIBLE**2 * np.einsum("pm,pm->m", along, along)
         error = np.sqrt(variance + floor + np.finfo(float).tiny)
-        return Estimates(self.weights @ values, error, self.freedom[:, None])
+        return Estimates(self.weights @ self.basis @ along, error, self.freedom[:, None])
 
 
 def _adjusted(
