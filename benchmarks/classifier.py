@@ -47,7 +47,7 @@ def main() -> None:
     for k in options.components:
         baseline = make_pipeline(PCA(k, svd_solver="full"), LinearDiscriminantAnalysis())
         row = f"{k:>10}"
-        for classifier in (GsHDDA(k), baseline):
+        for classifier in (GsHDDA(k, calibrated=False), baseline):
             scores = [accuracy(classifier, x, labels, groups, s) for s in range(options.repeats)]
             row += f"{100 * np.mean(scores):>8.1f} ±{100 * np.std(scores):>4.1f}"
         print(row, flush=True)

@@ -25,7 +25,7 @@ from bayes_stpca.data.labellings import level_names
 from bayes_stpca.models.base import Model
 from bayes_stpca.prediction.filters import Filters
 from bayes_stpca.prediction.metrics import class_metrics, number_metrics
-from bayes_stpca.prediction.outcome import Outcome
+from bayes_stpca.prediction.outcome import PredictedColumn
 from bayes_stpca.results.fit import Fit
 from bayes_stpca.selection.quick_predictor import QuickPredictor, model_for_scores
 
@@ -132,7 +132,7 @@ def validate(
     wanted = FOLDS if folds is None else require_count("folds", folds, minimum=2)
     rng = generator(seed, "validation")
     data = labelled(data)
-    outcome = Outcome.of(data, name)
+    outcome = PredictedColumn.of(data, name)
     model = model_for_scores(model, data, outcome.name)
     splits, notes = outer_splits(data, outcome, model.adjust, wanted, rng)
     features = Features.of(data)

@@ -9,12 +9,12 @@ from bayes_stpca.analysis.validation_sentences import samples_are, some_of, unla
 from bayes_stpca.data.columns import find_column, holds_numbers
 from bayes_stpca.data.folds import Split, sample_groups, split
 from bayes_stpca.data.labellings import level_names
-from bayes_stpca.prediction.outcome import Outcome
+from bayes_stpca.prediction.outcome import PredictedColumn
 
 
 def outer_splits(
     data: xr.DataArray,
-    outcome: Outcome,
+    outcome: PredictedColumn,
     adjust: tuple[str, ...],
     wanted: int,
     rng: np.random.Generator,

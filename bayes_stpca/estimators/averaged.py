@@ -63,7 +63,7 @@ class _Averaged(BaseEstimator):
         self.n_features_in_ = data[0].size
         y = check_array(column_or_1d(y, warn=True), ensure_2d=False, dtype=None, input_name="y")
         check_consistent_length(data, y)
-        return data, y
+        return data, np.asarray(y)
 
     def _learn(self, data: xr.DataArray, y: np.ndarray, groups: ArrayLike | None) -> None:
         """From classes as text, or from floats."""

@@ -9,9 +9,9 @@ from bayes_stpca._runtime import checkpoint
 from bayes_stpca.data.folds import Split, split
 from bayes_stpca.prediction import linear
 from bayes_stpca.prediction.filters import Filters
-from bayes_stpca.prediction.linear import Rule
+from bayes_stpca.prediction.linear import LinearRules
 from bayes_stpca.prediction.question import Blend, Question, Tested
-from bayes_stpca.prediction.views import Samples, View, views_of
+from bayes_stpca.prediction.views import Inputs, View, views_of
 
 GUESSING = "guessing"
 _FOLDS = 8
@@ -26,7 +26,7 @@ class _Member(NamedTuple):
 
     view: View
     columns: np.ndarray | slice  # Those of the view that the rules read.
-    rule: Rule
+    rule: LinearRules
     candidates: np.ndarray  # Their positions in the blend.
 
 
@@ -42,7 +42,7 @@ class Average:
     @classmethod
     def of(
         cls,
-        training: Samples,
+        training: Inputs,
         filters: Filters,
         question: Question,
         groups: np.ndarray,
@@ -80,7 +80,7 @@ class Average:
         heaviest_first = dict(sorted(by_view.items(), key=lambda item: -item[1]))
         return cls(members, blend, heaviest_first, tested.groups > 0)
 
-    def predict(self, samples: Samples) -> np.ndarray:
+    def predict(self, samples: Inputs) -> np.ndarray:
         """A row for each sample, as the blend gives it."""
         outputs = [
             rule.outputs(view.columns(samples)[:, chosen], samples.adjusted)
@@ -101,7 +101,7 @@ def _inner_splits(question: Question, groups: np.ndarray, rng: np.random.Generat
     ]
 
 
-def _held_out(view: View, training: Samples, question: Question, splits: list[Split]) -> np.ndarray:
+def _held_out(view: View, training: Inputs, question: Question, splits: list[Split]) -> np.ndarray:
     """The (penalties, t, c) outputs for the folds' test samples, end to end."""
     columns = view.fitted(training)[1]
     if view.chosen is None:

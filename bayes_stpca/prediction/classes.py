@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import log_softmax, logsumexp, softmax
 
 from bayes_stpca.prediction import linear
-from bayes_stpca.prediction.linear import Rule
+from bayes_stpca.prediction.linear import LinearRules
 from bayes_stpca.prediction.question import POWER, Blend, Question, Tested
 
 # The temperatures make the likeliest class lead the next by so many nats, in a typical sample.
@@ -28,7 +28,7 @@ class Classes(Question):
 
     def rule(
         self, columns: np.ndarray, adjusted: np.ndarray, used: np.ndarray, penalties: np.ndarray
-    ) -> Rule:
+    ) -> LinearRules:
         """Discriminants (x − mⱼ/2)ᵀ(S + λI)⁻¹mⱼ / D, where mⱼ is the mean of class j.
 
         x and the means are taken about the mean of all, and S is the scatter within the classes.
@@ -49,7 +49,7 @@ class Classes(Question):
         scale = (distances @ counts / len(rows)).clip(1e-30)[:, None]
         offsets = -(distances / 2 + centre @ weights) / scale
         offsets[:, counts == 0] = _ABSENT
-        return Rule(weights / scale[..., None], offsets, adjustment)
+        return LinearRules(weights / scale[..., None], offsets, adjustment)
 
     def is_testable(self, training: np.ndarray, test: np.ndarray) -> np.ndarray:
         known = np.unique(self.values[training])

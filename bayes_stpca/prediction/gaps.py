@@ -48,7 +48,7 @@ class Filler:
                 before = references.copy()
                 for i in np.flatnonzero(is_missing.any(1)):
                     others = np.arange(len(before)) != i
-                    among = _Regression(before[others], gram[np.ix_(others, others)], lines)
+                    among = _GapRidge(before[others], gram[np.ix_(others, others)], lines)
                     references[i, is_missing[i]] = among.guess(before[i], is_missing[i])[0]
         return cls(mean, sd, references, lines)
 
@@ -74,18 +74,18 @@ class Filler:
         return versions
 
     @cached_property
-    def _regression(self) -> "_Regression":
-        return _Regression(self.references, self.references @ self.references.T, self.lines)
+    def _regression(self) -> "_GapRidge":
+        return _GapRidge(self.references, self.references @ self.references.T, self.lines)
 
     def _guess(self, sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """`_Regression.guess` in the data's units."""
+        """`_GapRidge.guess` in the data's units."""
         gaps = np.isnan(sample)
         guess, errors = self._regression.guess(_standardised(sample, self.mean, self.sd), gaps)
         return self.mean[gaps] + self.sd[gaps] * guess, self.sd[gaps] * errors
 
 
 @dataclass(frozen=True, eq=False)
-class _Regression:
+class _GapRidge:
     """Ridge regression of any features on all the others, among n complete rows."""
 
     rows: np.ndarray  # (n, d)

@@ -8,7 +8,7 @@ import scipy.linalg
 RCOND = 1e-9  # Columns of a design that are nearer than this to dependent count as dependent.
 
 
-class Rule(NamedTuple):
+class LinearRules(NamedTuple):
     """L linear rules, one for each penalty, from r columns to c outputs."""
 
     weights: np.ndarray  # (L, r, c)

@@ -73,16 +73,17 @@ def class_metrics(
     count = len(members)
     auc = np.full(1 + _RESAMPLES, np.nan)
     if count > 1:
-        auc = sum(
+        each = [
             resamples.with_prior(_auc(probability[:, code], among, resamples.weights), among, count)
             for code, among in members.items()
-        )
-    recalls = sum(resamples.share(is_right, among, count) for among in members.values())
+        ]
+        auc = np.mean(each, axis=0)
+    recalls = [resamples.share(is_right, among, count) for among in members.values()]
     given = probability[np.arange(len(truth)), truth]
     figures = {
         "accuracy": resamples.share(is_right, np.ones(len(truth), dtype=bool)),
-        "balanced_accuracy": np.divide(recalls, count),
-        "auc": auc / count,
+        "balanced_accuracy": np.mean(recalls, axis=0),
+        "auc": auc,
         "log_loss": resamples.mean(-np.log(given.clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY))),
     }
     for code, among in members.items():

@@ -7,7 +7,7 @@ import scipy.stats
 from scipy.special import softmax
 
 from bayes_stpca.prediction import linear
-from bayes_stpca.prediction.linear import Rule
+from bayes_stpca.prediction.linear import LinearRules
 from bayes_stpca.prediction.question import POWER, Blend, Question, Tested
 
 INTERVAL = 0.9
@@ -27,7 +27,7 @@ class Numbers(Question):
 
     def rule(
         self, columns: np.ndarray, adjusted: np.ndarray, used: np.ndarray, penalties: np.ndarray
-    ) -> Rule:
+    ) -> LinearRules:
         """ȳ + (x − x̄)ᵀ(XᵀX + λI)⁻¹Xᵀy, where X holds the centred columns."""
         values = self.values[used]
         adjustment = linear.adjustment(columns, adjusted, self.design[used])
@@ -36,7 +36,7 @@ class Numbers(Question):
         rows -= centre
         freedom = len(rows) - 1 - adjusted.shape[1]
         weights = linear.shrunk_solutions(rows, freedom, rows.T @ values[:, None], penalties)
-        return Rule(weights, values.mean() - centre @ weights, adjustment)
+        return LinearRules(weights, values.mean() - centre @ weights, adjustment)
 
     def is_testable(self, training: np.ndarray, test: np.ndarray) -> np.ndarray:
         return np.ones(len(test), dtype=bool)

@@ -13,7 +13,7 @@ from bayes_stpca.data.units import independent_groups
 
 
 @dataclass(frozen=True, eq=False)
-class Outcome:
+class PredictedColumn:
     """The values of the n samples that have one. The others neither teach nor test."""
 
     name: str  # Of the coordinate.
@@ -24,7 +24,7 @@ class Outcome:
     groups: np.ndarray  # (n,) integers for the sets of samples that folds keep whole.
 
     @classmethod
-    def of(cls, data: xr.DataArray, name: str) -> "Outcome":
+    def of(cls, data: xr.DataArray, name: str) -> "PredictedColumn":
         """Refuse a column from which nothing could be learnt."""
         column = find_column(data, name)
         header = header_of(column)

@@ -14,8 +14,8 @@ from bayes_stpca.prediction.classes import Classes
 from bayes_stpca.prediction.filters import Filters
 from bayes_stpca.prediction.gaps import Filler
 from bayes_stpca.prediction.numbers import NumberBlend, Numbers
-from bayes_stpca.prediction.outcome import Outcome
-from bayes_stpca.prediction.views import Samples
+from bayes_stpca.prediction.outcome import PredictedColumn
+from bayes_stpca.prediction.views import Inputs
 
 _CELLS_AT_ONCE = 2**23
 
@@ -24,7 +24,7 @@ _CELLS_AT_ONCE = 2**23
 class AveragedPredictor:
     """What `Fit.predict`, `validate` and the scikit-learn estimators all use."""
 
-    outcome: Outcome
+    outcome: PredictedColumn
     features: Features
     design: Design
     filler: Filler
@@ -47,7 +47,7 @@ class AveragedPredictor:
         `features` and their `filters` are by default the data's own. A censored cell counts as its
         limit, which it holds.
         """
-        outcome = Outcome.of(data, name)
+        outcome = PredictedColumn.of(data, name)
         features = features or Features.of(data)
         filters = filters or Filters(features.sites)
         values = features.flatten(data.values)
@@ -60,14 +60,14 @@ class AveragedPredictor:
         question = Numbers(outcome.values) if outcome.levels is None else Classes(outcome.values)
         design.require_part_outside(outcome.header, question.design)
 
-        training = Samples(filler.filled(values), scores[outcome.known], design.columns[:, 1:])
+        training = Inputs(filler.filled(values), scores[outcome.known], design.columns[:, 1:])
         average = Average.of(training, filters, question, outcome.groups, rng)
         return cls(outcome, features, design, filler, average)
 
     def predict(self, new: xr.DataArray, scores: np.ndarray) -> xr.Dataset:
         """For m samples on the training data's features, with their (m, k) scores."""
         values = self.features.flatten(new.values)
-        samples = Samples(values, scores, self.design.columns_of(new)[:, 1:])
+        samples = Inputs(values, scores, self.design.columns_of(new)[:, 1:])
         rows = self._rows(samples)
         blend = self.average.blend
         if isinstance(blend, NumberBlend):
@@ -99,20 +99,20 @@ class AveragedPredictor:
             f"{'that class' if len(lone) == 1 else 'those classes'} are untested: add groups."
         )
 
-    def _rows(self, samples: Samples) -> np.ndarray:
+    def _rows(self, samples: Inputs) -> np.ndarray:
         """The average's rows. That of a sample with gaps is the mean over its completions."""
         values, scores, adjusted = samples
         rows: dict[int, np.ndarray] = {}
         has_gaps = np.isnan(values[:, self.filler.sd > 0]).any(1)
-        for i in np.flatnonzero(has_gaps):
+        for i in np.flatnonzero(has_gaps).tolist():
             versions = self.filler.completions(values[i])
             repeated = np.full(len(versions), i)
-            completed = Samples(versions, scores[repeated], adjusted[repeated])
+            completed = Inputs(versions, scores[repeated], adjusted[repeated])
             rows[i] = self.average.predict(completed).mean(0)
         whole = np.flatnonzero(~has_gaps)
         at_once = max(_CELLS_AT_ONCE // max(values.shape[1], 4096), 1)
         for start in range(0, len(whole), at_once):
             at = whole[start : start + at_once]
-            part = Samples(self.filler.filled(values[at]), scores[at], adjusted[at])
+            part = Inputs(self.filler.filled(values[at]), scores[at], adjusted[at])
             rows.update(zip(at, self.average.predict(part), strict=True))
         return np.array([rows[i] for i in range(len(values))])

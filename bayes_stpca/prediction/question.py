@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayes_stpca.prediction.linear import Rule
+from bayes_stpca.prediction.linear import LinearRules
 
 # Candidates are weighted by their held-out likelihood to this power. Many of them differ only by
 # luck, and the whole likelihood would leave nearly all the weight to the luckiest.
@@ -45,7 +45,7 @@ class Question(ABC):
     @abstractmethod
     def rule(
         self, columns: np.ndarray, adjusted: np.ndarray, used: np.ndarray, penalties: np.ndarray
-    ) -> Rule:
+    ) -> LinearRules:
         """The rules that the samples at the positions `used` teach, given their columns alone."""
 
     @abstractmethod

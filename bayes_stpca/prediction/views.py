@@ -17,7 +17,7 @@ NEIGHBOURS = 30
 _CONSTANT = 1e-10  # A column whose sd is a smaller share of its size varies only by rounding.
 
 
-class Samples(NamedTuple):
+class Inputs(NamedTuple):
     """All that the predictor reads of m samples."""
 
     values: np.ndarray  # (m, d) as measured.
@@ -44,7 +44,7 @@ class View:
         """Whether the columns are a model's scores, and not made from the values."""
         return self.transformation is None
 
-    def columns(self, samples: Samples) -> np.ndarray:
+    def columns(self, samples: Inputs) -> np.ndarray:
         """The samples' (m, columns) values in this view."""
         if self.transformation is None:
             columns = samples.scores
@@ -56,7 +56,7 @@ class View:
         columns *= self.factor
         return columns
 
-    def fitted(self, training: Samples) -> tuple["View", np.ndarray]:
+    def fitted(self, training: Inputs) -> tuple["View", np.ndarray]:
         """This view with the training samples' centre and scale, and their columns in it."""
         columns = self.columns(training)
         centre, factor = _rescale(columns, training.adjusted, self.standardised)
@@ -64,7 +64,7 @@ class View:
 
 
 def views_of(
-    training: Samples, filters: Filters, design: np.ndarray, subsets: list[np.ndarray]
+    training: Inputs, filters: Filters, design: np.ndarray, subsets: list[np.ndarray]
 ) -> list[View]:
     """Those that the samples allow, not yet fitted.
 
@@ -117,7 +117,7 @@ def _nearest(windows: Windows, feature: int) -> np.ndarray:
 
 
 def _best_windows(
-    windows: Windows, training: Samples, design: np.ndarray, subsets: list[np.ndarray]
+    windows: Windows, training: Inputs, design: np.ndarray, subsets: list[np.ndarray]
 ) -> np.ndarray:
     """(subsets, w) positions of the windows that the design explains best, best first."""
     shares = []

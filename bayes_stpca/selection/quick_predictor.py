@@ -9,6 +9,7 @@ from bayes_stpca._errors import InputError
 from bayes_stpca.data.columns import find_column, holds_numbers
 from bayes_stpca.data.features import Features
 from bayes_stpca.data.observations import MIN_SAMPLES
+from bayes_stpca.inference.memory import MAX_BYTES
 from bayes_stpca.models.base import MAX_SAMPLES, MAX_SMALLER_SIDE, Model, require_model
 from bayes_stpca.models.stpca.model import StPCA
 from bayes_stpca.prediction.adjustments import lasting_adjustments
@@ -17,6 +18,7 @@ from bayes_stpca.prediction.predictor import AveragedPredictor
 from bayes_stpca.selection.choice.quick import QuickFit
 
 _COMPONENTS = 5
+_COPIES = 16  # Of the data, that are held at once at most.
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +71,11 @@ def model_for_scores(model: Model | None, data: xr.DataArray, name: str) -> Mode
             f"{len(data):,} samples of {d:,} features are past the limit of {MAX_SAMPLES:,} "
             f"samples, or {MAX_SMALLER_SIDE:,} if there are more features than that: use a subset "
             "of the samples, or bin the features."
+        )
+    if _COPIES * data.nbytes > MAX_BYTES:
+        raise InputError(
+            f"Predicting from {data.size:,} cells would need more than the limit of "
+            f"{MAX_BYTES // 2**30} GB: bin or crop the data, or use fewer samples."
         )
     if model is not None:
         adjust = lasting_adjustments(data, require_model(model).adjust)

@@ -65,6 +65,7 @@ def test_a_number_is_predicted():
     assert validation.confusion is None and "root mean square error" in validation.sentences[0]
 
 
+@pytest.mark.slow
 def test_repeats_do_not_vouch_for_each_other():
     rng = np.random.default_rng(0)
     group = np.arange(36) // 3
@@ -127,6 +128,7 @@ def test_four_samples_are_enough_to_try(name):
     assert len(validation.predictions) == 4 and np.isfinite(validation.metrics["value"]).all()
 
 
+@pytest.mark.slow
 def test_a_paired_study_is_validated_on_new_subjects():
     data = with_columns(group=np.arange(36) // 3)
     validation = quickly(data, model=bs.StPCA(2, adjust=["group"]))
@@ -174,6 +176,7 @@ def test_new_samples_with_true_values_are_scored():
     assert_allclose(rmse, sk.root_mean_squared_error(new["age"], prediction["mean"]))
 
 
+@pytest.mark.slow
 def test_subjects_that_training_had_are_pointed_out():
     data = with_columns(group=np.arange(36) // 3)
     fit = fit_to(data)

@@ -24,6 +24,7 @@ def test_new_samples_are_predicted_without_their_labels(tmp_path):
     assert xr.load_dataset(tmp_path / "prediction.nc").attrs["views"] == label.attrs["views"]
 
 
+@pytest.mark.slow
 def test_a_peak_that_no_component_holds_is_used():
     def with_spike(seed):
         data = study(seed, size=0)
