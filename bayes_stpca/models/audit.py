@@ -9,6 +9,7 @@ import numpy as np
 import numpyro.distributions as dist
 import scipy.integrate
 
+from bayes_stpca._arrays import Array
 from bayes_stpca._errors import InputError
 from bayes_stpca._runtime import compiled
 from bayes_stpca.models.priors import Parameters, is_improper
@@ -29,7 +30,7 @@ def require_honourable(name: str, prior: dist.Distribution) -> None:
     try:
         parameters = Parameters.of({name: prior})
         draws = np.sort(parameters.drawn(name, prior, _DRAWS))
-        grid = _grid(draws, *parameters.bounds[0], parameters.bounded[0])
+        grid = _grid(draws, parameters.bounds[0], parameters.bounded[0])
         log_density = np.asarray(_log_priors(parameters, grid[:, None]))
     except NotImplementedError:
         raise InputError(
@@ -60,22 +61,22 @@ def require_honourable(name: str, prior: dist.Distribution) -> None:
         )
 
 
-def _grid(draws: np.ndarray, low: float, high: float, bounded: tuple[bool, bool]) -> np.ndarray:
+def _grid(draws: np.ndarray, limits: np.ndarray, bounded: tuple[bool, bool]) -> np.ndarray:
     """Coordinates that are dense among the sorted draws, and reach well into both tails."""
     knots = np.quantile(draws, np.linspace(0, 1, _BINS + 1))
     width = knots[-2] - knots[1]
     knots = np.r_[knots[0] - 3 * width, knots, knots[-1] + 3 * width]
     if any(bounded):
         # Nearer to a bound than this, a value is rounded to it.
-        scale = high - low if all(bounded) else 1.0
+        scale = np.ptp(limits) if all(bounded) else 1.0
         least, most = (
             min(_REACH, -np.log(1e-12 * abs(end) / scale)) if end and is_bound else _REACH
-            for end, is_bound in zip((low, high), bounded, strict=True)
+            for end, is_bound in zip(limits, bounded, strict=True)
         )
         knots = knots.clip(-least, most)
     return np.interp(np.arange((len(knots) - 1) * _STEPS + 1) / _STEPS, range(len(knots)), knots)
 
 
 @compiled
-def _log_priors(parameters: Parameters, x: np.ndarray) -> jax.Array:
+def _log_priors(parameters: Parameters, x: Array) -> jax.Array:
     return jax.vmap(parameters.log_prior)(x)

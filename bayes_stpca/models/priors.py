@@ -177,7 +177,7 @@ class Parameters:
         """The positions of those of `names` that are free."""
         return np.array([i for i, name in enumerate(self.names) if name in names], dtype=int)
 
-    def log_prior(self, x: jax.Array) -> jax.Array:
+    def log_prior(self, x: Array) -> jax.Array:
         """The prior density of (h,) coordinates."""
         normal = np.array([name not in self.others for name in self.names], dtype=bool)
         terms = -0.5 * ((x - self.centre) / self.spread) ** 2

@@ -71,5 +71,5 @@ def _contrasts(scores: np.ndarray, columns: np.ndarray) -> np.ndarray:
     axes = axes[:, lengths > 1e-8 * lengths[0]]
     # Householder's QR of both puts the rest of the scores, as a triangle, after the columns.
     p = axes.shape[1]
-    triangle = np.linalg.qr(np.hstack([axes, scores]), mode="r")[p:, p:]
+    triangle = np.linalg.qr(np.hstack([axes, scores])).R[p:, p:]
     return np.pad(triangle, ((0, len(scores) - p - len(triangle)), (0, 0)))

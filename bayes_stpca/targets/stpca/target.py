@@ -74,23 +74,30 @@ class CollapsedDensity:
         fixed = jax.lax.stop_gradient(directions)  # One product gives the value and the gradient.
 
         def of_level(
-            source: FormsTable, gram: Array, squares: Array, size: Array, v: Variances, shape: Array
+            source: FormsTable | direct.Direct,
+            gram: Array,
+            squares: Array,
+            size: Array,
+            v: Variances,
+            shape: Array,
         ) -> tuple[jax.Array, jax.Array]:
             forms = source.forms(shape, taus(v, s, self.smooth, jnp), directions, weights)
             unexplained = weights @ squares - jnp.sum((2 * directions - fixed) * (gram @ fixed))
             likelihood = log_likelihood(v, s, forms, unexplained, size, jnp)[0]
             return likelihood - size[1] * point.weighted.logdet / 2 - forms.outside, forms.outside
 
-        data = self.source, self.gram, self.squares, self.size
         each = [
             (variances(point.values, level, self.nugget_ratio), jnp.array([x[i] for i in shape]))
             for level, shape in zip(self.levels, self.shapes, strict=True)
         ]
         if isinstance(self.source, list):
-            by_level = zip(*data, each, strict=True)
-            terms = [of_level(*arrays, *arguments) for *arrays, arguments in by_level]
+            terms = [
+                of_level(source, self.gram[i], self.squares[i], self.size[i], *each[i])
+                for i, source in enumerate(self.source)
+            ]
             likelihood, penalty = jnp.array(terms).sum(0)
         else:
+            data = self.source, self.gram, self.squares, self.size
             batch = jax.tree.map(lambda *arrays: jnp.stack(arrays), *each)
             likelihood, penalty = map(jnp.sum, jax.vmap(of_level)(*data, *batch))  # type: ignore[arg-type]
         return likelihood + self.coordinates.log_prior(point), penalty
