@@ -314,7 +314,8 @@ def test_the_thesis_benchmark_prefers_four_components(shared):
     assert (table["pareto_k"] < 0.7).sum() >= 12
     assert (quick["elpd"] - table["elpd"]).abs().median() < 0.3
     with pytest.warns(UserWarning, match="Pareto"):  # For the models that lack a component.
-        warnings.filterwarnings("ignore", "The inplace keyword")  # pandas, to ArviZ 0.23.
+        # ArviZ 0.23's stacking weights underflow at such densities. Its ranks do not.
+        warnings.filterwarnings("ignore", category=RuntimeWarning, module="arviz")
         table = az.compare({key: fit.to_arviz() for key, fit in fits.items()})
     assert list(table.index) == ["4", "3", "2"]
 
