@@ -8,6 +8,8 @@ import pytest
 import xarray as xr
 
 import bayes_stpca as bs
+from bayes_stpca.analysis.effects.places import region_sentences
+from bayes_stpca.data.censoring import censor
 from bayes_stpca.data.features import labelled
 from bayes_stpca.results.effect_tables import region_table
 from bayes_stpca.scan.spreads import excess_variance, wider_level
@@ -176,3 +178,13 @@ def test_random_labels_of_real_data_raise_few_alarms(shared, name):
     counts = tries.false_alarms(data, bs.choose_model(data, progress=False).model, 100)
     assert counts["strong"] <= 10 and counts["with a region"] <= 10
     assert name == "breath_enose" or counts["true labels, nats"] > math.log(200)
+
+
+def test_a_mostly_censored_region_is_a_bound_and_is_worded_so():
+    values = 0.2 * np.random.default_rng(0).normal(size=(36, 120))
+    values += np.outer(IS_CASE, 3 * bump(30) + bump(90))
+    scanner = scanned(censor(described(values, label=LABEL), (None, 2.0)))
+    table = regions_of(scanner).sort_values("time")
+    assert table["is_bound"].tolist() == [True, False]
+    bound = [region for region in scanner.regions("label") if region.is_bound]
+    assert "above control by at least" in region_sentences(scanner.observations, "label", bound)[0]
