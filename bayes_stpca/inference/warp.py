@@ -75,7 +75,7 @@ def _profile(density: Density, mode: Mode, i: int) -> tuple[np.ndarray, np.ndarr
     """Offsets of one coordinate, and the log density there with the others following its lead."""
     sd = np.linalg.norm(mode.root[i])
     along = mode.root[i] / sd
-    found = {0.0: mode.log_density}
+    heights = {0.0: mode.log_density}
     for sign in (-1, 1):
         white = np.zeros(len(along))
         heading = along
@@ -91,14 +91,14 @@ def _profile(density: Density, mode: Mode, i: int) -> tuple[np.ndarray, np.ndarr
                     trial = trial + share * pull
                     value = reached
                     break
-            found[step] = value
+            heights[step] = value
             heading = (trial - white) / (step - before)
             white = trial
             before = step
             if value < mode.log_density - _DROP:
                 break
-    steps = np.array(sorted(found))
-    return sd * steps, np.array([found[step] for step in steps])
+    steps = np.array(sorted(heights))
+    return sd * steps, np.array([heights[step] for step in steps])
 
 
 def _fit(offsets: np.ndarray, values: np.ndarray) -> list[float]:

@@ -95,7 +95,7 @@ def tau_coordinate(tau: Array, d: Array, xp: Namespace = np) -> Array:
     return xp.log1p(tau * d)
 
 
-class _Terms(NamedTuple):
+class _Expansions(NamedTuple):
     """Some of G's basis, in one precision. Reading a large table is most of a gradient's time."""
 
     # (tiles, *nodes, columns): of h, of tr G or its parts by sample, and of G in the two bases.
@@ -123,14 +123,14 @@ class _Terms(NamedTuple):
         quadratic = values[:, scalars:] @ jnp.concatenate([in_edge, in_bulk])
         return jnp.hstack([values[:, :scalars], quadratic])
 
-    def padded(self, nodes: np.ndarray, columns: np.ndarray) -> "_Terms":
+    def padded(self, nodes: np.ndarray, columns: np.ndarray) -> "_Expansions":
         """With zeros up to so many (tiles, *nodes) and `columns`."""
         parts = np.split(self.coefficients, self.columns.cumsum()[:-1], axis=-1)
         parts = [_pad(part, (*nodes, count)) for part, count in zip(parts, columns, strict=True)]
         bases = (
             _pad(b, (rank, *b.shape[1:])) for b, rank in zip(self[1:], columns[1:], strict=True)
         )
-        return _Terms(np.concatenate(parts, -1), *bases)
+        return _Expansions(np.concatenate(parts, -1), *bases)
 
 
 class FormsTable(NamedTuple):
@@ -141,7 +141,7 @@ class FormsTable(NamedTuple):
     d: Array
     tiles: Array  # How many lie along each shape parameter.
     strides: Array  # Of the same, in the flat list of tiles.
-    terms: tuple[_Terms, ...]
+    terms: tuple[_Expansions, ...]
 
     def forms(
         self, shape: jax.Array, taus: jax.Array, directions: jax.Array, weights: jax.Array
@@ -229,7 +229,7 @@ def tabulate(
     last = np.delete(np.abs(coefficients), range(1, scalars.shape[1]), axis=-1)
     tails = np.array([last.take([-2, -1], axis).max() for axis in range(1, axes + 1)])
 
-    terms = _Terms(coefficients, edge, bulk)
+    terms = _Expansions(coefficients, edge, bulk)
     is_small = np.abs(loads[:, scalars.shape[1] :]).max(0) < _SINGLE_PRECISION * window.tolerance
     parts = (
         (_padded(terms, window, d),)
@@ -269,11 +269,11 @@ def padded_like(table: FormsTable, model: FormsTable) -> FormsTable:
     return jax.tree.map(lambda both: both[0], stacked([table, model._replace(terms=tuple(roomy))]))
 
 
-def _no_terms(table: FormsTable) -> _Terms:
+def _no_terms(table: FormsTable) -> _Expansions:
     """In single precision, for a table that keeps all of its own in double."""
     coefficients, edge, bulk = table.terms[0]
     empty = coefficients[..., :0], edge[:0], bulk[:0]
-    return _Terms(*(array.astype(np.float32) for array in empty))
+    return _Expansions(*(array.astype(np.float32) for array in empty))
 
 
 def _pad(array: np.ndarray, shape: Sequence[int]) -> np.ndarray:
@@ -343,7 +343,7 @@ def _at_nodes(
     return values
 
 
-def _padded(terms: _Terms, window: Window, d: int) -> _Terms:
+def _padded(terms: _Expansions, window: Window, d: int) -> _Expansions:
     tiles, *shape_nodes, tau_nodes, columns = terms.coefficients.shape
     is_wide = d <= _FEW_FEATURES and len(shape_nodes) < 2
     least_tau_nodes = _MOST_TAU_NODES if is_wide else _USUAL_TAU_NODES
@@ -360,16 +360,20 @@ def _rounded_up(count: int, step: int) -> int:
     return -(-count // step) * step
 
 
-def _by_precision(terms: _Terms, is_small: np.ndarray, noise_variance: float) -> tuple[_Terms, ...]:
-    def chosen(mask: np.ndarray, has_scalars: bool) -> _Terms:
+def _by_precision(
+    terms: _Expansions, is_small: np.ndarray, noise_variance: float
+) -> tuple[_Expansions, ...]:
+    def chosen(mask: np.ndarray, has_scalars: bool) -> _Expansions:
         coefficients = terms.coefficients[..., np.append([has_scalars] * terms.columns[0], mask)]
         in_edge, in_bulk = np.split(mask, [len(terms.edge)])
-        return _Terms(coefficients, terms.edge[in_edge], terms.bulk[in_bulk])
+        return _Expansions(coefficients, terms.edge[in_edge], terms.bulk[in_bulk])
 
     spared = is_small.sum() * terms.edge.shape[-1] ** 2
     if spared < _LEAST_SPARED or not 1e-20 < noise_variance < 1e15:  # Or float32 lacks the range.
         return (terms,)
-    return chosen(~is_small, True), _Terms(*(a.astype(np.float32) for a in chosen(is_small, False)))
+    return chosen(~is_small, True), _Expansions(
+        *(a.astype(np.float32) for a in chosen(is_small, False))
+    )
 
 
 def _compress(

@@ -1,6 +1,5 @@
 """The options for real data, against brute force that neither anchors nor tabulates."""
 
-import json
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,6 +16,7 @@ from bayes_stpca.inference.posterior import Posterior
 from bayes_stpca.targets.build import targets_of
 from bayes_stpca.targets.search.optimisation import evaluate
 from tests.cases import traces
+from tests.oracles import assert_matches_options, options_case
 
 SLOW = pytest.mark.slow
 EVERYTHING = {
@@ -27,55 +27,20 @@ EVERYTHING = {
 }
 
 
-def oracle(name):
-    """Its model, its data, and the file's content."""
-    case = json.loads((Path(__file__).parents[1] / "exact" / f"options_{name}.json").read_text())
-    priors = {
-        key: dist.LogNormal(*prior["LogNormal"]) if isinstance(prior, dict) else prior
-        for key, prior in case["priors"].items()
-    }
-    kernel = kernels.Matern(**{k: priors.pop(k) for k in ("signal_variance", "length", "nugget")})
-    options = {key: value for key, value in EVERYTHING.items() if case.get(key)}
-    values, effects = np.array(case["X"], float), case.get("effects", {})
-    coords = {"sensor": list("ab")[: values.shape[1]], "t": case["locations"]}
-    coords |= {name: ("sample", column) for name, column in effects.items()}
-    model = bs.StPCA(case["n_components"], kernel, effects=list(effects), **options, **priors)
-    return model, xr.DataArray(values, coords, ("sample", "sensor", "t")), case
-
-
-def assert_matches(fit, case):
-    posterior = fit.idata["posterior"].to_dataset()
-    assert fit.reliable, fit.problems
-    for name, right in case["posterior"].items():
-        if name == "signal":
-            draws = posterior["mean"] + xr.dot(
-                posterior.scores, posterior.loadings, dim="component"
-            )
-            draws = draws.transpose("chain", "draw", "sample", ...)
-        else:
-            draws = np.log(posterior[name.removeprefix("log ")])
-        mean, sd = (np.ravel(right[key]) for key in ("mean", "sd"))
-        assert np.abs((draws.values.mean((0, 1)).ravel() - mean) / sd).max() < 0.15, name
-        np.testing.assert_allclose(draws.values.std((0, 1)).ravel(), sd, rtol=0.15, err_msg=name)
-    assert bs.evidence(fit, progress=False).log_evidence == pytest.approx(
-        case["log_evidence"], abs=0.2 + 2 * case["log_evidence_error"]
-    )
-
-
 @pytest.mark.parametrize(
     "name", ["effects", *(pytest.param(n, marks=SLOW) for n in ("all", "robust", "by", "unequal"))]
 )
 def test_a_saved_fit_matches_its_oracle(name, tmp_path):
-    model, data, case = oracle(name)
+    model, data, case = options_case(name)
     # An outlier's signal has a kurtosis near 10, so its sd needs more draws to be as precise.
     draws = 5000 if model.robust else None
     bs.nuts(model, data, draws=draws, progress=False).save(tmp_path / "fit.nc")
-    assert_matches(bs.load(tmp_path / "fit.nc"), case)
+    assert_matches_options(bs.load(tmp_path / "fit.nc"), case)
 
 
 def test_a_component_that_the_noise_can_take_in_is_not_anchored():
     # Chains stick where an anchored component vanishes, and with 4 features this one can.
-    model, data, _ = oracle("effects")
+    model, data, _ = options_case("effects")
     with numerics():
         frame = Posterior.of(model, data, None).targets(Progress(False))[0][0].frame
     assert frame.anchors < 2

@@ -1,10 +1,10 @@
 """Posteriors and evidences against small cases that were solved by brute force."""
 
-import numpy as np
 import pytest
 
 import bayes_stpca as bs
 from tests.cases import exact_case
+from tests.oracles import assert_matches_plain
 
 CASES = [
     "stpca_k2",
@@ -17,7 +17,6 @@ CASES = [
         for name in ("stpca_k1", "stpca_k1_weak", "spstpca_k2_b2")
     ),
 ]
-HEAVY_TAILED = ("length", "signal_variance")
 
 
 @pytest.fixture(scope="module", params=CASES)
@@ -27,26 +26,7 @@ def solved(request):
 
 
 def test_the_posterior(solved):
-    fit, case = solved
-    assert fit.reliable, fit.problems
-    posterior = fit.idata["posterior"].to_dataset()
-    w = posterior["loadings"]
-    posterior["covariance"] = w.dot(w.rename(t="u"), dim="component")
-    posterior["signal"] = posterior["scores"].dot(w, dim="component") + posterior["mean"]
-    # The files call the eigenvalues of WᵀW component_variance.
-    references = dict(case["posterior"])
-    references["loading_eigenvalue"] = references.pop("component_variance")
-    for name, reference in references.items():
-        mean, sd = (
-            f(("chain", "draw")).values for f in (posterior[name].mean, posterior[name].std)
-        )
-        error = 3 * sd / np.sqrt(fit.diagnostics["ess_bulk"]) + 1e-4  # The files hold 4 decimals.
-        assert np.all(
-            np.abs(mean - reference["mean"]) <= 0.1 * np.array(reference["sd"]) + error
-        ), name
-        if name != "inclusion_probability":
-            tolerance = 0.25 if name in HEAVY_TAILED else 0.15
-            np.testing.assert_allclose(sd, reference["sd"], rtol=tolerance, err_msg=name)
+    assert_matches_plain(*solved)
 
 
 @pytest.mark.parametrize("method", ["auto", pytest.param("smc", marks=pytest.mark.slow)])

@@ -15,7 +15,7 @@ from bayes_stpca.targets.base import Density
 _ROUNDING = 1e-18  # Of the penalty at an edge that is no limit, as τ = 0 is.
 
 
-class Tabulated(Protocol):
+class Penalised(Protocol):
     """A density that knows where its table ends."""
 
     def with_penalty(self, x: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -27,7 +27,7 @@ class Tabulated(Protocol):
 class StrictDensity:
     """A tabulated density, with what serves beyond its table."""
 
-    tabulated: Tabulated
+    tabulated: Penalised
     direct: Density | None
 
     def __call__(self, x: jax.Array) -> jax.Array:
