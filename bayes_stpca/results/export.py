@@ -86,7 +86,7 @@ def for_installed_arviz(tree: xr.DataTree) -> Any:
 
     if not arviz.__version__.startswith("0."):
         return tree
-    groups = {name: child.to_dataset() for name, child in tree.children.items()}
+    groups: dict[str, Any] = {name: child.to_dataset() for name, child in tree.children.items()}
     return arviz.InferenceData(attrs=tree.attrs, **groups)
 
 
