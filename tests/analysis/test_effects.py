@@ -230,3 +230,26 @@ class Stages(Progress):
 
     def stage(self, description, total=None):
         self.begun.append(description)
+
+
+@pytest.mark.slow
+def test_unlabelled_samples_stay_in_the_fit_and_are_predicted(shared):
+    data = bs.read(shared / "failing" / "studies" / "unlabelled_na.csv")
+    fit = fit_to(data, bs.StPCA(2, unequal_components=True, effects=["diagnosis"]))
+    row = bs.compare_effects(fit, progress=False).loc["diagnosis"]
+    assert row["reliable"] and row["log_bayes_factor"] > math.log(10)
+    assert fit.effect("diagnosis")["level"].values.tolist() == ["case", "control"]
+    predicted = fit.predict(data[20:], "diagnosis")["probability"].idxmax("level")
+    assert predicted.values.tolist() == ["control", "case", "control", "case"]
+
+
+@pytest.mark.slow
+def test_a_drift_has_a_row_a_map_and_a_region():
+    data = with_columns(study(slope=0), day=ORDER // 2) + np.outer(ORDER / 9, np.sin(TIME / 2))
+    fit = fit_to(data, MODEL._replace(effects=["label"], drift="day"))
+    table = bs.compare_effects(fit, progress=False)
+    assert (table["log_bayes_factor"] > math.log(100)).all()
+    change = fit.effect("day", between=(17, 0))
+    assert np.abs((change["mean"] - 34 / 9 * np.sin(TIME / 2)) / change["sd"]).max() < 4
+    assert "trend's end" in effect_findings(fit, table)["day"][1]
+    assert effect_maps(fit)["day"][0].title == "day: the trend's end less its start"
