@@ -96,8 +96,9 @@ def trial(chains: list[Chain], length: int, progress: Progress) -> tuple[Draws, 
         return kept, traces
 
     kept, traces = zip(*for_each(run, chains), strict=True)
-    by_quantity = np.moveaxis(np.array(traces), -1, 0)
-    least = min(map(statistics.effective_size, by_quantity))
+    sizes = sorted(map(statistics.effective_size, np.moveaxis(np.array(traces), -1, 0)))
+    # So short a run gives noisy sizes, and the very least of many would be far too low.
+    least = sizes[len(sizes) // 8]
     return _centre(shared, [one for chain in kept for one in chain]), len(chains) * length / least
 
 

@@ -18,7 +18,7 @@ Result = TypeVar("Result")
 
 _PROBE_EVERY = 5  # Sweeps.
 _HOPELESS = 30.0  # Nats of mass below the best chain, with room for the estimate's own error.
-_THREADED_CELLS = 1e5  # On fewer, threads only queue for Python's lock.
+_THREADED_CELLS = 4e5  # On fewer, threads mostly queue for Python's lock.
 
 
 class _WarmupWindow(NamedTuple):
