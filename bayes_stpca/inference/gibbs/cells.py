@@ -12,8 +12,7 @@ from bayes_stpca.inference.gibbs.steps import Relaxation, accepts
 class Cells:
     """Where the hidden cells are, and the references that propose them. All chains share it."""
 
-    def __init__(self, observations: Observations, grids: Grids, relaxation: Relaxation) -> None:
-        self._relaxation = relaxation
+    def __init__(self, observations: Observations, grids: Grids) -> None:
         self._grids = grids
         is_hidden = observations.is_missing
         each = (~is_hidden, 1.0 * observations.sides, observations.recorded - grids.offsets)
@@ -70,6 +69,7 @@ class Cells:
         coefficients: np.ndarray,
         noise: np.ndarray,
         scales: np.ndarray,
+        relaxation: Relaxation,
         rng: np.random.Generator,
         *,
         is_exact: bool,
@@ -86,7 +86,16 @@ class Cells:
             if self._grids.is_smooth:
                 given = (regressors[hidden.rows], coefficients[:, span], noise[span])
                 moved.append(
-                    self._smooth(data, group, nodes[i], *given, scales[hidden.rows], rng, is_exact)
+                    self._smooth(
+                        data,
+                        group,
+                        nodes[i],
+                        *given,
+                        scales[hidden.rows],
+                        relaxation,
+                        rng,
+                        is_exact,
+                    )
                 )
                 continue
             samples = hidden.rows[hidden.row]
@@ -94,7 +103,7 @@ class Cells:
             sds = np.sqrt(noise[span.start] * scales)[samples]
             values = data.values[i].copy()
             at = samples, hidden.feature
-            values[at] = hidden.step(values[at], means, sds, hidden.limits, self._relaxation, rng)
+            values[at] = hidden.step(values[at], means, sds, hidden.limits, relaxation, rng)
             data.replace(i, values)
             moved.append(np.ones(len(hidden.rows), dtype=bool))
         return moved
@@ -105,6 +114,7 @@ class Cells:
         nodes: list[Node],
         directions: Directions,
         totals: np.ndarray,
+        relaxation: Relaxation,
         rng: np.random.Generator,
         *,
         is_exact: bool,
@@ -119,7 +129,7 @@ class Cells:
             variances = totals[:, self._grids.spans[i]]
             rows = directions.along_scores(data.values[i])
             cells, rises = reference.propose(
-                rows, None, variances, np.ones(len(rows)), self._relaxation, rng
+                rows, None, variances, np.ones(len(rows)), relaxation, rng
             )
             proposal = rows.copy()
             proposal[hidden.row, hidden.feature] = cells
@@ -142,6 +152,7 @@ class Cells:
         coefficients: np.ndarray,
         noise: np.ndarray,
         scales: np.ndarray,
+        relaxation: Relaxation,
         rng: np.random.Generator,
         is_exact: bool,
     ) -> np.ndarray:
@@ -152,7 +163,7 @@ class Cells:
         proposal = data.values[i][hidden.rows]
         limits = None if hidden.limits is None else hidden.limits - signal[at]
         cells, rises = self._references[group].propose(
-            proposal - signal, limits, noise, scales, self._relaxation, rng
+            proposal - signal, limits, noise, scales, relaxation, rng
         )
         proposal[at] = signal[at] + cells
 

@@ -24,6 +24,9 @@ from bayes_stpca.inference.gibbs.steps import Relaxation
 from bayes_stpca.targets.stpca.likelihood import Problem
 
 _RELAXATION = Relaxation(-0.6)  # More would slow the sums of squares down by more than it gains.
+_STRONG_RELAXATION = Relaxation(-0.8)
+_TURNS = 6  # Of `_loosen_censored`, on data so small that they cost about as much as a sweep.
+_FEW_CELLS = 20_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +44,7 @@ class Shared:
         """For a model that the sampler serves."""
         hyper = Hyperparameters(problem)
         grids = Grids(problem)
-        cells = Cells(problem.observations, grids, _RELAXATION)
+        cells = Cells(problem.observations, grids)
         return cls(problem, hyper, grids, ScoreLaw(problem, hyper), cells)
 
 
@@ -91,6 +94,9 @@ class Chain:
         # A second jump pays where the data at each node are kept, and so cost little.
         is_kept = shared.grids.is_smooth and not shared.cells.groups
         self._tries = 2 if is_kept and steps.shape[1] == 1 else 1
+        observations = shared.problem.observations
+        is_cheap = observations.is_censored and observations.values.size <= _FEW_CELLS
+        self._turns = _TURNS if is_cheap else 0
         self.settle()
 
     def settle(self) -> None:
@@ -116,6 +122,7 @@ class Chain:
         """Move everything once."""
         with np.errstate(all="ignore"):  # A proposal may overflow, and is then refused.
             self._given_loadings(pace)
+            self._loosen_censored(pace)
             self._without_loadings(pace)
 
     def probe(self, rate: float = 0.0) -> np.ndarray:
@@ -190,20 +197,43 @@ class Chain:
         if k:
             pulls = products[:, :k] - columns @ gram[k:, :k]
             redraw_scores(state, shared.law, pulls, gram[:k, :k], _RELAXATION, self.rng)
-        regressors = np.hstack([state.scores, columns])
         if self._scales:
+            regressors = np.hstack([state.scores, columns])
             squares += ((regressors @ gram - 2 * products) * regressors).sum(1)
             self._scales.redraw(state, squares, self.rng, bool(pace.rate))
         if shared.cells.groups:
-            given = (
-                regressors,
-                self._coefficients.values,
-                self._coefficients.noise,
-                np.exp(state.log_scales),
-            )
-            moved = shared.cells.redraw(self.data, nodes, *given, self.rng, is_exact=pace.is_exact)
+            moved = self._redraw_cells(_RELAXATION, pace)
             for counts, is_moved in zip(self.cell_moves, moved, strict=True):
                 counts += is_moved
+
+    def _redraw_cells(self, relaxation: Relaxation, pace: Pace) -> list[np.ndarray]:
+        state = self.state
+        return self.shared.cells.redraw(
+            self.data,
+            self.nodes,
+            np.hstack([state.scores, self.shared.grids.columns]),
+            self._coefficients.values,
+            self._coefficients.noise,
+            np.exp(state.log_scales),
+            relaxation,
+            self.rng,
+            is_exact=pace.is_exact,
+        )
+
+    def _loosen_censored(self, pace: Pace) -> None:
+        """Draw the coefficients and the cells in turn, which costs far less than whole sweeps.
+
+        Where few samples measured a feature, the two hold each other back. Between two blocks alone
+        a stronger over-relaxation pays.
+        """
+        state = self.state
+        variances = self.shared.hyper.variances(state.x)[0]
+        for _ in range(self._turns):
+            collapsed = self._directions().at(self.nodes)
+            residuals = self._coefficients.residuals(state, collapsed, variances)
+            residuals = _STRONG_RELAXATION.step(residuals, self.rng)
+            self._coefficients = Coefficients.of(residuals, state, collapsed, variances, self.nodes)
+            self._redraw_cells(_STRONG_RELAXATION, pace)
 
     def _without_loadings(self, pace: Pace) -> None:
         """Make the moves that integrate the loadings out, and then draw those.
@@ -223,7 +253,7 @@ class Chain:
             prior, noise = collapsed.spectra(variances)
             totals = noise + collapsed.sizes[:, None] * prior
             shared.cells.redraw_masked(
-                self.data, self.nodes, directions, totals, rng, is_exact=pace.is_exact
+                self.data, self.nodes, directions, totals, _RELAXATION, rng, is_exact=pace.is_exact
             )
             directions = self._directions()
             collapsed = directions.at(self.nodes)
