@@ -19,6 +19,8 @@ import bayes_stpca as bs
 from bayes_stpca.data.censoring import censored_sides
 from benchmarks.real_data import timed
 
+SHORT = {"chains": 1, "warmup": 100, "draws": 200}
+
 
 def clipped(data: xr.DataArray, bottom: float, top: float) -> xr.DataArray:
     """With these shares of all the cells censored."""
@@ -85,9 +87,9 @@ def main() -> None:
     parser.add_argument("--bin", type=int)
     parser.add_argument("--equal-groups", type=int, default=0, help="simulate so many studies")
     parser.add_argument("--no-complete", action="store_true", help="skip the complete data's fit")
-    parser.add_argument("--short", action="store_true", help="take 2 chains of 300 draws")
+    parser.add_argument("--short", action="store_true", help="take one chain of 200 draws")
     options = parser.parse_args()
-    settings = {"chains": 2, "warmup": 150, "draws": 300} if options.short else {}
+    settings = SHORT if options.short else {}
     if options.equal_groups:
         factors = np.exp(log_factors(options.equal_groups, **settings))
         print(f"{np.sum(factors >= 10)} reach a Bayes factor of 10:", np.sort(factors).round(2))

@@ -9,6 +9,7 @@ from bayes_stpca.data.anomalies import constant_features
 from bayes_stpca.data.censoring import censored_sides
 from bayes_stpca.data.completion import rough_completion
 from bayes_stpca.inference.sampling.sampler import Settings
+from benchmarks import censored_cells
 from tests.cases import traces
 
 CLIPPED = traces(n=20).clip(max=5.5)
@@ -55,6 +56,13 @@ def test_zeros_are_censored_if_a_logarithm_is_held_or_chosen():
     for planned in held, chosen:
         np.testing.assert_array_equal(planned.posterior.observations.sides, -1 * (zeros == 0))
     assert not plan(zeros, model=bs.StPCA(2)).posterior.observations.is_censored
+
+
+def test_the_knee_stays_well_above_a_detection_limit():
+    data = bs.prepare(np.exp(traces(n=20)), limits=(3, None))
+    model = bs.StPCA(2, transformation="asinh")
+    assert model.observe(data.drop_vars("censored")).transformation.knee < 12
+    assert model.observe(data).transformation.knee == 12
 
 
 def test_a_feature_that_is_always_censored_is_masked_and_named():
@@ -116,7 +124,7 @@ def test_values_under_a_limit_give_the_difference_of_the_whole_data(shared):
     assert analysis.fit.model.transformation == "log"
     effect = analysis.fit.effect("label", between=("case", "control")).sel(feature=465)
     assert effect["low"] < 1.5 < effect["high"]
-    assert effect["mean"] == pytest.approx(1.5, abs=0.15)
+    assert effect["mean"].item() == pytest.approx(1.5, abs=0.15)
     assert (analysis.fit.impute()["high"].values[censored_sides(data) != 0] <= 1.3).all()
 
 
@@ -127,3 +135,10 @@ def test_a_clipped_peak_gives_its_whole_difference_or_a_bound(shared):
     assert any("treated as censored" in note for note in analysis.design_notes)
     effect = analysis.fit.effect("label", between=("case", "control"), measured=True)
     assert effect["low"].sel(feature=30) < 2.73 < effect["high"].sel(feature=30)
+
+
+@pytest.mark.slow
+def test_equal_groups_seldom_seem_to_differ():
+    factors = censored_cells.log_factors(20, **censored_cells.SHORT)
+    assert np.isfinite(factors).all()
+    assert np.sum(factors >= np.log(10)) <= 4
