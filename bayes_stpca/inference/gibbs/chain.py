@@ -70,6 +70,9 @@ class Snapshot(NamedTuple):
 class Chain:
     """Between sweeps it holds a joint draw of every unknown."""
 
+    _collapsed: Collapsed
+    _coefficients: Coefficients
+
     def __init__(
         self,
         shared: Shared,

@@ -143,5 +143,5 @@ def _centre(shared: Shared, snapshots: list[Snapshot]) -> Draws:
         loadings=(turns @ loadings).mean(0),
     )
     if top.cells is not None:
-        mean = mean._replace(cells=np.mean([one.cells for one in snapshots], axis=0))
+        mean = mean._replace(cells=np.array([one.cells for one in snapshots]).mean(0))
     return as_draws(shared, [mean])

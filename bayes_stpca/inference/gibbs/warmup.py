@@ -94,7 +94,7 @@ def warmed_up(
 
 
 def _run(chain: Chain, length: int, pace: Pace, progress: Progress) -> _Standing:
-    curvatures = []
+    curvatures: list[np.ndarray] = []
     masses = []
     for sweep in range(length):
         checkpoint()
@@ -104,7 +104,9 @@ def _run(chain: Chain, length: int, pace: Pace, progress: Progress) -> _Standing
             masses.append(chain.log_mass())
         progress.advance()
     later = slice(len(masses) // 2, None)
-    return _Standing(np.mean(curvatures[later], 0), np.mean(masses[later]), np.std(masses[later]))
+    return _Standing(
+        np.mean(curvatures[later], 0), float(np.mean(masses[later])), float(np.std(masses[later]))
+    )
 
 
 def _selected(
