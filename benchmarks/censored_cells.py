@@ -68,7 +68,7 @@ def measure(truth: xr.DataArray, data: xr.DataArray, *, complete: bool, **settin
     with timed("choice"):
         choice = bs.choose_model(data, progress=False)
     print(choice.code, f"on {data.shape}, with {np.count_nonzero(data['censored']):,} censored")
-    if complete:
+    if complete and (truth.min() > 0 or choice.model.transformation in (None, "asinh")):
         with timed("complete"):
             bs.gibbs(choice.model, truth, progress=False, **settings)
     with timed("censored"):

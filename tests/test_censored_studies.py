@@ -58,11 +58,16 @@ def test_zeros_are_censored_if_a_logarithm_is_held_or_chosen():
     assert not plan(zeros, model=bs.StPCA(2)).posterior.observations.is_censored
 
 
-def test_the_knee_stays_well_above_a_detection_limit():
-    data = bs.prepare(np.exp(traces(n=20)), limits=(3, None))
-    model = bs.StPCA(2, transformation="asinh")
-    assert model.observe(data.drop_vars("censored")).transformation.knee < 12
-    assert model.observe(data).transformation.knee == 12
+def test_heavily_clipped_peaks_are_not_scaled_by_their_noise():
+    held = {"robust": False, "smooth_noise": False, "transformation": None}
+    uneven = 3 + (traces(n=20) - 3) * np.geomspace(0.1, 3, 30)
+
+    def scale(share):
+        data = bs.prepare(uneven, limits=(None, uneven.quantile(1 - share).item()))
+        return bs.choose_model(data, components=2, held=held, progress=False).model.scale
+
+    assert scale(0.01) == "noise"
+    assert scale(0.05) is None
 
 
 def test_a_feature_that_is_always_censored_is_masked_and_named():

@@ -102,18 +102,18 @@ def plan_study(
         roles = {name: given or getattr(model, name) for name, given in roles.items()}
     transformation = held.get("transformation") if model is None else model.transformation
 
-    def study_of(samples: xr.DataArray, notes: Sequence[str]) -> _Study:
+    def study_of(samples: xr.DataArray, notes: Sequence[str]) -> _Setting:
         design = study_design(samples, carry=carry, **roles)
         training = with_columns(design.data[design.labelled], design.columns, carry)
         of_columns = column_notes(training, used_columns(training, design.asked))
-        study = _Study(design, training, (*design.notes, *notes, *of_columns))
+        study = _Setting(design, training, (*design.notes, *notes, *of_columns))
         simplest = replace(model or StPCA(components or 1), **study.roles)
         with numerics():
             _method_for(*simplest.prepare(training), method, settings)
         return study
 
-    def choose(study: _Study, progress: bool) -> Choice:
-        options = {"components": components, "held": held, "seed": settings.seed}
+    def choose(study: _Setting, progress: bool) -> Choice:
+        options: dict[str, Any] = {"components": components, "held": held, "seed": settings.seed}
         return choose_model(study.training, progress=progress, **options, **study.roles)
 
     array = labelled(data)
@@ -142,7 +142,7 @@ def plan_study(
     return Plan(study.design, study.notes, choice, posterior, name, settings, method == AUTO)
 
 
-class _Study(NamedTuple):
+class _Setting(NamedTuple):
     """A design that the method is known to serve."""
 
     design: StudyDesign
@@ -157,8 +157,8 @@ class _Study(NamedTuple):
 def _censored_study(
     data: xr.DataArray,
     transformation: str | None,
-    study_of: Callable[[xr.DataArray, Sequence[str]], _Study],
-) -> _Study:
+    study_of: Callable[[xr.DataArray, Sequence[str]], _Setting],
+) -> _Setting:
     """With the cells at a plain limit censored, unless the model or the method cannot take them."""
     try:
         return study_of(*censor_detected(data, transformation))

@@ -7,14 +7,12 @@ import numpy as np
 import xarray as xr
 
 from bayes_stpca._errors import InputError
-from bayes_stpca.data.censoring import BELOW, censored_sides
 from bayes_stpca.data.features import Features
 from bayes_stpca.data.scaling import pilot_residuals
 
 NAMES = ("log", "sqrt", "asinh")
 
 _KNEE_CELLS = 50_000  # About as many cells as the choice of a knee looks at.
-_KNEE_OVER_LIMIT = 4.0  # With this knee, asinh is within 3% of its first slope up to the limit.
 
 
 @dataclass(frozen=True)
@@ -39,7 +37,7 @@ class Transformation:
         if knee is not None and not (isinstance(knee, Real) and 0 < knee < np.inf):
             raise InputError(f"knee must be a positive number in the data's units, not {knee!r}.")
         if name == "asinh" and knee is None:
-            knee = choose_knee(*map(features.flatten, (data.values, censored_sides(data))))
+            knee = choose_knee(features.flatten(data.values))
         transformation = cls(name, None if knee is None else float(knee))
         transformation.check(data, features)
         return transformation
@@ -98,15 +96,8 @@ class Transformation:
         return 1.0 if self.knee is None else self.knee
 
 
-def choose_knee(values: np.ndarray, sides: np.ndarray | None = None) -> float:
-    """The knee under which a pilot PCA's residuals are likeliest, for (N, d) values with NaNs.
-
-    `sides` marks any censored cells. Nothing shows that the noise goes on shrinking under a
-    detection limit, so the knee is kept well above one.
-    """
-    least = 0.0
-    if sides is not None and (sides == BELOW).any():
-        least = _KNEE_OVER_LIMIT * float(np.median(values[sides == BELOW]))
+def choose_knee(values: np.ndarray) -> float:
+    """The knee under which a pilot PCA's residuals are likeliest, for (N, d) values with NaNs."""
     values = values[:, np.isfinite(values).any(0)]
     sizes = np.abs(values[np.isfinite(values) & (values != 0)])
     if not sizes.size:
@@ -123,4 +114,4 @@ def choose_knee(values: np.ndarray, sides: np.ndarray | None = None) -> float:
         variance = np.mean(pilot_residuals(y - y.mean(0))[0] ** 2) + np.finfo(float).tiny
         return float(transformation.log_slope(values).mean() - 0.5 * np.log(variance))
 
-    return max(float(max(knees, key=log_likelihood)), least)
+    return float(max(knees, key=log_likelihood))

@@ -86,14 +86,14 @@ def outlier_table(
     p = training.fixed.shape[1]
     residuals = _Residuals.of(training, precision, groups)
     kept = np.ones(count, dtype=bool)
-    found = score_distance(training, kept), residuals.distance(kept)
+    distances = score_distance(training, kept), residuals.distance(kept)
     # An outlier in the reference widens the limits, and can hide another.
-    is_far = np.any([d.values > d.limit(_FAR) for d in found], axis=0)
+    is_far = np.any([d.values > d.limit(_FAR) for d in distances], axis=0)
     if is_far.any() and count - is_far.sum() >= max(count / 2, k + p + 3):
         kept = ~is_far
     if new is not None or not kept.all():
-        found = score_distance(training, kept, new), residuals.distance(kept, new)
-    score, residual = found
+        distances = score_distance(training, kept, new), residuals.distance(kept, new)
+    score, residual = distances
     rate = FALSE_ALARMS / (2 if k else 1)
     table = pd.DataFrame({"score_distance": score.values, "residual_distance": residual.values})
     table = table.assign(score_limit=score.limit(rate), residual_limit=residual.limit(rate))
@@ -220,10 +220,11 @@ def residual_limit(variances: np.ndarray, usual: float, rate: float, freedom: Ar
     count = len(variances)
     low, middle, high = np.log(scipy.stats.chi2.ppf([0.25, 0.5, 0.75], usual) / usual)
     end = np.log(scipy.stats.chi2.isf(rate, freedom) / freedom)
-    seen, own = np.array([scipy.stats.median_abs_deviation(logs), (high - low) / 2]) / 0.6745
-    more = max(seen**2 - own**2, 0) * scipy.stats.t.isf(rate, count / 2) ** 2
+    seen = scipy.stats.median_abs_deviation(logs) / 0.6745
+    by_chance = (high - low) / 2 / 0.6745
+    more = max(seen**2 - by_chance**2, 0) * scipy.stats.t.isf(rate, count / 2) ** 2
     # The median's own error counts twice: in the prediction, and so that most fits keep the rate.
-    error = math.sqrt(math.pi / 2 / count) * max(seen, own)
+    error = math.sqrt(math.pi / 2 / count) * max(seen, by_chance)
     reach = np.sqrt((end - middle) ** 2 + more + (scipy.stats.norm.isf(rate) * error) ** 2)
     return np.exp((np.median(logs) + error + reach) / 2)
 

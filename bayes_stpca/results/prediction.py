@@ -33,7 +33,7 @@ _SINGLE_DRAWS = ((100, 1000), (math.inf, 120))
 _REFACTORISED = 20_000  # Features with gaps times all features, up to which each draw has its own.
 
 
-class _Samples(NamedTuple):
+class _Batch(NamedTuple):
     values: np.ndarray  # (m, d) in the model's units, with any gaps filled.
     columns: np.ndarray  # (m, p) of the mean and of what is adjusted for.
     gaps: GapNoise | None  # Of the missing and the censored cells.
@@ -60,7 +60,7 @@ class Predictor:
         if not self._is_plain:
             most = min(most, next(count for size, count in _SINGLE_DRAWS if d <= size))
         self.draws = FlatDraws.of(model, observations, tree, most)
-        self._last: tuple[xr.DataArray, _Samples] | None = None  # Factorising gaps is dear.
+        self._last: tuple[xr.DataArray, _Batch] | None = None  # Factorising gaps is dear.
 
     def noise(self, draw: int) -> Covariance:
         """One draw's noise. With several levels, draws of nearly one shape share their solvers."""
@@ -143,17 +143,17 @@ class Predictor:
             bounded.count_known(known)
         return samples.gaps.is_missing.sum(1) - known
 
-    def _cells(self, samples: _Samples, i: int, rng: np.random.Generator | None) -> np.ndarray:
+    def _cells(self, samples: _Batch, i: int, rng: np.random.Generator | None) -> np.ndarray:
         given, bounded = self._project_bounded(samples, True, slice(i, i + 1))
         noise = self.noise(i)
-        found = given.conditional()
+        conditional = given.conditional()
         gaps = self._gaps_at(samples, noise)
-        scores = found.means
+        scores = conditional.means
         scales = np.ones(given.distance.shape)
         if rng is not None:
             uniform = rng.random(scales.shape)
-            scores = found.draw(rng.standard_normal(scores.shape), uniform)
-            scales = found.noise_scale(uniform)
+            scores = conditional.draw(rng.standard_normal(scores.shape), uniform)
+            scales = conditional.noise_scale(uniform)
         residuals = samples.values - given.baselines[0] - scores[0] @ self.draws.loadings[i]
         cells = samples.values[gaps.is_missing]
         if bounded is None or bounded.count < gaps.is_missing.any(1).sum():
@@ -165,7 +165,7 @@ class Predictor:
     def _sides(self, data: xr.DataArray) -> np.ndarray:
         return self.observations.features.flatten(censored_sides(data))
 
-    def _samples(self, data: xr.DataArray) -> _Samples:
+    def _samples(self, data: xr.DataArray) -> _Batch:
         """With any gaps filled as the first draw expects them to be."""
         observations = self.observations
         _ = self._shared_solvers
@@ -174,10 +174,10 @@ class Predictor:
         sides = self._sides(data)
         is_missing = np.isnan(values) | (sides != 0)
         if not is_missing.any():
-            return _Samples(values, columns, None)
+            return _Batch(values, columns, None)
         if self._last is None or self._last[0] is not data:
             gaps = GapNoise.of(is_missing, self.noise(0), observations.sites.category)
-            samples = _Samples(np.where(is_missing, observations.offset, values), columns, gaps)
+            samples = _Batch(np.where(is_missing, observations.offset, values), columns, gaps)
             samples.values[is_missing] = self._cells(samples, 0, None)
             if sides.any():
                 chunks = Chunks.of(gaps, sides, values, self._chunk_width)
@@ -188,7 +188,7 @@ class Predictor:
             self._last = data, samples
         return self._last[1]
 
-    def _gaps_at(self, samples: _Samples, noise: Covariance) -> GapNoise:
+    def _gaps_at(self, samples: _Batch, noise: Covariance) -> GapNoise:
         """Large data fix the noise so well that the first draw's factors serve for all."""
         assert samples.gaps is not None
         is_missing = samples.gaps.is_missing
@@ -219,11 +219,11 @@ class Predictor:
             extra_variance=extra,
         )
 
-    def _project_one(self, samples: _Samples, own_means: bool, part: slice) -> Projection:
+    def _project_one(self, samples: _Batch, own_means: bool, part: slice) -> Projection:
         return self._project_bounded(samples, own_means, part)[0]
 
     def _project_bounded(
-        self, samples: _Samples, own_means: bool, part: slice
+        self, samples: _Batch, own_means: bool, part: slice
     ) -> tuple[Projection, Bounded | None]:
         """Under one draw, with the posterior of the censored samples' cells."""
         draws = self.draws

@@ -258,7 +258,8 @@ class SampleMethods:
         `mean`, `sd`, and the 90% interval from `low` to `high`, shaped like the data and in their
         units. They are of the value that would have been measured, noise included. An observed
         cell keeps its value, with an sd of zero, and so does a constant feature. A censored cell's
-        values lie within its bound. A feature that no training sample measured is NaN.
+        values lie within its bound. Its interval extrapolates the model, and on real data is
+        often too narrow. A feature that no training sample measured is NaN.
 
         Raises
         ------

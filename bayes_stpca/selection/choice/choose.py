@@ -26,6 +26,7 @@ from bayes_stpca.selection.choice.plug_in import feature_levels
 from bayes_stpca.selection.choice.quick_priors import stand_in
 from bayes_stpca.selection.choice.steps import Search
 
+_MOST_CLIPPED_TO_SCALE = 0.02  # Of the cells.
 _FOLDS = 5
 _COMPONENTS = (1, 2, 3, 4, 5, 6, 8)  # More would make sampling slow.
 _MOST_SAMPLES = 500
@@ -270,6 +271,10 @@ def _options(observations: Observations, model: StPCA) -> dict[str, list]:
     elif least == 0 and is_whole(np.nan_to_num(values)):
         # A root's infinite slope would reward exact zeros, unless they are rounded counts.
         options["transformation"] = [None, "sqrt", "asinh"]
+    # The divisors are fixed before the fit, so at a clipped peak they are guesses. A wrong one,
+    # undone through a transformation, can put a filled cell ten times too far from zero.
+    if np.mean(observations.sides * values > 0) > _MOST_CLIPPED_TO_SCALE:
+        return options
     return options | {"scale": [None, "noise"]}
 
 

@@ -164,9 +164,8 @@ class Evaluator:
             transformation = known[0]
         elif transformation.name == "asinh" and transformation.knee is None:
             # Each knee needs its own draws of censored cells, so then the folds share one.
-            seen = slice(None) if self.sides.any() else training
-            knee = choose_knee(self.values[seen], self.sides[seen])
-            transformation = replace(transformation, knee=knee)
+            seen = self.values if self.sides.any() else self.values[training]
+            transformation = replace(transformation, knee=choose_knee(seen))
         if candidate.scale is None:
             return transformation, np.ones(self.values.shape[1])
         if candidate.scale != "noise":  # It is never chosen but held, so no rival gains by a leak.
