@@ -17,7 +17,7 @@ from bayes_stpca._runtime import numerics
 from bayes_stpca.data.censoring import censor
 from bayes_stpca.inference.gibbs import sampler
 from bayes_stpca.inference.gibbs.chain import Shared
-from bayes_stpca.inference.gibbs.starts import around_modes
+from bayes_stpca.inference.gibbs.starts import Starts, around_modes
 from bayes_stpca.inference.gibbs.stream import Stream
 from bayes_stpca.inference.gibbs.warmup import warmed_up
 from bayes_stpca.inference.methods import METHODS, quicker_sampler
@@ -225,13 +225,19 @@ def test_other_priors_and_fixed_values_agree_with_nuts():
         assert_alike(*(np.log(fit.idata["posterior"][name].values) for fit in fits), name)
 
 
-@SLOW
-def test_chains_cross_between_two_lengths_in_proportion():
+def test_modes_that_the_search_found_and_no_chain_crosses_are_left_to_nuts():
     data = bs.read(Path(__file__).with_name("hard") / "two_lengths.npz")
-    fit = bs.gibbs(bs.StPCA(1), data, progress=False)
-    assert fit.reliable and "2 modes" in str(fit)
-    # The right value is by quadrature.
-    assert float((fit.idata["posterior"]["length"] > 4).mean()) == pytest.approx(0.433, abs=0.05)
+    fit = bs.gibbs(bs.StPCA(1), data, chains=2, warmup=60, draws=100, progress=False)
+    assert any("different modes" in problem and "use nuts" in problem for problem in fit.problems)
+    assert sampler.nuts_may_succeed(fit)
+
+
+def test_chains_that_agree_on_one_of_two_modes_have_not_visited_all():
+    starts = Starts([], np.ones(1), np.array([[0.0], [9.0]]), ["first", "second"], ())
+    points = np.random.default_rng(0).normal(size=(2, 50, 1))
+    assert not starts.are_all_visited(points)
+    points[:, ::2] += 9
+    assert starts.are_all_visited(points)
 
 
 def test_chains_that_stay_in_two_modes_are_flagged():

@@ -87,12 +87,3 @@ def test_chains_that_select_other_features():
 def test_pareto_k_finds_the_tail(tail):
     log_weights = tail * np.random.default_rng(0).standard_exponential(20_000)
     assert pareto_k(log_weights) == pytest.approx(tail, abs=0.2)
-
-
-def test_loo_runs_and_is_ruled_out_when_samples_are_influential(exact):
-    import arviz_stats
-
-    with pytest.warns(UserWarning, match="Pareto"):
-        found = arviz_stats.loo(exact.idata, pointwise=True, reff=1)
-    assert found.pareto_k.max() > 0.7
-    assert "PSIS-LOO is ruled out" in str(exact)

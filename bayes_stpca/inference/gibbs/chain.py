@@ -79,12 +79,9 @@ class Chain:
         state: State,
         data: ChainData,
         steps: np.ndarray,
-        peaks: np.ndarray,
         rng: np.random.Generator,
     ) -> None:
-        """`steps` are the lattice's first, and `peaks` the modes' (m, h) coordinates."""
         self.shared = shared
-        self._peaks = peaks
         self.state = state
         self.data = data
         self.rng = rng
@@ -272,8 +269,6 @@ class Chain:
             # An eigenvector's sign may differ from one node to the next.
             in_eigenbases = slice(None if shared.grids.is_smooth else shared.problem.k)
             residuals[in_eigenbases] *= np.copysign(1.0, (before * collapsed.along).sum(0))
-        if len(self._peaks) > 1:
-            collapsed = self.lattice.hop(state, collapsed, directions, self._peaks, rng)
         leap_white_variances(state, collapsed, shared.hyper, rng)
         (move_variances if pace.is_exact else climb_variances)(state, collapsed, shared.hyper, rng)
         if shared.problem.k:

@@ -194,32 +194,6 @@ class Lattice:
             self.jumps[:, axis] = jumps.clip(self.steps[:, axis] / 2, _LONGEST_JUMP)
         return collapsed
 
-    def hop(
-        self,
-        state: State,
-        collapsed: Collapsed,
-        directions: Directions,
-        peaks: np.ndarray,
-        rng: np.random.Generator,
-    ) -> Collapsed:
-        """Try to move each level by the difference between two of the modes' (m, h) peaks."""
-        hyper = self._hyper
-        first, second = rng.choice(peaks, 2, replace=False)
-        steps = np.append(second - first, 0.0)[hyper.variance_at]
-        shifts = np.round((second - first)[hyper.shape_at] / self.steps) * self.steps
-
-        def hopped(is_taken: np.ndarray) -> np.ndarray:
-            x = hyper.moved(state.x, steps * is_taken[:, None])
-            x[hyper.shape_at] += shifts * is_taken[:, None]
-            return x
-
-        proposal = hopped(np.ones(len(steps), dtype=bool))
-        there = directions.at(self.nodes(proposal))
-        log_ratios = _heights(proposal, there, hyper) - _heights(state.x, collapsed, hyper)
-        is_taken = accepts(log_ratios, rng)
-        state.x = hopped(is_taken)
-        return collapsed.where(is_taken, there)
-
     def probe(self, x: np.ndarray, directions: Directions, rate: float) -> np.ndarray:
         """The (L, q) curvatures along the ridges, from the nodes on either side.
 

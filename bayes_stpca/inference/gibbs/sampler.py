@@ -26,7 +26,7 @@ _TRIAL_SHARE = 1 / 3  # Of the warm-up, which measures how quickly the tuned cha
 _DRAWS_PER_EFFECTIVE = 4.0  # That the sweeps from one draw to the next are chosen for.
 _MOST_FIRST_SWEEPS = 4
 _MOST_SWEEPS = 16
-_APART_R_HAT = 1.3  # Beyond this, a longer run would not bring the chains together.
+_APART_R_HAT = 1.2  # Beyond this, a longer run would not bring the chains together.
 _NOTABLE_GAIN = 200.0  # Nats.
 _LEAST_CELL_MOVES = 0.02
 
@@ -145,10 +145,12 @@ def sample(
         }
         groups["sample_stats"] = layout.by_draw({"lp": stream.log_densities})
         verdict = posterior.fit(groups, **attrs, problems=[]).verdict()
-        r_hat = verdict.figures["r_hat"]
+        is_apart = verdict.figures["r_hat"] > _APART_R_HAT
+        if gain < _NOTABLE_GAIN:  # Else the search's modes have been superseded.
+            is_apart = is_apart or not origins.are_all_visited(stream.points)
         problems = [
             *origins.problems,
-            *_problems(stream, r_hat, origins.modes, posterior.observations),
+            *_problems(stream, is_apart, origins.modes, problem.observations),
         ]
         if len(origins.modes) > settings.chains:
             problems.append(
@@ -190,11 +192,11 @@ def _mode_notes(modes: list[str], gain: float) -> list[str]:
 
 
 def _problems(
-    stream: Stream, r_hat: float, modes: list[str], observations: Observations
+    stream: Stream, is_apart: bool, modes: list[str], observations: Observations
 ) -> list[str]:
     """Those that more sweeps would not cure."""
     problems = []
-    if r_hat > _APART_R_HAT and stream.shape[1] >= 100:
+    if is_apart and stream.shape[1] >= 100:
         remedy = "The search found only one, so nuts would miss the rest: use more components."
         if observations.is_censored:
             remedy = "Mask the features that few samples measured, or use fewer components."
@@ -203,7 +205,7 @@ def _problems(
         elif len(modes) > 1:
             remedy = f"They may be {'; '.join(modes)}: use nuts, which can weigh those."
         problems.append(
-            f"The chains stay far apart, as in different modes, which gibbs cannot weigh. {remedy}"
+            f"The chains do not cross between different modes, so gibbs cannot weigh them. {remedy}"
         )
     if stream.fewest_cell_moves < _LEAST_CELL_MOVES and stream.shape[1] >= 100:
         problems.append(

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+import scipy.special
 import xarray as xr
 
 from bayes_stpca._progress import Progress
@@ -14,7 +15,7 @@ from bayes_stpca.inference.gibbs.state import State
 from bayes_stpca.models.draws import Draws
 from bayes_stpca.results import layout
 from bayes_stpca.results.fit import Fit
-from bayes_stpca.targets.search.modes import Pilot
+from bayes_stpca.targets.search.modes import MIN_MASS, Pilot
 from bayes_stpca.targets.stpca.likelihood import Problem
 from bayes_stpca.targets.stpca.pilot import find_modes
 
@@ -37,9 +38,20 @@ class Starts(NamedTuple):
 
     each: list[Start]
     sds: np.ndarray  # (h,) a guess at the posterior's.
-    peaks: np.ndarray  # (m, h) of the modes.
+    peaks: np.ndarray  # (m, h) of the modes that the search gave any weight.
     modes: list[str]
     problems: tuple[str, ...]
+
+    def are_all_visited(self, points: np.ndarray) -> bool:
+        """Whether each chain's (chain, draw, h) points come nearest to each peak at some time.
+
+        Chains that had all fallen into one mode would agree, and so R-hat cannot tell this.
+        """
+        if len(self.peaks) < 2:
+            return True
+        distances = (((points[:, :, None] - self.peaks) / self.sds) ** 2).sum(-1)
+        is_nearest = distances == distances.min(-1, keepdims=True)
+        return bool(is_nearest.any(1).all())
 
 
 def around_modes(
@@ -62,7 +74,8 @@ def around_modes(
         states.append(_at_peak(problem, pilots[i % len(pilots)]))
         _scatter(states[-1], pilots[i % len(pilots)].sd, problem.model.robust, rng)
     each = [Start(state, None) for state in states]
-    peaks = np.array([pilot.x for pilot in modes.pilots])
+    weights = scipy.special.softmax([pilot.log_mass for pilot in pilots])
+    peaks = np.array([pilot.x for pilot in pilots])[weights > MIN_MASS]
     return Starts(each, modes.pilots[0].sd, peaks, modes.names, modes.problems)
 
 

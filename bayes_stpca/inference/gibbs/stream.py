@@ -25,6 +25,7 @@ class Stream:
     def __init__(self, chains: list[Chain], length: int, sweeps: int, progress: Progress) -> None:
         self.shape = (len(chains), length)
         self.log_densities = np.empty(self.shape)
+        self.points = np.empty((*self.shape, len(chains[0].state.x)))
         self._chains = chains
         self._sweeps = sweeps
         self._progress = progress
@@ -71,6 +72,7 @@ class Stream:
                     chain.sweep()
                 snapshots.append(chain.snapshot())
                 self.log_densities[i, draw] = snapshots[-1].log_density
+                self.points[i, draw] = snapshots[-1].x
                 if draw % _PROBE_EVERY == 0:
                     self._curvatures[i].append(chain.probe())
                 self._progress.advance()

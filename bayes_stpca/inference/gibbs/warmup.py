@@ -70,7 +70,7 @@ def warmed_up(
     chains = []
     for (state, cells), stream in zip(starts.each, rng.spawn(len(starts.each)), strict=True):
         data = ChainData(shared.grids) if cells is None else shared.cells.data_with(cells)
-        chains.append(Chain(shared, state, data, first_steps, starts.peaks, stream))
+        chains.append(Chain(shared, state, data, first_steps, stream))
     curvatures = np.mean([chain.probe(1.0) for chain in chains], axis=0)
     best = chains[0]
     gain = 0.0
