@@ -174,7 +174,8 @@ def prior_posterior(fit: Fit, *, seed: int = 0) -> Figure:
             for group, draws in zip(groups.values(), (drawn, values[name]), strict=True):
                 shown = np.log10(draws.clip(1e-300)) if is_log else draws
                 group[f"v{len(titles)}"] = shown.reshape(1, -1)
-            titles[name] = f"{'log10 of the ' * bool(is_log)}value{_units(fit, name)}"
+            quantity = "log10 of the value" if is_log else "value"
+            titles[name] = quantity + _units(fit, name)
     if not titles:
         raise InputError("No hyper-parameter has a proper prior to draw from.")
     page = Sheet(len(titles))
