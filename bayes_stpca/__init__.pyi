@@ -7,9 +7,9 @@ from . import plots as plots
 from ._errors import InputError as InputError
 from .analysis.analyse import Analysis as Analysis
 from .analysis.analyse import analyse as analyse
-from .analysis.effects.table import compare_effects as compare_effects
-from .analysis.validation import Validation as Validation
-from .analysis.validation import validate as validate
+from .assessment.effects.table import compare_effects as compare_effects
+from .assessment.validation import Validation as Validation
+from .assessment.validation import validate as validate
 from .data.preparation import prepare as prepare
 from .data.read import read as read
 from .diagnostics.approximation import check_approximation as check_approximation

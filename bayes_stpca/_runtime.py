@@ -18,7 +18,6 @@ from threadpoolctl import ThreadpoolController
 
 from bayes_stpca._errors import require_count
 from bayes_stpca._fork import require_jax
-from bayes_stpca._progress import Progress  # noqa: F401  (going: import it from _progress)
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -16,7 +16,8 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 import bayes_stpca as bs
-from bayes_stpca._runtime import Progress, numerics
+from bayes_stpca._progress import Progress
+from bayes_stpca._runtime import numerics
 from bayes_stpca.diagnostics.approximation import MAX_SHIFT
 from bayes_stpca.inference.methods import approximations
 from bayes_stpca.inference.posterior import Posterior

@@ -26,7 +26,7 @@ from sklearn.metrics import log_loss
 
 import bayes_stpca as bs
 from bayes_stpca._runtime import numerics
-from bayes_stpca.analysis.validation import Validation, validate
+from bayes_stpca.assessment.validation import Validation, validate
 from bayes_stpca.data.folds import sample_groups
 from bayes_stpca.estimators import AveragedClassifier, AveragedRegressor
 from benchmarks.tuned_predictors import tuned_classifiers, tuned_regressions

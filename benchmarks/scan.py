@@ -26,7 +26,7 @@ import xarray as xr
 import bayes_stpca as bs
 from bayes_stpca._runtime import numerics
 from bayes_stpca.analysis.design import study_design
-from bayes_stpca.analysis.effects.provisional import quick_scanner
+from bayes_stpca.assessment.effects.provisional import quick_scanner
 from bayes_stpca.data.faims import simulate_faims
 from bayes_stpca.data.folds import sample_groups
 from bayes_stpca.data.terms import Roles

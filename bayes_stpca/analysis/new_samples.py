@@ -8,8 +8,8 @@ import xarray as xr
 
 from bayes_stpca._errors import InputError
 from bayes_stpca._text import rounded
-from bayes_stpca.analysis.effects.maps import located_terms
-from bayes_stpca.analysis.validation import score
+from bayes_stpca.assessment.effects.maps import located_terms
+from bayes_stpca.assessment.validation import score
 from bayes_stpca.data.labellings import level_names
 from bayes_stpca.data.terms import is_interaction
 from bayes_stpca.results.fit import Fit

@@ -11,8 +11,8 @@ from bayes_stpca._errors import InputError, require_choice, require_count
 from bayes_stpca._progress import Progress
 from bayes_stpca._runtime import numerics
 from bayes_stpca.analysis.design import StudyDesign, study_design
-from bayes_stpca.analysis.effects.provisional import provisional_findings
 from bayes_stpca.analysis.privacy import with_columns
+from bayes_stpca.assessment.effects.provisional import provisional_findings
 from bayes_stpca.data.column_notes import column_notes
 from bayes_stpca.data.features import labelled
 from bayes_stpca.data.observations import Observations

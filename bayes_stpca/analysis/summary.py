@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from bayes_stpca.analysis.tables import evidence_record, records
-from bayes_stpca.analysis.validation import Validation
 from bayes_stpca.assessment.assessment import Assessment
 from bayes_stpca.assessment.methods_paragraph import methods_paragraph
+from bayes_stpca.assessment.validation import Validation
 from bayes_stpca.data.columns import column_names
 from bayes_stpca.data.describe import describe
 

@@ -9,8 +9,8 @@ import scipy.stats
 import xarray as xr
 
 from bayes_stpca._errors import InputError
-from bayes_stpca.analysis.effects.maps import Map
 from bayes_stpca.assessment.assessment import Assessment
+from bayes_stpca.assessment.effects.maps import Map
 from bayes_stpca.results import layout
 from bayes_stpca.results.evidence import Evidence
 from bayes_stpca.results.fit import Fit

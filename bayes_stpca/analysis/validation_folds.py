@@ -5,7 +5,7 @@ import xarray as xr
 
 from bayes_stpca._errors import InputError
 from bayes_stpca._text import listed
-from bayes_stpca.analysis.validation_sentences import samples_are, some_of, unlabelled_note
+from bayes_stpca.assessment.validation_sentences import samples_are, some_of, unlabelled_note
 from bayes_stpca.data.columns import find_column, holds_numbers
 from bayes_stpca.data.folds import Split, sample_groups, split
 from bayes_stpca.data.labellings import level_names

@@ -9,10 +9,10 @@ import pandas as pd
 import xarray as xr
 
 from bayes_stpca._text import bayes_factor, rounded
-from bayes_stpca.analysis.effects.maps import Map, maps_of, strength
-from bayes_stpca.analysis.effects.places import place_of, unit_suffix
-from bayes_stpca.analysis.effects.wording import SOME_EVIDENCE, grade_of
-from bayes_stpca.analysis.validation import Validation
+from bayes_stpca.assessment.effects.maps import Map, maps_of, strength
+from bayes_stpca.assessment.effects.places import place_of, unit_suffix
+from bayes_stpca.assessment.effects.wording import SOME_EVIDENCE, grade_of
+from bayes_stpca.assessment.validation import Validation
 from bayes_stpca.data.columns import as_times, find_column, holds_numbers
 from bayes_stpca.data.labellings import classes
 from bayes_stpca.data.terms import part_names

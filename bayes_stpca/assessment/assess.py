@@ -11,14 +11,14 @@ import pandas as pd
 import xarray as xr
 
 from bayes_stpca._progress import Progress
-from bayes_stpca.analysis.effects.maps import Map, all_regions, effect_maps, located_terms
-from bayes_stpca.analysis.effects.table import compare_effects
-from bayes_stpca.analysis.effects.wording import effect_findings
-from bayes_stpca.analysis.validation import Validation, validate
 from bayes_stpca.assessment import answers, remarks
 from bayes_stpca.assessment.answers import Crossing, Portrait, TermAnswer
 from bayes_stpca.assessment.assessment import Assessment
+from bayes_stpca.assessment.effects.maps import Map, all_regions, effect_maps, located_terms
+from bayes_stpca.assessment.effects.table import compare_effects
+from bayes_stpca.assessment.effects.wording import effect_findings
 from bayes_stpca.assessment.steps import Steps
+from bayes_stpca.assessment.validation import Validation, validate
 from bayes_stpca.assessment.verdicts import trust, verdicts
 from bayes_stpca.data.terms import is_interaction
 from bayes_stpca.diagnostics.approximation import check_approximation

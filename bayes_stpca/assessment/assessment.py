@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from bayes_stpca.analysis.effects.maps import Map
-from bayes_stpca.analysis.validation import Validation
 from bayes_stpca.assessment.answers import Crossing, Portrait, TermAnswer
+from bayes_stpca.assessment.effects.maps import Map
+from bayes_stpca.assessment.validation import Validation
 from bayes_stpca.assessment.verdicts import Answer, Verdicts
 from bayes_stpca.diagnostics.calibration import Calibration
 from bayes_stpca.results.evidence import Evidence

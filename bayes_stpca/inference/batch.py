@@ -7,7 +7,8 @@ import jax
 import numpy as np
 
 from bayes_stpca._errors import Failure, InputError, attempt
-from bayes_stpca._runtime import Item, Progress, Result, parallel_map
+from bayes_stpca._progress import Progress
+from bayes_stpca._runtime import Item, Result, parallel_map
 
 # What the data, the arithmetic or the machine can do to a fit. Anything else is a bug.
 FIT_ERRORS = (

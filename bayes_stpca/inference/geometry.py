@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayes_stpca._runtime import Progress
+from bayes_stpca._progress import Progress
 from bayes_stpca.inference.mode import Mode, find_mode, still_stands
 from bayes_stpca.inference.warp import Warp
 from bayes_stpca.targets.base import FAR_EXCURSION, Target

@@ -17,7 +17,7 @@ from jax.custom_batching import sequential_vmap
 
 from bayes_stpca._arrays import Array
 from bayes_stpca._errors import InputError
-from bayes_stpca._runtime import Progress
+from bayes_stpca._progress import Progress
 from bayes_stpca.inference.approximate.importance import Importance, log_densities
 from bayes_stpca.inference.geometry import Geometry, Preconditioned
 from bayes_stpca.inference.sampling.mixture import placed_jobs

@@ -6,8 +6,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from bayes_stpca._errors import InputError
-from bayes_stpca.analysis.effects.maps import Map, maps_of, strength
 from bayes_stpca.assessment.answers import Crossing
+from bayes_stpca.assessment.effects.maps import Map, maps_of, strength
 from bayes_stpca.report import sheet
 from bayes_stpca.report.canvas import Canvas, Scale
 from bayes_stpca.report.components import interval, transformed_units

@@ -18,10 +18,10 @@ from matplotlib.figure import Figure
 from bayes_stpca._errors import InputError
 from bayes_stpca._files import atomic
 from bayes_stpca._text import listed, rounded
-from bayes_stpca.analysis.effects.places import place_of
 from bayes_stpca.assessment.answers import size_of
 from bayes_stpca.assessment.assess import assess
 from bayes_stpca.assessment.assessment import Assessment
+from bayes_stpca.assessment.effects.places import place_of
 from bayes_stpca.assessment.methods_paragraph import methods_paragraph, prior_lines
 from bayes_stpca.assessment.steps import Steps
 from bayes_stpca.assessment.verdicts import is_interpreted

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from bayes_stpca._errors import InputError
-from bayes_stpca.analysis.validation import Validation
+from bayes_stpca.assessment.validation import Validation
 from bayes_stpca.report import sheet
 from bayes_stpca.report.sheet import COLOURS, GREY, Sheet
 

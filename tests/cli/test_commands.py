@@ -66,9 +66,9 @@ def test_only_the_program_turns_on_the_cache_of_compilations(tmp_path):
     environment = {name: value for name, value in os.environ.items() if name not in names}
     environment |= {"HOME": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path)}
     code = (
-        "import os; from bayes_stpca.cli import console; print(os.environ.get('{0}')); "
+        f"import os; from bayes_stpca.cli import console; print(os.environ.get('{names[0]}')); "
         "console.own_process(); import jax; print(jax.config.jax_compilation_cache_dir)"
-    ).format(names[0])
+    )
     printed = subprocess.check_output([sys.executable, "-c", code], env=environment, text=True)
     before, after = printed.splitlines()
     assert before == "None" and Path(after).name == "bayes-stpca-jax"

@@ -8,7 +8,8 @@ import scipy.stats
 
 import bayes_stpca as bs
 from bayes_stpca import kernels
-from bayes_stpca._runtime import Progress, numerics
+from bayes_stpca._progress import Progress
+from bayes_stpca._runtime import numerics
 from bayes_stpca.inference.marginal_likelihood import moves, smc
 from bayes_stpca.inference.marginal_likelihood.annealing import anneal
 from bayes_stpca.inference.marginal_likelihood.bridge import Evaluated, bridge, log_normal

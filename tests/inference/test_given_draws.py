@@ -10,7 +10,7 @@ from numpyro.infer import MCMC, NUTS, Predictive
 import bayes_stpca as bs
 from bayes_stpca._runtime import numerics
 from bayes_stpca.inference.given_draws import _draw_scores
-from bayes_stpca.targets.base import Draws
+from bayes_stpca.models.draws import Draws
 from tests.cases import exact_case, traces
 
 OPTIONS = {"robust": True, "unequal_components": True, "effects": ["label"]}

@@ -8,7 +8,7 @@ import pytest
 import xarray as xr
 
 import bayes_stpca as bs
-from bayes_stpca.analysis.effects.places import region_sentences
+from bayes_stpca.assessment.effects.places import region_sentences
 from bayes_stpca.data.censoring import censor
 from bayes_stpca.data.features import labelled
 from bayes_stpca.results.effect_tables import region_table

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from sklearn import metrics as sk
 
 import bayes_stpca as bs
-from bayes_stpca.analysis.validation import score, validate
+from bayes_stpca.assessment.validation import score, validate
 from tests.planted import fit_to, planted, study
 
 MODEL = bs.StPCA(2)

@@ -8,8 +8,8 @@ import pandas as pd
 from bayes_stpca._errors import InputError
 from bayes_stpca._progress import Progress
 from bayes_stpca._runtime import generator, numerics
-from bayes_stpca.analysis.effects.confounding import caveats
-from bayes_stpca.analysis.effects.factors import DECISIVE, BayesFactors, LogFactor
+from bayes_stpca.assessment.effects.confounding import caveats
+from bayes_stpca.assessment.effects.factors import DECISIVE, BayesFactors, LogFactor
 from bayes_stpca.models import priors
 from bayes_stpca.results.fit import Fit, require_fit
 from bayes_stpca.results.statistics import INTERVAL

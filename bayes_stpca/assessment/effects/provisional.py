@@ -5,7 +5,7 @@ import math
 from bayes_stpca._arrays import Data
 from bayes_stpca._runtime import numerics
 from bayes_stpca._text import bayes_factor
-from bayes_stpca.analysis.effects.places import region_sentences
+from bayes_stpca.assessment.effects.places import region_sentences
 from bayes_stpca.data.terms import Roles
 from bayes_stpca.data.units import asked_among
 from bayes_stpca.models.base import Model

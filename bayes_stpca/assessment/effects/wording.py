@@ -10,8 +10,8 @@ import pandas as pd
 
 from bayes_stpca._runtime import numerics
 from bayes_stpca._text import bayes_factor, listed, rounded
-from bayes_stpca.analysis.effects.maps import located_terms
-from bayes_stpca.analysis.effects.places import region_sentences, unit_suffix
+from bayes_stpca.assessment.effects.maps import located_terms
+from bayes_stpca.assessment.effects.places import region_sentences, unit_suffix
 from bayes_stpca.data.terms import Interaction, is_group, part_names
 from bayes_stpca.data.units import SAMPLE, asked_among
 from bayes_stpca.results.fit import Fit

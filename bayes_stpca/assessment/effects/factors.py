@@ -16,7 +16,7 @@ import scipy.optimize
 import scipy.special
 
 from bayes_stpca._progress import Progress
-from bayes_stpca.analysis.effects.marginal import REPLICATES, ScoreMarginal
+from bayes_stpca.assessment.effects.marginal import REPLICATES, ScoreMarginal
 from bayes_stpca.inference.approximate import laplace
 from bayes_stpca.inference.gibbs import sampler as gibbs
 from bayes_stpca.inference.marginal_likelihood.bridge import bridge

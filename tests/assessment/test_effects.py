@@ -10,13 +10,13 @@ import scipy.stats
 import bayes_stpca as bs
 from bayes_stpca._progress import Progress
 from bayes_stpca._runtime import numerics
-from bayes_stpca.analysis.effects.confounding import caveats
-from bayes_stpca.analysis.effects.factors import BayesFactors, LogFactor, bridged, reweighted
-from bayes_stpca.analysis.effects.maps import all_regions, effect_maps
-from bayes_stpca.analysis.effects.marginal import ScoreMarginal
-from bayes_stpca.analysis.effects.provisional import provisional_findings
-from bayes_stpca.analysis.effects.table import whole_factor
-from bayes_stpca.analysis.effects.wording import effect_findings
+from bayes_stpca.assessment.effects.confounding import caveats
+from bayes_stpca.assessment.effects.factors import BayesFactors, LogFactor, bridged, reweighted
+from bayes_stpca.assessment.effects.maps import all_regions, effect_maps
+from bayes_stpca.assessment.effects.marginal import ScoreMarginal
+from bayes_stpca.assessment.effects.provisional import provisional_findings
+from bayes_stpca.assessment.effects.table import whole_factor
+from bayes_stpca.assessment.effects.wording import effect_findings
 from bayes_stpca.data.terms import Roles
 from bayes_stpca.data.units import Units
 from bayes_stpca.inference.gibbs.sampler import gibbs
