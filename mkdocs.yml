@@ -35,6 +35,7 @@ nav:
       - formats.md
       - preparation.md
       - missing.md
+      - censoring.md
   - Models:
       - models.md
       - choosing.md
@@ -43,6 +44,7 @@ nav:
       - mathematics.md
   - Fitting and checking:
       - fitting.md
+      - blocked-sampler.md
       - evidence.md
       - model-checks.md
       - calibration.md

@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import jax
@@ -16,6 +17,8 @@ SHARED = ROOT.parent / "shared"
 # Compiling takes most of the suite's time, so its workers share what they compile.
 jax.config.update("jax_compilation_cache_dir", str(ROOT / ".pytest_cache" / "jax"))
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+# So do the commands that the tests start, which would otherwise write to the user's cache.
+os.environ["JAX_COMPILATION_CACHE_DIR"] = jax.config.jax_compilation_cache_dir
 
 
 @pytest.fixture(scope="session")

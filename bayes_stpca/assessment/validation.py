@@ -11,7 +11,7 @@ from bayes_stpca._arrays import Data
 from bayes_stpca._errors import require_count
 from bayes_stpca._progress import Progress
 from bayes_stpca._runtime import generator, numerics, parallel_map
-from bayes_stpca.analysis.validation_folds import outer_splits
+from bayes_stpca.assessment.validation_folds import outer_splits
 from bayes_stpca.assessment.validation_sentences import sentences_of, some_of, unlabelled_note
 from bayes_stpca.data.columns import (
     column_name,

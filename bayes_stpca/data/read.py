@@ -25,7 +25,7 @@ from bayes_stpca.data.formats.instruments import instrument_reader
 from bayes_stpca.data.formats.options import (
     Missing,
     Options,
-    Sheet,
+    SampleSheet,
     gap_remedy,
     key,
     listing,
@@ -218,7 +218,7 @@ def _with_sheet(options: Options, path: Path) -> Options:
     if folders and has_column(path, FOLDER, options):
         folders = {}
     headers = tuple(pair for pair in options.roles.items() if pair[0] not in folders)
-    return replace(options.with_roles(folders), sheet=Sheet(path, headers))
+    return replace(options.with_roles(folders), sheet=SampleSheet(path, headers))
 
 
 def _read_source(

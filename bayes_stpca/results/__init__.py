@@ -1,1 +1,4 @@
-"""Labelled results: fits, their verdicts, predictions and files."""
+"""A `Fit`: its labelled draws, its verdict, what it says of samples and effects, and its file.
+
+The methods in `inference` build fits from here, and every layer above reads them.
+"""

@@ -13,10 +13,10 @@ from bayes_stpca.data.read import read
 from bayes_stpca.studies import classification, ladder, selection, thesis
 from bayes_stpca.studies.folder import MANIFEST
 from bayes_stpca.studies.runner import run_study
-from bayes_stpca.studies.summaries import Plan, Summary, tally, write_summary
+from bayes_stpca.studies.summaries import ExperimentPlan, Summary, tally, write_summary
 
 # Each makes its plan from whether the size is full and, if it takes files, their data by name.
-EXPERIMENTS: dict[str, Callable[..., Plan]] = {
+EXPERIMENTS: dict[str, Callable[..., ExperimentPlan]] = {
     "thesis": thesis.recovery,
     "thesis-components": thesis.components,
     "thesis-kernels": thesis.kernels,
@@ -103,7 +103,7 @@ def _require_same_results(path: Path, name: str, size: str) -> None:
             )
 
 
-def _summary(plan: Plan, results: xr.Dataset) -> Summary:
+def _summary(plan: ExperimentPlan, results: xr.Dataset) -> Summary:
     if results.attrs["size"] == "quick":
         yield "The quick size only shows that the study runs: draw no conclusion from it."
     yield plan.description

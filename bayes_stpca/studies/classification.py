@@ -27,7 +27,16 @@ from bayes_stpca.data.folds import Split, sample_groups
 from bayes_stpca.data.preparation import prepare
 from bayes_stpca.models import ppca
 from bayes_stpca.studies.baselines import GENERAL_BASELINES, TRACE_BASELINES, baseline, converges
-from bayes_stpca.studies.summaries import Panel, Plan, Summary, by, draw, mean_and_sd, tally, wide
+from bayes_stpca.studies.summaries import (
+    ExperimentPlan,
+    Panel,
+    Summary,
+    by,
+    draw,
+    mean_and_sd,
+    tally,
+    wide,
+)
 
 _MODELS = {"StPCA": StPCA, "gsPPCA": GsPPCA}
 _LONGEST_AXIS = 1200  # SpStPCA decomposes a matrix of this side in every fold.
@@ -45,7 +54,7 @@ class Partition(NamedTuple):
     splits: list[Split]
 
 
-def plan(full: bool, sets: Mapping[str, xr.DataArray]) -> Plan:
+def plan(full: bool, sets: Mapping[str, xr.DataArray]) -> ExperimentPlan:
     """Every method on every fold of the data sets given, or of simulated scans."""
     folds = 4 if full else 2
     k = 6 if full else 2
@@ -79,7 +88,7 @@ def plan(full: bool, sets: Mapping[str, xr.DataArray]) -> Plan:
         "technique": [*_MODELS, "SpStPCA", *GENERAL_BASELINES, *TRACE_BASELINES],
         "split": [f"fold {i}" for i in range(folds)] + [f"transfer {i}" for i in range(transfers)],
     }
-    return Plan(partial(_classify, folds=folds, k=k), grid, 1, " ".join(notes), _summary)
+    return ExperimentPlan(partial(_classify, folds=folds, k=k), grid, 1, " ".join(notes), _summary)
 
 
 def partitions(data: xr.DataArray, folds: int, seed: int) -> dict[str, Partition]:

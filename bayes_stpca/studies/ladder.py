@@ -15,7 +15,7 @@ from bayes_stpca.studies.recipes import (
     THESIS_NOISE,
     thesis_recipe,
 )
-from bayes_stpca.studies.summaries import Panel, Plan, Summary, by, draw, tally, wide
+from bayes_stpca.studies.summaries import ExperimentPlan, Panel, Summary, by, draw, tally, wide
 
 RUNGS = ("block tuned", "block fixed", "collapsed fixed", "NUTS fixed", "collapsed free")
 _REAL_COMPONENTS = 3
@@ -30,7 +30,7 @@ _READING = (
 )
 
 
-def plan(full: bool, sets: Mapping[str, xr.DataArray]) -> Plan:
+def plan(full: bool, sets: Mapping[str, xr.DataArray]) -> ExperimentPlan:
     """On the thesis's images over sample size and noise, or on the data sets given."""
     draws = 500 if full else 100
     if sets:
@@ -38,7 +38,9 @@ def plan(full: bool, sets: Mapping[str, xr.DataArray]) -> Plan:
             f"Measured data, with {_REAL_COMPONENTS} components and the default Matérn kernel, "
             f"which is fixed at the posterior medians of free NUTS. {_READING}"
         )
-        return Plan(partial(_measured, draws=draws), {"data": sets}, 1, description, _summary)
+        return ExperimentPlan(
+            partial(_measured, draws=draws), {"data": sets}, 1, description, _summary
+        )
     grid: dict[str, Iterable] = {"n": [15], "noise_variance": [THESIS_NOISE]}
     if full:
         grid = {"n": [8, 15, 40], "noise_variance": [THESIS_NOISE, 16.0, 64.0]}
@@ -46,7 +48,9 @@ def plan(full: bool, sets: Mapping[str, xr.DataArray]) -> Plan:
         "Simulated data: n of the thesis's images, in which a pixel's signal has a variance of 8 "
         f"on average. The kernel is fixed at the truth. {_READING}"
     )
-    return Plan(partial(_simulated, draws=draws), grid, 3 if full else 1, description, _summary)
+    return ExperimentPlan(
+        partial(_simulated, draws=draws), grid, 3 if full else 1, description, _summary
+    )
 
 
 def _simulated(seed: int, n: int, noise_variance: float, draws: int) -> dict[str, object]:

@@ -11,7 +11,16 @@ import xarray as xr
 from bayes_stpca import GsPPCA, nuts, vem
 from bayes_stpca.studies.baselines import baseline, converges
 from bayes_stpca.studies.recipes import N_COMPONENTS, f_score, sparse_recipe
-from bayes_stpca.studies.summaries import Panel, Plan, Summary, by, draw, mean_and_sd, tally, wide
+from bayes_stpca.studies.summaries import (
+    ExperimentPlan,
+    Panel,
+    Summary,
+    by,
+    draw,
+    mean_and_sd,
+    tally,
+    wide,
+)
 
 _SIZES = (40, 50, 66, 100, 200)
 # Tables 1 and 2 of the gsPPCA slides (Bouveyron, Latouche and Mattei): 100 F, as (mean, sd) by
@@ -37,7 +46,7 @@ _DESCRIPTION = (
 )
 
 
-def plan(full: bool) -> Plan:
+def plan(full: bool) -> ExperimentPlan:
     """Three ways to select variables, over the slides' sample sizes and noises."""
     grid: dict[str, Iterable] = {
         "n": _SIZES if full else _SIZES[:1],
@@ -45,7 +54,7 @@ def plan(full: bool) -> Plan:
         "technique": ["vem", "NUTS", "SparsePCA"],
     }
     experiment = partial(_select, draws=500 if full else 50)
-    return Plan(experiment, grid, 10 if full else 1, _DESCRIPTION, _summary)
+    return ExperimentPlan(experiment, grid, 10 if full else 1, _DESCRIPTION, _summary)
 
 
 def _select(seed: int, n: int, noise: str, technique: str, draws: int) -> dict[str, object]:

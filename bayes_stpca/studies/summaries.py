@@ -20,7 +20,7 @@ MAX_FIGURE_BYTES = 100_000
 Summary = Iterator[str | pd.DataFrame | tuple[str, Figure]]
 
 
-class Plan(NamedTuple):
+class ExperimentPlan(NamedTuple):
     """The arguments of `run_study`, what a reader must know of them, and the analysis.
 
     Every run returns `reliable`, or nothing at all where the plan leaves its cell out. No

@@ -15,7 +15,16 @@ from bayes_stpca.models import ppca
 from bayes_stpca.models.kernels import RationalQuadratic, SquaredExponential
 from bayes_stpca.results import layout
 from bayes_stpca.studies.recipes import THESIS_COMPONENTS, thesis_recipe
-from bayes_stpca.studies.summaries import Panel, Plan, Summary, by, draw, mean_and_sd, tally, wide
+from bayes_stpca.studies.summaries import (
+    ExperimentPlan,
+    Panel,
+    Summary,
+    by,
+    draw,
+    mean_and_sd,
+    tally,
+    wide,
+)
 
 _N_SAMPLES = 15
 _BAYESIAN = ("NUTS", "collapsed", "block")
@@ -32,20 +41,20 @@ _DATA = (
 )
 
 
-def recovery(full: bool) -> Plan:
+def recovery(full: bool) -> ExperimentPlan:
     """The subspace, the signal and the hyper-parameters, against PCA and PPCA."""
     experiment = partial(_recover, draws=None if full else 100)
     grid = {"technique": ["PCA", "PPCA", *_BAYESIAN]}
-    return Plan(experiment, grid, 50 if full else 2, _DATA, _recovery_summary)
+    return ExperimentPlan(experiment, grid, 50 if full else 2, _DATA, _recovery_summary)
 
 
-def components(full: bool) -> Plan:
+def components(full: bool) -> ExperimentPlan:
     """The evidence for the number of components, under the true kind of kernel."""
     ks = tuple(range(1, 11)) if full else (3, 4)
     return _evidence_plan(ks, {"SE": ks}, full, _DATA)
 
 
-def kernels(full: bool) -> Plan:
+def kernels(full: bool) -> ExperimentPlan:
     """The evidence for the kernel, crossed with the number of components."""
     # The radial RQ is no product over the axes, which makes it ten times as costly as the others.
     integrated = {"SE": [4], "tapered SE": [3, 4, 5], "RQ": [4] if full else []}
@@ -62,11 +71,11 @@ def kernels(full: bool) -> Plan:
 
 def _evidence_plan(
     ks: Iterable[int], integrated: Mapping[str, Collection[int]], full: bool, description: str
-) -> Plan:
+) -> ExperimentPlan:
     """`integrated` has, by kernel, the k for the methods that integrate over its parameters."""
     experiment = partial(_weigh, integrated=integrated, draws=500 if full else 100)
     grid: dict[str, Iterable] = {"k": ks, "kernel": list(integrated), "technique": _BAYESIAN}
-    return Plan(experiment, grid, 10 if full else 1, description, _evidence_summary)
+    return ExperimentPlan(experiment, grid, 10 if full else 1, description, _evidence_summary)
 
 
 def _recover(seed: int, technique: str, draws: int | None) -> dict[str, object]:

@@ -6,7 +6,7 @@ import pytest
 import xarray as xr
 
 import bayes_stpca as bs
-from tests.cli.test_commands import call
+from tests.commands import call
 
 RIGHT = np.array([[1.5, 2.5, 3.5, 4.5], [2.5, np.nan, 4.5, 5.25], [3.5, 4.25, np.nan, np.nan]])
 

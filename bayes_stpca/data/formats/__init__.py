@@ -1,1 +1,4 @@
-"""Readers, one module for each kind of file."""
+"""The readers, one module for each kind of file or layout, and the one reading of a column.
+
+`data.read` chooses among them. Only `data` imports this package.
+"""

@@ -26,7 +26,7 @@ class Missing(NamedTuple):
     texts: tuple[str, ...] = ()  # In lower case.
 
 
-class Sheet(NamedTuple):
+class SampleSheet(NamedTuple):
     """A sample sheet, and the pairs of a role and the header that the user gave for it."""
 
     path: Path
@@ -52,7 +52,7 @@ class Options:
     decimal: str | None = None
     encoding: str | None = None
     missing: Missing | None = None
-    sheet: Sheet | None = None
+    sheet: SampleSheet | None = None
     keep: Values = ()
     drop: Values = ()
     dates: str | None = None
