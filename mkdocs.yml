@@ -28,6 +28,7 @@ nav:
   - index.md
   - Tutorials:
       - tutorials/study.md
+      - tutorials/public-data.md
       - tutorials/laplace.md
       - tutorials/own-method.md
   - Data:

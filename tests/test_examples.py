@@ -16,7 +16,7 @@ from bayes_stpca.data.faims import simulate_faims
 from tests.cases import traces
 
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
-TUTORIALS = ["study", "laplace", "own-method"]
+TUTORIALS = ["study", "public-data", "laplace", "own-method"]
 
 
 @pytest.fixture
@@ -65,7 +65,10 @@ def test_choose_model(example, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", TUTORIALS)
-def test_a_tutorial_runs_to_its_figure(name, tmp_path, monkeypatch):
+def test_a_tutorial_runs_to_its_figure(name, tmp_path, monkeypatch, request):
+    if name == "public-data":
+        recordings = bs.read(request.getfixturevalue("shared") / "data" / "enose_smellnet.npz")
+        monkeypatch.setattr(bs.datasets, "smellnet", lambda: recordings)
     monkeypatch.chdir(tmp_path)
     exec(tutorial_code(name), {})
     (figure,) = tmp_path.glob("*.png")

@@ -6,6 +6,7 @@ import pytest
 
 import bayes_stpca as bs
 from tests.cases import traces
+from tests.commands import write_table
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -13,14 +14,14 @@ ROOT = Path(__file__).resolve().parents[1]
 @pytest.mark.slow
 def test_the_readme_s_python_runs(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    traces().to_pandas().to_csv("breath.csv")
+    write_table(traces(), "breath.csv", ["label"])
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL)
     before = len(plt.get_fignums())
     exec("\n".join(blocks), {})
-    assert len(plt.get_fignums()) == before + 2
+    assert len(plt.get_fignums()) == before + 1
     plt.close("all")
     assert "r_hat" in capsys.readouterr().out
-    assert bs.load("fit.nc").reliable
+    assert bs.load("fit.nc").reliable and Path("results/report.html").is_file()
 
 
 def test_plain_arviz_opens_a_saved_fit(exact, tmp_path):

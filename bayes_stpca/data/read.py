@@ -124,7 +124,8 @@ def read(
         Interpolate files whose axes differ to the first one's, over the range that all share.
     limits
         The lowest and highest value that can be measured, or None. Cells at or beyond them are
-        censored, as are ``<LOD`` and ``n.d.``. A cell such as ``<0.45`` needs no option.
+        censored, as are ``<LOD`` and ``n.d.``. A cell such as ``<0.45`` needs no option. If only
+        features without ``<LOD`` have readings past the limit, and many, those are kept.
     baseline, crop, exclude, align, bin, normalise, derivative, min_sd
         The steps of preparation, as for `prepare`.
 

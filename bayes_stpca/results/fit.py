@@ -16,6 +16,7 @@ from bayes_stpca._errors import InputError, require_count
 from bayes_stpca._runtime import generator, numerics
 from bayes_stpca.data.anomalies import anomalies, constant_features
 from bayes_stpca.data.artefacts import artefacts
+from bayes_stpca.data.censoring import has_censoring
 from bayes_stpca.data.describe import describe
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.models.base import Model
@@ -403,6 +404,11 @@ class Fit(EffectMethods):
         notes += json.loads(self.idata.attrs.get("notes", "[]"))
         notes += self._artefacts
         notes += constant_features(self.observations) + verdict.notes + self.model.cautions()
+        if has_censoring(self.observations.data):
+            notes.append(
+                "The values filled in for censored cells extrapolate the model, so their intervals "
+                "are too narrow wherever it misfits: rely on their bounds."
+            )
         return notes
 
 

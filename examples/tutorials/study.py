@@ -1,4 +1,4 @@
-"""Analyse a study with groups and batches. It saves its figures in the current folder."""
+"""Analyse a study with groups and batches. It saves its results in the current folder."""
 
 import bayes_stpca as bs
 
@@ -8,24 +8,23 @@ is_new = (scans["batch"] == "day 5").values
 training = scans[~is_new]
 new = scans[is_new]
 
-# 2. Choose a model.
-choice = bs.choose_model(training, effects=["label", "batch"])
-print(choice)
+# 2. Analyse it.
+analysis = bs.analyse(training)
+print(analysis)
 
-# 3. Fit it, and check it.
-fit = bs.nuts(choice.model, training)
-print(fit)
-print(bs.check_model(fit)[["passed", "factor", "option"]])
+# 3. Do the groups differ?
+print(analysis.effects[["share", "log_bayes_factor", "reliable"]].round(2))
 
-# 4. Do the groups differ?
-effects = bs.compare_effects(fit, candidates=choice.candidates)
-print(effects[["share", "low", "high", "log_bayes_factor", "reliable"]].round(2))
+# 4. Where?
+print(analysis.regions.head(3).round(2).T)
+bs.plots.effect(analysis.fit, "label").savefig("study-effect.png")
 
-# 5. Where?
-bs.plots.effect(fit, "label", between=("case", "control")).savefig("study-effect.png")
-
-# 6. What are the new samples?
-probability = fit.predict(new, "label")["probability"]
+# 5. What are the new samples?
+print(analysis.validation.metrics.round(2))
+probability = analysis.fit.predict(new, "label")["probability"]
 is_right = probability.idxmax("level") == new["label"]
 print(f"{int(is_right.sum())} of {len(new)} new scans are classified rightly.")
-print(f"{fit.outliers(new)['flagged'].sum()} are unlike the training scans.")
+print(f"{analysis.fit.outliers(new)['flagged'].sum()} are unlike the training scans.")
+
+# 6. Keep it.
+analysis.save("study")

@@ -1,4 +1,4 @@
 """The readers, one module for each kind of file or layout, and the one reading of a column.
 
-`data.read` chooses among them. Only `data` imports this package.
+`data.read` chooses among them. Other packages reach them only through it.
 """

@@ -37,9 +37,8 @@ class _Axis:
         spacing = _spacing(points)
         extent = float(np.linalg.norm(np.ptp(points, axis=0)))
         self.log_range = np.log([0.3 * spacing, 3 * extent])  # Of the lengths that are tabulated.
-        self._lengths = (
-            np.exp(np.linspace(self.log_range[0], self.log_range[1], _LENGTHS)) / spacing
-        )
+        shortest, longest = self.log_range
+        self._lengths = np.exp(np.linspace(shortest, longest, _LENGTHS)) / spacing
         self._profile = profile
         self._long = min(extent / spacing, _PATCH ** (1 / points.shape[1])) / 3
         self._spacing = spacing
