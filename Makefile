@@ -15,7 +15,7 @@ UV_VENV ?= .venv-uv
 PYENV_BINS = $(wildcard $(shell pyenv root 2>/dev/null)/versions/3.*/bin)
 UV = env PATH="$(subst $() ,,$(addsuffix :,$(PYENV_BINS)))$$PATH" $(UV_VENV)/bin/uv
 
-.PHONY: demo docs test test-all test-lowest test-latest latest lint bench
+.PHONY: demo docs check test test-all test-lowest test-latest latest lint bench
 
 demo: $(VENV)/.installed
 	$(BIN)/bayes-stpca run
@@ -24,6 +24,11 @@ demo: $(VENV)/.installed
 docs: $(VENV)/.installed
 	$(BIN)/python -m pip install --quiet --editable '.[docs]'
 	$(BIN)/mkdocs build --strict
+
+# The tests that fit no model, and so compile nothing.
+check: lint
+	$(BIN)/pytest -q -n 2 --dist loadfile tests/data tests/scan tests/prediction \
+		tests/test_layout.py --ignore tests/data/test_misleading_data.py
 
 test: lint
 	$(BIN)/pytest -q -n 2 --dist loadfile

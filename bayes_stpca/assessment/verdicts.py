@@ -147,7 +147,7 @@ def _model(checks: pd.DataFrame | None, *, is_reliable: bool) -> Answer:
             f"standard deviation by {size} times."
         )
     else:
-        sentence = f"Nearly. It {count}, but by too little to change conclusions."
+        sentence = f"Nearly. It {count}, but in nothing that would change conclusions."
     advice = dict.fromkeys(filter(None, failed["advice"]))
     return Answer(question, False, sentence, (*advice, *doubt), is_minor=not mattering)
 

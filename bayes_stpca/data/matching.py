@@ -77,7 +77,8 @@ def _on_training_axes(
     except InputError as error:
         # The remedies for files that differ among themselves would not help here.
         is_about_axes = f", but {TRAINING} has " in str(error)
-        if is_about_axes and (refusal := axis_refusal(given, raw_axes)):
+        is_raw = record is None or given.attrs.get("preparation") != record
+        if is_about_axes and is_raw and (refusal := axis_refusal(given, raw_axes)):
             raise refusal from None
         raise
 

@@ -240,7 +240,7 @@ def apply_preparation(record: str, new: xr.DataArray) -> xr.DataArray:
     wanted = Record.parse(record)
     done = Record.parse(new.attrs.get("preparation", "{}"))
     source = new.attrs.get("source", "The new data")
-    if new.attrs.get("preparation") == replace(wanted, prepared_limits={}).text():
+    if wanted.prepared_limits and done == replace(wanted, prepared_limits={}):
         return censor(new, _prepared_limits(new, wanted)).assign_attrs(preparation=record)
 
     # Cropping and resampling do not count: files whose axes differ cannot be stacked without.

@@ -2,6 +2,7 @@ import pandas as pd
 
 import bayes_stpca as bs
 from bayes_stpca.assessment.verdicts import verdicts
+from tests.planted import planted
 
 
 def table(evidence_error=-0.4, **missed):
@@ -48,5 +49,5 @@ def test_an_unreliable_fit_is_no_standard(exact):
     assert approximation.passed is None
 
 
-def test_what_was_not_checked_does_not_pass(approximate):
-    assert [answer.passed for answer in verdicts(approximate, None)] == [None] * 3
+def test_what_was_not_checked_does_not_pass():
+    assert [answer.passed for answer in verdicts(planted(), None)] == [None] * 3

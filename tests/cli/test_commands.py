@@ -282,6 +282,7 @@ def test_ctrl_c_ends_a_run_cleanly(table):
     assert not list(Path().iterdir())
 
 
+@pytest.mark.slow
 def test_the_demo_in_brief():
     result = call("run", "--components", 2, "--chains", 2, "--draws", 40, "--out", "out")
     assert result.exit_code == 1  # The draws are too few to be reliable.

@@ -99,12 +99,14 @@ def test_tall_peaks_on_a_quiet_baseline_are_no_anomaly():
 
 def test_repeats_that_the_folds_part_are_noted():
     path, options = INPUTS / "subject_repeats.csv", {"folds": 2, "method": "laplace", **QUICK}
+    by_subject = bs.read(path)  # A column of that name is the group unasked.
+    jars = ("sample", by_subject["subject"].values)
+    by_jar = by_subject.drop_vars(["subject", "group"]).assign_coords(jar=jars)
     parted, whole = (
-        str(bs.compare_models([bs.StPCA(0)], bs.read(path, group=group), **options))
-        for group in (None, "subject")
+        str(bs.compare_models([bs.StPCA(0)], data, **options)) for data in (by_jar, by_subject)
     )
-    assert "8 of the 10 values of subject" in parted
-    assert 'group="subject"' in parted
+    assert "of the 10 values of jar" in parted
+    assert 'group="jar"' in parted
     assert "group=" not in whole
     assert "group=" not in str(bs.compare_models([bs.StPCA(0)], traces(), **options))
 

@@ -62,10 +62,10 @@ def test_the_block_variant_fails():
 def test_failed_replicates_are_counted(monkeypatch):
     approximate = laplace.approximate
 
-    def fragile(posterior, *rest):
+    def fragile(posterior, *rest, **options):
         if posterior.observations.values[0, 0] > 0:
             raise ArithmeticError("It broke.")
-        return approximate(posterior, *rest)
+        return approximate(posterior, *rest, **options)
 
     monkeypatch.setattr(laplace, "approximate", fragile)
     found = bs.calibrate(

@@ -88,7 +88,7 @@ def test_a_noisy_feature():
 
 def test_a_flat_feature():
     data = traces()
-    data[:, 0] = 1.0
+    data[:, 0] = 1.0 + 1e-3 * data[:, 0]  # One that is wholly constant would be masked.
     assert "time 0 " in advice(checks(data), "quietest feature")
 
 

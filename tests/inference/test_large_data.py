@@ -42,6 +42,7 @@ def test_on_a_large_image_spstpca_without_its_l1_term_is_stpca():
     assert abs(annealed.log_evidence - bridged.log_evidence) < 4 * annealed.error
 
 
+@pytest.mark.slow
 def test_a_normaliser_measured_in_batches_gives_the_exact_evidence(monkeypatch):
     monkeypatch.setattr(normaliser, "_LARGE_BASIS", 0)
     normaliser._normaliser.cache_clear()

@@ -77,6 +77,7 @@ def test_two_modes_are_drawn_in_proportion(method, tmp_path):
         assert found.approximate or found.log_evidence == pytest.approx(-1135.48, abs=0.2)
 
 
+@pytest.mark.slow
 def test_uncertain_weights_are_flagged_with_both_modes(monkeypatch):
     monkeypatch.setattr(mixture, "_MAX_WEIGHT_ERROR", 1e-5)
     fit = bs.nuts(bs.StPCA(1), hard("two_lengths"), draws=200, progress=False)
@@ -122,6 +123,7 @@ def test_the_shares_sum_to_one_everywhere(seed, count):
     assert scipy.special.logsumexp(logs) == pytest.approx(0, abs=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "k"), [("slow_image_k2", 2), pytest.param("slow_image_k1", 1, marks=pytest.mark.slow)]
 )
@@ -130,6 +132,7 @@ def test_small_images_need_no_table(name, k, monkeypatch):
     assert bs.nuts(bs.StPCA(k, kernels.SquaredExponential()), hard(name), progress=False).reliable
 
 
+@pytest.mark.slow
 def test_rough_loadings_may_be_a_short_length_or_a_nugget():
     fit = bs.nuts(bs.StPCA(1), hard("slow_trace"), progress=False)
     posterior = fit.idata["posterior"]

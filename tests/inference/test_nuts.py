@@ -33,7 +33,7 @@ def test_the_layout(exact):
     assert posterior["time"].attrs["units"] == "s"
     w = posterior["loadings"].values
     np.testing.assert_allclose(
-        np.linalg.eigvalsh(w.mT @ w)[..., ::-1], posterior["component_variance"]
+        np.linalg.eigvalsh(w.mT @ w)[..., ::-1], posterior["loading_eigenvalue"]
     )
     np.testing.assert_allclose(exact.idata["feature_summary"]["loadings_sd"], w.std((0, 1)))
     assert "time: 30 points" in str(exact)
@@ -45,6 +45,7 @@ def test_a_seed_fixes_the_draws():
     assert not first.idata["posterior"].equals(other.idata["posterior"])
 
 
+@pytest.mark.slow
 def test_several_leapfrog_steps_to_a_leaf_give_the_same_posterior(exact, monkeypatch):
     monkeypatch.setattr(Target, "stride", 3)
     fit = bs.nuts(bs.StPCA(2), traces(), progress=False)
@@ -87,6 +88,7 @@ def tied():
     return data + scores * [30, 9, 9] @ waves.T
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "data",
     [

@@ -183,8 +183,7 @@ def test_a_bad_design_gets_one_sentence(options, message):
 def test_what_a_model_or_method_lacks_is_refused():
     constant = study()
     constant[:, 1] = constant[0, 1].values
-    with pytest.raises(bs.InputError, match="sensor b is the same in every sample"):
-        bs.nuts(bs.StPCA(1, by="sensor"), constant)
+    assert bs.StPCA(1, by="sensor").prepare(constant)[1].features.is_masked("sensor")[1]
     with pytest.raises(bs.InputError, match="SpStPCA has no option robust"):
         bs.SpStPCA(1, robust=True)
     with pytest.raises(bs.InputError, match="thesis lacks"):

@@ -29,6 +29,7 @@ def student_fit(target, count=4000, scale=1.0):
     return target.to_fit(points, method="nuts", log_proposal=proposal.logpdf(points))
 
 
+@pytest.mark.slow
 def test_derivatives_agree_with_differences(target):
     x = target.start + np.random.default_rng(0).normal(size=len(target.start))
     steps = 1e-4 * np.eye(len(x))

@@ -105,6 +105,7 @@ def test_gsppca_selects_the_features_that_carry_signal():
     assert (fit.mode["loadings"].values[~support][:-1] == 0).all()
 
 
+@pytest.mark.slow
 def test_gsppca_draws_from_rival_modes():
     # One block in the first six samples, and its copy in the others: two modes, equally good.
     data, block = traces(strengths=()), blocks(1)[0].values[:6, :6]

@@ -65,4 +65,4 @@ def test_the_verdict_tells_a_large_misfit_from_a_small_one(fit):
     assert (both.passed, small.passed) == (False, False)
     assert both.details[:2] == ("Large.", "Small.")
     assert "1 of them by enough" in both.sentence
-    assert small.sentence.startswith("Nearly") and "10%" in small.sentence
+    assert small.sentence.startswith("Nearly") and small.is_minor

@@ -147,6 +147,6 @@ def test_bad_arguments_leave_an_old_report(approximate, tmp_path):
     (path := tmp_path / "report.html").write_text("old")
     with pytest.raises(bs.InputError, match="folder that exists"):
         bs.write_report(approximate, tmp_path / "absent" / "report.html")
-    with pytest.raises(bs.InputError, match="nuts first"):
+    with pytest.raises(bs.InputError, match="nuts or gibbs first"):
         bs.write_report(approximate, path, approximations={"itself": approximate})
     assert path.read_text() == "old"

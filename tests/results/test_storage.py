@@ -7,7 +7,7 @@ import numpy as np
 import numpyro.distributions as dist
 import pytest
 import xarray as xr
-from hypothesis import assume, given, settings
+from hypothesis import Phase, assume, given, settings
 from hypothesis import strategies as st
 
 import bayes_stpca as bs
@@ -128,7 +128,7 @@ def test_a_model_survives_json(noise, nugget, length):
     assert decode(json.loads(text)) == model
 
 
-@settings(max_examples=5)
+@settings(max_examples=5, phases=[Phase.generate])  # Shrinking would take minutes of fits.
 @given(
     st.lists(
         st.text(st.characters(codec="utf-8", exclude_categories=["Cc"])), min_size=12, max_size=12
@@ -138,7 +138,8 @@ def test_any_labels_survive_the_file(tmp_path_factory, labels):
     data = traces().assign_coords(label=("sample", labels)).assign_attrs(operator=None, ok=True)
     fit = bs.laplace(bs.GsPPCA(2), data, draws=4, progress=False)
     loaded = reloaded(fit, tmp_path_factory.mktemp("labels"))
-    assert list(loaded.mode["label"].values) == labels
+    # The fit has merged the spellings of each level, and the file must change nothing more.
+    assert list(loaded.mode["label"].values) == list(fit.mode["label"].values)
 
 
 def noise_fit(data):

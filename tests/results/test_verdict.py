@@ -73,6 +73,7 @@ def test_a_short_run_is_extended_only_if_draws_is_left_out(monkeypatch):
     assert fit.idata["posterior"].sizes["draw"] == 200
 
 
+@pytest.mark.slow
 def test_chains_that_select_other_features():
     fit = bs.nuts(bs.GsPPCA(2), traces(), progress=False)
     assert fit.reliable

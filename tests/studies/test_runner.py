@@ -112,6 +112,7 @@ def test_the_dataset_survives_netcdf(finished, tmp_path):
     xr.testing.assert_identical(xr.load_dataset(tmp_path / "study.nc"), finished[1])
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
 @pytest.mark.parametrize("signal_name", ["SIGKILL", pytest.param("SIGINT", marks=pytest.mark.slow)])
 def test_a_study_killed_halfway_resumes(finished, tmp_path, signal_name):
@@ -147,6 +148,7 @@ def test_dask_gives_the_same_results(finished, client, tmp_path):
     xr.testing.assert_identical(study(tmp_path, client=client.scheduler.address), finished[1])
 
 
+@pytest.mark.slow
 def test_a_dask_worker_may_die(finished, client, tmp_path):
     (tmp_path / "die-once").touch()
     xr.testing.assert_identical(study(tmp_path, client=client), finished[1])

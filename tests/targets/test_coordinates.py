@@ -126,6 +126,7 @@ def test_the_normaliser_of_a_diagonal_kernel_has_a_closed_form():
     assert errors.max() < 0.05
 
 
+@pytest.mark.slow
 def test_long_runs_sharpen_the_normaliser_and_leave_the_shared_one_alone():
     d, log_t = 2100, 0.3
     with numerics():
@@ -169,9 +170,8 @@ def test_the_normaliser_of_a_smooth_kernel_equals_plain_monte_carlo(as_if_large,
 
 @pytest.mark.parametrize("length", [1.0, 30.0])
 def test_float32_transforms_keep_the_l1_term_of_a_whole_scan(length):
-    sites = Observations.of(
-        labelled(np.eye(3, 21_600).reshape(3, 120, 180)), center=False, scale=None
-    ).sites
+    scans = np.random.default_rng(1).normal(size=(3, 120, 180))
+    sites = Observations.of(labelled(scans), center=False, scale=None).sites
     kernel = kernels.Matern().resolve(sites, 1.0)
     correlation = kernel.correlation(dict.fromkeys(kernel.shape_parameters(), length), sites.names)
     column = Column.of(spectral_for(correlation, sites), 1e-4)
