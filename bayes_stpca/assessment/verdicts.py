@@ -173,6 +173,8 @@ class _Match(NamedTuple):
             is_standard = rows["exact_reliable"].iloc[0]
             doubt = "" if is_standard else ", which is itself not reliable"
             gap = f"{rounded(round(abs(error), 1))} nats {'above' if error > 0 else 'below'}"
+            if abs(error) < 0.1:
+                gap = "within 0.1 nat of"
             on_evidence.append(f"The log evidence of {name} is {gap} the exact one{doubt}.")
             if is_standard:
                 results["evidence"] = abs(error) <= _EVIDENCE_TOLERANCE

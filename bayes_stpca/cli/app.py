@@ -199,7 +199,7 @@ def run(
     settings = Settings.checked(chains, warmup, draws, target_accept, seed)
     method = choices.one_of("--method", method, SAMPLERS)
     with Folder(out, RUN_FILES, force=force, resume=True) as folder:
-        data = choices.read_data(file, reading, modelling)
+        data = choices.read_data(file, reading, modelling, dilute=True)
         return fitting.run(
             choices.model(model, components or 0, kernel, modelling, data),
             data,

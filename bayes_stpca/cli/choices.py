@@ -46,9 +46,9 @@ def read_data(
     file: str | None,
     reading: dict[str, Any],
     modelling: Mapping[str, Any] = MappingProxyType({}),
-    **size: Any,
+    **simulation: Any,
 ) -> xr.DataArray:
-    """Read a file, or simulate scans of the given size, and print what was read.
+    """Read a file, or simulate scans with the given options, and print what was read.
 
     That has the values of only those columns which have a role, or which `modelling` names.
     """
@@ -58,7 +58,7 @@ def read_data(
         raise InputError(f"--{unused[0].replace('_', '-')} says how to read a FILE: give one.")
     else:
         say("No FILE was given, so these data are simulated, not measured.")
-        data = prepare(simulate_faims(**size), **reading)
+        data = prepare(simulate_faims(**simulation), **reading)
     terms = (*modelling.get("effects", ()), *modelling.get("adjust", ()), modelling.get("drift"))
     show(data, [part for term in terms if term for part in part_names(data, term)])
     return data

@@ -10,13 +10,19 @@ from bayes_stpca._errors import InputError, require_count
 _REACTANT = (-6.5, 1.5, 0.9, 3.0)
 _ANALYTES = ((4.5, -1.0, 1.1, 1.0), (-3.0, 3.6, 1.3, 0.8))
 _MARKER_RISE = 0.6  # Of the first analyte's log concentration in the cases.
+_DILUTE_RISE = 0.2
 _BUILD_UP = 1.2  # Of the second's, from the first batch to the last.
 _NOISE = 0.06  # pA.
 _DRIFT = 0.002  # V, of the whole scan along the compensation voltage.
 
 
 def simulate_faims(
-    n_samples: int = 20, shape: tuple[int, int] = (32, 12), seed: int = 0, batches: int = 0
+    n_samples: int = 20,
+    shape: tuple[int, int] = (32, 12),
+    seed: int = 0,
+    batches: int = 0,
+    *,
+    dilute: bool = False,
 ) -> xr.DataArray:
     """Ion current over compensation voltage and dispersion field, of controls and cases in turn.
 
@@ -24,6 +30,9 @@ def simulate_faims(
     have log-normal concentrations and take their charge from the reactant ion, so the response
     saturates. Cases have more of the first analyte. With `batches`, the scans are measured in so
     many runs, over which the second analyte builds up in the instrument.
+
+    `dilute` analytes take too little charge to compete for it, and vary about equally. Those scans
+    suit the published StPCA, whose components are of one size.
     """
     if np.shape(shape) != (2,):
         raise InputError(f"shape must be the numbers of voltages and of fields, not {shape!r}.")
@@ -33,11 +42,12 @@ def simulate_faims(
     field = np.linspace(0, 1, require_count("shape", shape[1], minimum=2))
 
     concentration = rng.lognormal(0, 0.4, (n_samples, len(_ANALYTES)))
-    concentration[is_case, 0] *= np.exp(_MARKER_RISE)
+    concentration[is_case, 0] *= np.exp(_DILUTE_RISE if dilute else _MARKER_RISE)
     batch = np.arange(n_samples) * require_count("batches", batches, minimum=0) // n_samples
     concentration[:, 1] *= np.exp(_BUILD_UP * batch / max(batches - 1, 1))
     charge = np.column_stack([np.full(n_samples, 2.0), concentration])
-    charge *= 4 / charge.sum(1, keepdims=True)
+    if not dilute:
+        charge *= 4 / charge.sum(1, keepdims=True)
 
     current = np.empty((n_samples, *shape))
     for scan, amounts, drift in zip(current, charge, rng.normal(0, _DRIFT, n_samples), strict=True):

@@ -296,6 +296,7 @@ def test_the_demo():
     assert result.exit_code == 0
     assert "simulated" in result.stdout.splitlines()[0]
     assert summary(Path("out"))["n_components"] == 2  # There are two analytes.
+    assert summary(Path("out"))["verdicts"]["model"]["passed"] and "Note:" not in result.output
     assert summary(Path("out"))["failures"] == {}
 
 
