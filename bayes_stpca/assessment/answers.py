@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayes_stpca._runtime import numerics
 from bayes_stpca._text import bayes_factor, rounded
-from bayes_stpca.assessment.effects.maps import Map, maps_of, strength
+from bayes_stpca.assessment.effects.maps import Map, strength
 from bayes_stpca.assessment.effects.places import place_of, unit_suffix
 from bayes_stpca.assessment.effects.wording import SOME_EVIDENCE, grade_of
 from bayes_stpca.assessment.validation import Validation
@@ -87,14 +88,18 @@ def shown_regions(regions: pd.DataFrame, row: Mapping[Any, Any]) -> pd.DataFrame
 
 
 def portrait(fit: Fit, term: str, regions: pd.DataFrame) -> Portrait:
-    """With the map that holds the best region, or else the strongest one."""
-    maps = maps_of(fit, term, measured=True)
-    difference = max(maps, key=lambda each: np.mean(strength(fit, each) ** 2))
+    """With the comparison that has the best region, or else the strongest of the first."""
+    with numerics():
+        contrasts = fit.scanner.contrasts(term)  # Those of the regions: each level less the rest.
     levels = regions["level_" if "level_" in regions else "level"]
     if len(regions):
-        difference = next((each for each in maps if each.level == levels.iloc[0]), difference)
-    if len(maps) > 1:
-        regions = regions[levels == difference.level]
+        contrasts = [each for each in contrasts if each.level == levels.iloc[0]]
+    maps = [
+        Map(term, each.level, each.versus, fit.contrast_map(term, [each], measured=True))
+        for each in contrasts[:_MOST_CLASSES]
+    ]
+    difference = max(maps, key=lambda each: np.mean(strength(fit, each) ** 2))
+    regions = regions[levels == difference.level]
 
     observations = fit.observations
     values = pd.DataFrame(observations.features.flatten(observations.data.values))

@@ -48,6 +48,16 @@ def test_the_opening_picture_has_the_means_the_difference_and_the_regions():
     assert best.get_x() < 3 < best.get_x() + best.get_width()
 
 
+def test_with_three_classes_the_picture_shows_the_difference_that_the_table_gives():
+    data = study()
+    fit = fit_to(data.assign_coords(label=("sample", np.resize(["ill", "well", "young"], 36))))
+    portrait = portrait_of(fit)
+    best = portrait.regions.iloc[0]
+    assert portrait.difference.title == "label: ill less the rest"
+    at_top = portrait.difference.values["mean"].sel(time=best["time"])
+    assert float(at_top) == pytest.approx(best["difference"])
+
+
 @pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
 def test_every_layout_has_an_opening_picture_with_its_best_region(layout):
     flat = study()
