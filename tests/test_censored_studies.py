@@ -114,7 +114,13 @@ def test_the_checks_and_held_out_densities_use_the_bounds():
     assert bs.check_model(fit)["passed"].all()
     assert not fit.outliers()["flagged"].any()
     as_measured = bs.gibbs(bs.StPCA(2), data.drop_vars("censored"), draws=100, progress=False)
-    assert not bs.check_model(as_measured)["passed"].all()
+    # Taken as measured, the clipped cells understate the components.
+    whole = np.linalg.eigvalsh(np.cov(traces(n=20).values.T))[-1]
+    errors = [
+        abs(each.summary().loc["component_variance[0]", "mean"] - whole)
+        for each in (fit, as_measured)
+    ]
+    assert errors[0] < errors[1] / 2
 
     models = {k: bs.StPCA(k) for k in (1, 2)}
     options = {"method": "gibbs", "chains": 1, "warmup": 100, "draws": 100, "progress": False}

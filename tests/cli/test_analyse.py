@@ -168,7 +168,7 @@ def test_predict_gives_a_number_with_its_interval_and_scores_itself(tmp_path):
     rows = pd.read_csv(tmp_path / "predictions.csv")
     right = planted().predict(study(1), "age")
     np.testing.assert_allclose(
-        rows[["mean", "low", "high"]].T, right[["mean", "low", "high"]].to_array()
+        rows[["mean", "low", "high"]].T, right[["mean", "low", "high"]].to_dataarray()
     )
     rmse = sklearn.metrics.root_mean_squared_error(study(1)["age"], rows["mean"])
     assert "In 36 new samples" in result.stdout and f"{rmse:.3g}" in result.stdout

@@ -149,6 +149,7 @@ def test_a_short_run_is_unreliable_and_gets_a_new_folder(table, no_report):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("default:.* failed, and is left out")
 def test_later_failures_keep_the_fit_and_no_stale_report(table, monkeypatch):
     def fail(*_, **__):
         raise RuntimeError("planted")

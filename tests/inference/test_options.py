@@ -52,7 +52,7 @@ def study(seed=0):
     rng = np.random.default_rng(seed)
     sensors = [traces(seed, d=8, noise=0.2), 10 * traces(seed + 1, d=8)]
     data = xr.concat(sensors, xr.Variable("sensor", ["a", "b"])).transpose("sample", ...)
-    days = np.datetime64("2026-03-01") + np.sort(rng.integers(30, size=12))
+    days = np.datetime64("2026-03-01") + np.sort(rng.integers(30, size=12)).astype("timedelta64[D]")
     return data.assign_coords(
         batch=("sample", np.arange(12) // 4),
         age=("sample", rng.uniform(20, 70, 12)),

@@ -161,7 +161,10 @@ def test_attributes_change_no_value_in_the_file(attrs, tmp_path):
     data = traces().assign_attrs(attrs)
     data["time"].attrs = attrs
     data.coords["age"] = ("sample", np.arange(12.0), attrs)
-    data.coords["taken"] = ("sample", np.datetime64("2024-03-01T10:00", "ns") + np.arange(12) * 60)
+    data.coords["taken"] = (
+        "sample",
+        np.datetime64("2024-03-01T10:00", "ns") + np.arange(12) * np.timedelta64(60, "ns"),
+    )
     fit = noise_fit(data)
     xr.testing.assert_identical(reloaded(fit, tmp_path).idata, fit.idata)
 

@@ -63,7 +63,10 @@ def _require_small(file: IO[bytes], path: Path) -> None:
 
 def _collect(name: str, value: object, content: MatlabContent) -> None:
     if isinstance(value, MatlabOpaque):
-        variable, _, kind = (_opaque_field(field) for field in value[0].tolist()[:3])
+        # Newer SciPy names the variable itself, and older keeps that name in the field s0.
+        fields = dict(zip(value.dtype.names or (), value[0].tolist(), strict=True))
+        kind = _opaque_field(fields.get("_Class") or fields["s2"])
+        variable = _opaque_field(fields.get("s0", ""))
         content.notes.append(
             f"the MATLAB {kind} {variable or name!r} is not read, nor is any other string, "
             "categorical, datetime or table: save cellstr(x) or double(x) in its place"
