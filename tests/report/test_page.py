@@ -69,7 +69,7 @@ def test_it_opens_offline_and_fits_any_screen(report):
         page = driver.chromium.launch(executable_path=chromium).new_page(offline=True)
         page.on("request", lambda request: requests.append(request.url))
         page.on("console", lambda message: errors.append(message.text))
-        page.on("pageerror", errors.append)
+        page.on("pageerror", lambda error: errors.append(error))
         page.goto(address)
         assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
         for width in (360, 1400):

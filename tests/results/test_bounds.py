@@ -164,7 +164,8 @@ def test_many_correlated_cells_have_the_probability_of_their_orthant(smooth, wid
     left = covariance[np.ix_(~seen, ~seen)] - gain @ covariance[np.ix_(seen, ~seen)]
     slack = sides[~seen] * (gain @ residuals[seen] - residuals[~seen])
     normal = scipy.stats.multivariate_normal
-    orthant = normal(cov=left * np.outer(sides[~seen], sides[~seen]), seed=0, maxpts=20_000)
+    orthant = normal(cov=left * np.outer(sides[~seen], sides[~seen]), seed=0)
+    orthant.maxpts = 20_000  # The oldest SciPy takes no such argument.
     plain = normal(cov=covariance[np.ix_(seen, seen)]).logpdf(residuals[seen])
     plain += orthant.logcdf(slack)
     assert predictor.log_density(new, own_means=True)[0, 0] == pytest.approx(plain, abs=0.05)
