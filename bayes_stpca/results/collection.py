@@ -81,6 +81,7 @@ class Collection:
                 progress.advance(len(draws.scores))
             return sums
 
+        jobs = [part for job in jobs for part in self._abridged(job)]
         progress.stage("Drawing the loadings", math.prod(self.shape))
         for sums in parallel_map(run_job, zip(jobs, rng.spawn(len(jobs)), strict=True)):
             for key, value in sums.items():
@@ -112,6 +113,12 @@ class Collection:
         errors = (sums / sizes[:, None]).std(1) / math.sqrt(max(len(sizes) - 1, 1))
         return sums.sum(1) / draws, errors
 
+    def _abridged(self, job: Job) -> list[Job]:
+        if job.abridge is None:
+            return [job]
+        is_kept = job.indices % self.shape[1] % self.stride == 0
+        return [part.placed(job.indices) for part in job.abridge(is_kept)]
+
     def _block(self, indices: np.ndarray) -> np.ndarray:
         return indices * min(_BLOCKS, self.shape[1]) // self.shape[1]
 
@@ -126,7 +133,9 @@ class Collection:
         observations = self._data
         where = np.divmod(indices, self.shape[1])
         draws = self._completion.unmix(draws, rng)
-        turns = alignments(draws.loadings, self._reference, model.loading_prior.rotates)
+        projection = draws.projection
+        reference = projection.coordinates(self._reference) if projection else self._reference
+        turns = alignments(draws.loadings, reference, model.loading_prior.rotates)
         loadings = turns @ draws.loadings
         rows = draws.scores @ turns.mT
         for name, store in self.values.items():
@@ -158,9 +167,7 @@ class Collection:
             for name in self.by_feature.keys() - {"mean"}:
                 self.by_feature[name][kept] = draws.variables[name][at]
 
-        squares = np.einsum("bkd,bkd->kd", loadings, loadings)
-        positive = (np.sign(loadings).sum(0) + len(loadings)) / 2  # A zero counts for both signs.
-        sums["loadings"] += np.array([loadings.sum(0), squares, positive])
+        sums["loadings"] += projection.sums(loadings) if projection else _sums(loadings)
         blocks = self._block(indices)
         for name in self.by_feature.keys() - {"mean"}:
             for block in np.unique(blocks):
@@ -192,3 +199,10 @@ class Collection:
         solvers = [[by_draw[i] for i in at] for by_draw in draws.solvers]
         noise = self._model.noise.covariance(values, observations.features, solvers)
         return means + np.sqrt(covariance[:, 0, :1]) * noise.draw(rng, means.shape)
+
+
+def _sums(loadings: np.ndarray) -> np.ndarray:
+    """Of (B, k, d) loadings, of their squares, and of the count of positive ones."""
+    squares = np.einsum("bkd,bkd->kd", loadings, loadings)
+    positive = (np.sign(loadings).sum(0) + len(loadings)) / 2  # A zero counts for both signs.
+    return np.array([loadings.sum(0), squares, positive])

@@ -80,6 +80,7 @@ class Solver(ABC):
 
     neglected: float = 0.0  # The trace of the part of R that an approximation leaves out.
     lowest: float = 0.0  # R's smallest eigenvalue, if that is negative.
+    has_diagonals = False  # Whether it supplies `gain_diagonals` too.
 
     @abstractmethod
     def shifted(self, tau: float) -> Shifted:
@@ -102,6 +103,10 @@ class Solver(ABC):
         """h and the diagonal of G, as (T,) and (T, n)."""
         h, g = self.forms(rows, taus)
         return h, np.einsum("tii->ti", g)
+
+    def gain_diagonals(self, taus: np.ndarray) -> np.ndarray:
+        """The (T, d) diagonals of τR(I + τR)⁻¹."""
+        raise NotImplementedError
 
     def smoother(self, rows: np.ndarray) -> Smoother:
         """A function that draws w ~ N(0, K) given y = √s·w + noise, where y = weights @ rows.

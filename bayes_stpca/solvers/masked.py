@@ -69,6 +69,13 @@ class MaskedStateSpace(StateSpace):
             g[i] = (whitened @ whitened.T)[: len(rows), : len(rows)]
         return h, g
 
+    def gain_diagonals(self, taus: np.ndarray) -> np.ndarray:
+        diagonals = np.empty((len(taus), len(self._order)))
+        for diagonal, tau in zip(diagonals, taus, strict=True):
+            by_block = _inverse_diagonal(self._blocks[0], _factorise(*self._blocks, tau)[1])
+            diagonal[self._order] = 1 - np.ravel(by_block)[: len(diagonal)]
+        return diagonals
+
     @cached_property
     def _blocks(self) -> tuple[_Blocks, jax.Array]:
         """With the correlation within a cross-section."""
@@ -151,3 +158,27 @@ _whiten = compiled(_surprises)
 def _solve(blocks: _Blocks, factor: tuple, values: jax.Array) -> jax.Array:
     surprises, transposed = jax.vjp(partial(_surprises, blocks, factor), values)
     return transposed(surprises)[0]
+
+
+@compiled
+def _inverse_diagonal(blocks: _Blocks, factor: tuple) -> jax.Array:
+    """The diagonal of (LLᵀ)⁻¹ by block, which is the squared norm of each column of L⁻¹."""
+    size = blocks.transition.shape[-1]
+    identity = jnp.eye(factor[1].shape[1])
+
+    def step(later: jax.Array, inputs: tuple) -> tuple[jax.Array, jax.Array]:
+        # A state z after this block gives later surprises whose squares sum to zᵀ·later·z.
+        block, whitener, gain = inputs
+
+        def carried_back(matrix: jax.Array) -> jax.Array:
+            by_order = matrix.reshape(size, -1, matrix.shape[1])
+            return advance(block.transition.T, by_order).reshape(matrix.shape)
+
+        reads = block.read(identity.reshape(size, -1, len(identity)))
+        effect = gain @ whitener
+        pulled = later @ effect
+        inverse = whitener.T @ whitener + effect.T @ pulled
+        half = (reads.T @ inverse / 2 - carried_back(pulled)) @ reads
+        return carried_back(carried_back(later).T) + half + half.T, jnp.diag(inverse)
+
+    return jax.lax.scan(step, jnp.zeros_like(identity), (blocks, *factor), reverse=True)[1]

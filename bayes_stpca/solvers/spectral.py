@@ -42,6 +42,11 @@ class Basis:
         """Each axis's eigenvectors in columns, or None."""
         return [f.rotate(np.eye(len(f))) if isinstance(f, Folded) else f for f in self.factors]
 
+    def diagonals(self, eigenvalues: np.ndarray) -> np.ndarray:
+        """Of the matrices that have these (b, d) eigenvalues in this basis."""
+        squares = tuple(None if vectors is None else vectors**2 for vectors in self.matrices())
+        return replace(self, factors=squares).restore(eigenvalues)
+
     def _apply(self, rows: Any, transpose: bool) -> Any:
         shape = rows.shape
         dtype = rows.dtype
@@ -61,6 +66,8 @@ class Basis:
 
 class Spectral(Solver):
     """R = E diag(eigenvalues) Eᵀ, so that one factorisation serves every τ."""
+
+    has_diagonals = True
 
     def __init__(self, eigenvalues: np.ndarray, basis: Basis) -> None:
         self.eigenvalues = eigenvalues
@@ -125,6 +132,10 @@ class Spectral(Solver):
     def diagonal_forms(self, rows: np.ndarray, taus: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         scaled = np.outer(taus, self.eigenvalues)
         return np.log1p(scaled).sum(1), (1 / (1 + scaled)) @ (self.basis.rotate(rows) ** 2).T
+
+    def gain_diagonals(self, taus: np.ndarray) -> np.ndarray:
+        scaled = np.outer(taus, self.eigenvalues.clip(0))
+        return self.basis.diagonals(scaled / (1 + scaled))
 
     def smoother(self, rows: np.ndarray) -> Smoother:
         rotated = self.basis.rotate(rows)

@@ -42,6 +42,8 @@ def is_diagonal(grid: Grid) -> bool:
 class StateSpace(Solver):
     """R on a grid that `is_diagonal`, where the kernel is Matérn along the longest axis."""
 
+    has_diagonals = True
+
     def __init__(self, correlation: Correlation, grid: Grid) -> None:
         require_jax()
         assert correlation.markov is not None
@@ -79,6 +81,11 @@ class StateSpace(Solver):
             whitened = whitened.reshape(-1, whitened.shape[-1])
             g[i] = (whitened.T @ whitened)[: len(rows), : len(rows)]
         return h, g
+
+    def gain_diagonals(self, taus: np.ndarray) -> np.ndarray:
+        rotated = 1 - np.array([_inverse_diagonal(self._gains(tau)[1]) for tau in taus])
+        grid = self._basis.diagonals(rotated.reshape(-1, rotated.shape[-1]))
+        return grid.reshape(rotated.shape)[:, self._step, self._cell]
 
     def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
         values, vectors = np.linalg.eigh(self._innovation)
@@ -187,6 +194,23 @@ def _unwhiten(gains: tuple[jax.Array, ...], surprises: jax.Array) -> jax.Array:
 
     start = jnp.zeros((gains[0].shape[1], *surprises.shape[1:]))
     return jax.lax.scan(step, start, (*gains, surprises), reverse=True)[1]
+
+
+@partial(compiled, nested=True)
+def _inverse_diagonal(gains: tuple[jax.Array, ...]) -> jax.Array:
+    """The (step, cell) diagonal of (LLᵀ)⁻¹, which is the squared norm of each column of L⁻¹."""
+
+    def step(later: jax.Array, inputs: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array]:
+        # A state z after this step gives later surprises whose squares sum to zᵀ·later·z.
+        a, whitener, gain = inputs
+        effect = whitener * gain
+        pulled = (later * effect).sum(1)
+        diagonal = whitener**2 + (effect * pulled).sum(0)
+        later = later.at[0].add(-pulled).at[:, 0].add(-pulled).at[0, 0].add(diagonal)
+        return advance(a.T, advance(a.T, later).swapaxes(0, 1)), diagonal
+
+    size, *cells = gains[2].shape[1:]
+    return jax.lax.scan(step, jnp.zeros((size, size, *cells)), gains, reverse=True)[1][..., 0]
 
 
 @partial(compiled, nested=True)

@@ -39,6 +39,12 @@ class Job(NamedTuple):
 
     indices: np.ndarray
     run: Callable[[np.random.Generator], Iterator[Draws]]
+    # From which of its draws are wanted by feature, to quicker jobs that may project the others.
+    abridge: Callable[[np.ndarray], list["Job"]] | None = None
+
+    def placed(self, places: np.ndarray) -> "Job":
+        """The same work, for draws that go to these places among a larger set."""
+        return self._replace(indices=places[self.indices])
 
 
 class Review(NamedTuple):

@@ -115,6 +115,16 @@ def test_forms_and_their_diagonals(case):
     assert_allclose(diagonal, np.einsum("tii->ti", expected), **CLOSE)
 
 
+def test_the_diagonals_of_the_gains(case):
+    solver, matrix = case
+    if not solver.has_diagonals:
+        with pytest.raises(NotImplementedError):
+            solver.gain_diagonals(TAUS)
+        return
+    inverses = np.linalg.inv(np.eye(len(matrix)) + TAUS[:, None, None] * matrix)
+    assert_allclose(solver.gain_diagonals(TAUS), 1 - np.einsum("tii->ti", inverses), **CLOSE)
+
+
 def test_draws_have_the_covariance(case):
     solver, matrix = case
     rng, count, d = np.random.default_rng(3), 10_000, len(matrix)

@@ -130,4 +130,4 @@ class Mixture:
 
 def placed_jobs(target: Target, points: np.ndarray, places: np.ndarray) -> list[Job]:
     """The work that completes (S, D) points, which go to these places among all the draws."""
-    return [Job(places[job.indices], job.run) for job in target.jobs(points)]
+    return [job.placed(places) for job in target.jobs(points)]

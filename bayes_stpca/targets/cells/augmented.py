@@ -4,7 +4,9 @@ Each completion of the data needs a table of its own. One over τ alone takes a 
 the kernel's shape does not, so the shape is held where stochastic EM leaves it.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import scipy.special
@@ -15,7 +17,7 @@ from bayes_stpca.data.observations import Observations
 from bayes_stpca.models.draws import Draws
 from bayes_stpca.models.noise import Covariance
 from bayes_stpca.models.scales import NOISE_SCALE
-from bayes_stpca.targets.base import Augmented, Target, Targets
+from bayes_stpca.targets.base import Augmented, Job, Target, Targets
 from bayes_stpca.targets.cells.conditional import GapNoise
 from bayes_stpca.targets.charts.coordinates import chart_around
 from bayes_stpca.targets.search.modes import MIN_MASS, Modes
@@ -72,8 +74,16 @@ class AugmentedTarget(CollapsedTarget, Augmented):  # type: ignore[override]
         gaps = GapNoise.of(observations.is_missing, noise, observations.sites.category)
         return replace(self, gaps=gaps)
 
-    def _complete(self, *arguments: object) -> Draws:  # type: ignore[override]
-        draws = super()._complete(*arguments)  # type: ignore[arg-type]
+    def centre(self, mode: np.ndarray) -> Draws:
+        return self._with_cells(super().centre(mode))
+
+    def jobs(self, points: np.ndarray) -> list[Job]:
+        def run(job: Job, rng: np.random.Generator) -> Iterator[Draws]:
+            return map(self._with_cells, job.run(rng))
+
+        return [Job(job.indices, partial(run, job)) for job in super().jobs(points)]
+
+    def _with_cells(self, draws: Draws) -> Draws:
         cells = self.cells
         return draws._replace(cells=np.broadcast_to(cells, (len(draws.scores), len(cells))))
 

@@ -1,8 +1,7 @@
-"""StPCA's fast density, and the exact draws of the loadings."""
+"""StPCA's fast density."""
 
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property, partial
+from functools import cached_property
 from typing import TypeVar
 
 import jax
@@ -15,8 +14,7 @@ from bayes_stpca._progress import Progress
 from bayes_stpca.models.draws import Draws
 from bayes_stpca.models.levels import Level
 from bayes_stpca.models.scales import Whitening
-from bayes_stpca.solvers.base import Smoother, Solver, Variances
-from bayes_stpca.solvers.sharing import group_shapes
+from bayes_stpca.solvers.base import Variances
 from bayes_stpca.solvers.table import FormsTable, stacked
 from bayes_stpca.targets.base import (
     FAR_EXCURSION,
@@ -25,13 +23,12 @@ from bayes_stpca.targets.base import (
     Review,
     Target,
     Targets,
-    batches,
-    split,
 )
 from bayes_stpca.targets.charts.chart import orthonormal
 from bayes_stpca.targets.charts.coordinates import ChartedScores, Coordinates, chart_around
 from bayes_stpca.targets.search.modes import Pilot, Share
 from bayes_stpca.targets.stpca import direct
+from bayes_stpca.targets.stpca.completion import Completion
 from bayes_stpca.targets.stpca.likelihood import Problem, log_likelihood, principal, taus, variances
 from bayes_stpca.targets.stpca.pilot import find_modes, pilot_from
 from bayes_stpca.targets.stpca.strict import StrictDensity
@@ -276,60 +273,7 @@ class CollapsedTarget(ChartedScores, Target):  # type: ignore[override]
         return first.table is not None and bool(first.block.k or first.block.smooth)
 
     def centre(self, mode: np.ndarray) -> Draws:
-        return next(self._jobs(mode[None])[0][1](None))
+        return Completion(self, self.tabulations, mode[None]).means()
 
     def jobs(self, points: np.ndarray) -> list[Job]:
-        return [Job(*job) for job in self._jobs(points)]
-
-    def _jobs(self, points: np.ndarray) -> list[tuple[np.ndarray, Callable[..., Iterator[Draws]]]]:
-        """Draws with nearly the same shape share its factorisation."""
-        grouped = [group_shapes(points[:, block.shape]) for block in self.problem.blocks]
-        groups = np.array([group for group, _ in grouped])
-
-        def factorise(i: int, group: int) -> tuple[Solver, Smoother]:
-            solver = self.problem.blocks[i].solver(grouped[i][1][group])
-            return solver, solver.smoother(self.tabulations[i].rows)
-
-        # A job has one group of the first block, which it alone holds, and any of the others'.
-        shared = cache(factorise)
-
-        def run(part: np.ndarray, rng: np.random.Generator | None) -> Iterator[Draws]:
-            of_first = cache(factorise)
-            numbers = self.problem.k * len(self.problem.observations.scale)
-            for batch in batches(len(part), max(numbers, len(points[0]))):
-                factors = [
-                    [(shared if i else of_first)(i, group) for group in row]
-                    for i, row in enumerate(groups[:, part[batch]].tolist())
-                ]
-                yield self._complete(points[part[batch]], factors, rng)
-
-        order = np.argsort(groups[0], kind="stable")
-        members = np.split(order, np.cumsum(np.bincount(groups[0]))[:-1])
-        return [(part, partial(run, part)) for indices in members for part in split(indices)]
-
-    def _complete(
-        self,
-        points: np.ndarray,
-        factors: list[list[tuple[Solver, Smoother]]],
-        rng: np.random.Generator | None,
-    ) -> Draws:
-        """`factors` are by block and draw."""
-        point = self.coordinates.unpack(points.astype(float, copy=False))
-        k = self.problem.k
-        s, directions, axes = principal(point)
-        columns = np.empty((len(points), k, len(self.problem.observations.scale)))
-        for block, by_draw in zip(self.problem.blocks, factors, strict=True):
-            if not k:
-                break
-            for pair in dict.fromkeys(by_draw):
-                at = np.flatnonzero([other is pair for other in by_draw])
-                weights = directions[at, :, :k].mT.reshape(len(at) * k, -1)
-                v = block.variances(np.repeat(point.scalars[at], k, axis=0))
-                drawn = pair[1](weights, s[at].reshape(-1, 1), v, rng).reshape(len(at), k, -1)
-                if drawn.shape == columns.shape:  # One block and one shape: spare the copy.
-                    columns = drawn
-                else:
-                    features = np.arange(columns.shape[-1])[block.positions]
-                    columns[np.ix_(at, np.arange(k), features)] = drawn
-        solvers = [[solver for solver, _ in by_draw] for by_draw in factors]
-        return self.draws(point, axes @ columns, rng)._replace(solvers=solvers)
+        return Completion(self, self.tabulations, points).jobs()
