@@ -6,7 +6,7 @@ HMC in that Gaussian's white coordinates therefore forgets its start within a fe
 
 import math
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +17,7 @@ from bayes_stpca._arrays import Array
 from bayes_stpca._errors import InputError
 from bayes_stpca._runtime import compiled
 from bayes_stpca.models.spstpca.curve import Curve
-from bayes_stpca.solvers.spectral import Basis, Spectral
+from bayes_stpca.solvers.spectral import Spectral
 
 MEAN_ABSOLUTE = math.sqrt(2 / math.pi)  # Of a standard normal.
 _MANY = 2000  # Features.
@@ -27,7 +27,7 @@ class Column(NamedTuple):
     """K₀ in its eigenbasis."""
 
     eigenvalues: Array
-    basis: Basis
+    basis: Any  # A `Basis`, or `Cosines`.
 
     @classmethod
     def of(cls, correlation: Spectral, nugget_ratio: float) -> "Column":

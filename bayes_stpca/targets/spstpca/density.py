@@ -17,6 +17,7 @@ import numpy as np
 from bayes_stpca._arrays import Array, Namespace
 from bayes_stpca.models.spstpca.curve import Curve
 from bayes_stpca.models.spstpca.prior import MEAN_ABSOLUTE, Column, smoothed_l1
+from bayes_stpca.solvers.cosine import Edges
 from bayes_stpca.targets.charts.coordinates import Coordinates
 from bayes_stpca.targets.spstpca import rotation
 
@@ -59,6 +60,7 @@ class SparseDensity:
     rows: Array  # The data in the chart's basis and K₀'s eigenbasis.
     total: Array  # ‖X‖²
     size: Array  # nd
+    edges: Edges | None = None  # If the column is only K₀'s cosine form.
     highest: Array = None  # Of log t. With it, the density is zero beyond, and has true slopes.
     blurred: bool = field(default=False, metadata={"static": True})
 
@@ -72,6 +74,8 @@ class SparseDensity:
         # Logarithms are the dearest step, so the components' precisions are multiplied first.
         total = jnp.vdot(u, given.pull - 0.5 * given.curvature * u)
         total -= 0.5 * jnp.log(reduce(jnp.multiply, given.precision)).sum()
+        if self.edges is not None:
+            total += self.edges.log_ratio(u, 1 / given.precision if self.blurred else None)
         if self.blurred:
             total -= jnp.sum(
                 0.5 * given.curvature / given.precision + given.t * _mean_absolute(w, sd)

@@ -13,7 +13,8 @@ import scipy.special
 from bayes_stpca._progress import Progress
 from bayes_stpca.models.draws import Draws
 from bayes_stpca.models.spstpca.normaliser import Normaliser
-from bayes_stpca.models.spstpca.prior import MEAN_ABSOLUTE
+from bayes_stpca.models.spstpca.prior import MEAN_ABSOLUTE, Column
+from bayes_stpca.solvers.cosine import CosineForm, Edges
 from bayes_stpca.targets.base import Job, Review, Target, batches, split
 from bayes_stpca.targets.charts.coordinates import ChartedScores
 from bayes_stpca.targets.search.optimisation import optimise
@@ -40,10 +41,17 @@ def sparse_target(
     """Fit a Gaussian to the loadings, starting from StPCA's mode turned to be sparse."""
     k = len(scores.frame.norms)
     d = rows.shape[1]
-    spanning = normaliser.column.basis.rotate(scores.frame.basis.T @ rows)
+    column = normaliser.column
+    edges = None
+    if form := CosineForm.attempt(*column):
+        column = Column(form.eigenvalues, form.basis)
+        edges = form.edges
+    spanning = column.basis.rotate(scores.frame.basis.T @ rows)
     linearisation = Linearisation(np.eye(k), np.zeros((k, d)), *np.array([1e-9, _ROUNDINGS[1]]))
     start = _join(scores, scores.start, 0.0, 0.0, d)
-    target = SparseTarget(scores, spanning, normaliser, linearisation, start, sharpen)
+    target = SparseTarget(
+        scores, spanning, column, edges, normaliser, linearisation, start, sharpen
+    )
     _, w, sd = target.loadings_at(start)
     target = replace(
         target, linearisation=linearisation._replace(turn=rotation.sparsest(w, sd.mean()))
@@ -67,7 +75,9 @@ class SparseTarget(Target):
     """The posterior of the hyper-parameters, the rotation, the scores and the loadings."""
 
     scores: ChartedScores
-    rows: np.ndarray  # The data in the chart's basis and K₀'s eigenbasis.
+    rows: np.ndarray  # The data in the chart's basis and the column's.
+    column: Column  # K₀, or its cosine form.
+    edges: Edges | None  # Which correct that form.
     normaliser: Normaliser
     linearisation: Linearisation
     start: np.ndarray
@@ -77,7 +87,7 @@ class SparseTarget(Target):
 
     @cached_property
     def density(self) -> SparseDensity:  # type: ignore[override]
-        return jax.device_put(replace(self._plain, column=self.normaliser.column.for_sampling()))
+        return jax.device_put(replace(self._plain, column=self.column.for_sampling()))
 
     @cached_property
     def surrogate(self) -> SparseDensity:  # type: ignore[override]
@@ -185,7 +195,7 @@ class SparseTarget(Target):
         scalars, charted = np.split(points, [len(self.parameters)], axis=1)
         theta = rotation.locate(to_sparse @ self.linearisation.turn.T, rng)
         given = self._plain.gaussian(scalars, charted)
-        eigenvalues, basis = self.normaliser.column
+        eigenvalues, basis = self.column
         w = (to_sparse @ given.axes).mT @ draws.loadings
         u = basis.rotate(w.reshape(-1, w.shape[-1])).reshape(w.shape)
         u /= np.sqrt(np.reshape(given.values["signal_variance"], (-1, 1, 1)) * eigenvalues)
@@ -201,12 +211,13 @@ class SparseTarget(Target):
         """The density with NumPy's arrays."""
         return SparseDensity(
             self.scores.coordinates,
-            self.normaliser.column,
+            self.column,
             self.normaliser.curve,
             self.linearisation,
             self.rows,
             np.sum(self.rows**2),
             np.float64(len(self.scores.frame.basis) * self.rows.shape[1]),
+            self.edges,
         )
 
     def log_t(self, points: np.ndarray) -> Any:
@@ -258,7 +269,7 @@ class SparseTarget(Target):
         given, w, sd = self.loadings_at(point)
         turn = self._turn(point)
         ratio = w / sd / math.sqrt(2)
-        signs = self.normaliser.column.basis.rotate(turn.T @ scipy.special.erf(ratio))
+        signs = self.column.basis.rotate(turn.T @ scipy.special.erf(ratio))
         gamma = given.t * MEAN_ABSOLUTE * np.mean(np.exp(-(ratio**2)) / sd)
         stiffness = gamma / np.exp(self.normaliser.curve.at(np.log(given.t))[1])
         # Each loading within the rounding adds to the energy's variance, by the width cubed.

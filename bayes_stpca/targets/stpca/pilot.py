@@ -6,6 +6,7 @@ from bayes_stpca._errors import InputError
 from bayes_stpca._progress import Progress
 from bayes_stpca._runtime import parallel_map
 from bayes_stpca.models.scales import Whitening, are_alike
+from bayes_stpca.targets.charts.chart import orthonormal
 from bayes_stpca.targets.search.modes import (
     MAX_MODES,
     NEGLIGIBLE,
@@ -16,12 +17,15 @@ from bayes_stpca.targets.search.modes import (
 )
 from bayes_stpca.targets.stpca import scan
 from bayes_stpca.targets.stpca.likelihood import Problem
-from bayes_stpca.targets.stpca.optimiser import Ascent, Optimiser, standardised
+from bayes_stpca.targets.stpca.optimiser import Ascent, Optimiser, Solvers, standardised
 
 _FEW_FEATURES = 300  # Up to these, a second scan of each shape parameter costs nothing.
 _MAX_STARTS = 4 * MAX_MODES  # That are followed from one scan.
 _WIDER = 4.0  # Nats by which a mode may be lower than another, and yet as heavy.
 _LOW_RISE = 2.0  # Nats.
+_EXCHANGED = 3  # Of the weakest components.
+_MAX_EXCHANGES = 4
+_SAME_SPAN = 0.9  # The cosine of the largest angle.
 _LEAST_SD = 0.1  # Of a variance: given the shape it is known better than it really is.
 
 Start = tuple[float, Ascent]  # With a generous bound on the height that it leads to.
@@ -45,6 +49,8 @@ def find_modes(problem: Problem, progress: Progress) -> Modes:
                     search.follow(search.scan(first, i, axis))
         search.follow(search.with_rough_loadings(first, i))
     search.follow(search.with_another_component())
+    if len(problem.blocks) > 1:
+        search.exchange_components()
     for other in filter(None, other_scales):
         search.follow(search.with_other_scales(other))
     pilots = [pilot for state, pilot in search.peaks if not search.is_shoulder(state, pilot)]
@@ -170,6 +176,44 @@ class _ModeSearch:
             for i in solvers:
                 state = optimiser.tune_shape(state, i)
         return [(state.value + _WIDER, state)]
+
+    def exchange_components(self) -> None:
+        """Put the next best direction in the place of each weak component, for as long as it gains.
+
+        A component may serve one level above all, whose variances and shape then suit it. Its rival
+        looks far worse until those have been tuned to the rival in turn.
+        """
+        k = self.problem.k
+        if not 0 < k < len(self.best.directions):
+            return
+        for _ in range(_MAX_EXCHANGES):
+            best = self.best
+            solvers = self.optimiser.solvers(best)
+            axes = self.optimiser.best_axes(best, solvers, spare=1)
+            spare = orthonormal(np.hstack([best.directions, axes[:, -1:]]))[:, -1]
+            weakest = np.argsort(best.log_norms)[:_EXCHANGED]
+            rivals = (self._exchanged(best, solvers, j, spare) for j in weakest)
+            self.follow([(rival.value + self._gain_of_shapes, rival) for rival in rivals if rival])
+            if self.best.value < best.value + NEGLIGIBLE:
+                break
+
+    def _exchanged(
+        self, best: Ascent, solvers: Solvers, component: int, direction: np.ndarray
+    ) -> Ascent | None:
+        """None if it slides back."""
+        optimiser = self.optimiser
+        directions = best.directions.copy()
+        directions[:, component] = direction
+        state = optimiser.tune_variances(best._replace(directions=directions), solvers, 0.2)
+        for _ in range(2):
+            for i in solvers:
+                state = optimiser.tune_shape(state, i)
+            state = optimiser.redirect(state, optimiser.solvers(state))
+            if np.linalg.svd(best.directions.T @ state.directions)[1].min() > _SAME_SPAN:
+                return None
+            if state.value > best.value:
+                break
+        return state
 
     def with_other_scales(self, whitening: Whitening) -> list[Start]:
         """An odd sample can take either a large noise scale or a component of its own."""
