@@ -64,6 +64,9 @@ def run(
             say("", *comparison.notes, f"Log Bayes factors: {listed}", "")
             model = replace(model, n_components=comparison.best)
         posterior = Posterior(model.resolve(observations), observations)
+        if comparison and (scanned := comparison.fits.get(comparison.best)):
+            # Its mode and tables are ready, unless another model stood in.
+            posterior = Posterior.behind(scanned) if scanned.model == posterior.model else posterior
 
     def sample() -> Fit:
         with numerics(), Progress() as bar:

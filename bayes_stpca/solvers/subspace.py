@@ -16,7 +16,7 @@ import scipy.special
 from bayes_stpca._runtime import checkpoint
 from bayes_stpca.solvers.base import Solver, Variances
 
-_POLE_STEP = 2.0  # On the scale of log τ.
+_POLE_STEP = 1.5  # On the scale of log τ.
 _RARE = 0.02  # Of the draws. So few get no pole of their own, and are served by its neighbours.
 _NODE_STEP = 0.75  # Of the splines in log τ.
 _DEPENDENT = 1e-12  # A direction with so little of a block's squared norm is already in the space.

@@ -246,6 +246,14 @@ def test_the_scan_stops_at_its_cap_and_stands_in_for_spstpca():
     assert all(words in " ".join(scan.notes) for words in ("cap of 2", "stood in", "still rising"))
 
 
+def test_the_scan_fits_only_the_best_k_and_its_close_rivals():
+    model = bs.StPCA(1)
+    with numerics():
+        scan = scan_components(model, model.observe(traces()), 0, Progress(False), cap=2)
+    assert list(scan.fits) == [2]
+    assert scan.table["method"].tolist()[:2] == ["pilot", "pilot"]
+
+
 def test_the_scan_finds_no_component_in_noise(no_report):
     result = call("run", write_table(traces(strengths=()), "noise.csv"), "--out", "out")
     assert result.exit_code == 0

@@ -7,6 +7,8 @@ import xarray as xr
 
 import bayes_stpca as bs
 from bayes_stpca import kernels
+from bayes_stpca._progress import Progress
+from bayes_stpca.inference.posterior import Posterior
 from bayes_stpca.models.spstpca import normaliser
 from tests.cases import exact_case
 
@@ -71,3 +73,19 @@ def test_the_evidence_corrects_a_rough_normaliser(monkeypatch, request):
         return abs(bs.evidence(fit, progress=False).log_evidence - case["log_evidence"])
 
     assert miss(0.03) < 0.15 < miss(np.inf)
+
+
+@pytest.mark.slow
+def test_on_a_long_axis_spstpca_without_its_l1_term_is_stpca():
+    """There it samples in a cosine basis, whose prior differs from K₀ at the ends."""
+    kernel = kernels.Matern(signal_variance=1.0, length=4.0, nugget=0.01)
+    like = xr.DataArray(np.zeros((6, 2000)), dims=("sample", "x"))
+    data = bs.simulate(bs.StPCA(1, kernel, noise_variance=9.0), like=like)["X"]
+    sparse = bs.nuts(bs.SpStPCA(1, kernel, l1_scale=1e9), data, progress=False)
+    dense = bs.nuts(bs.StPCA(1, sparse.model.kernel), data, progress=False)
+    assert Posterior.behind(sparse).targets(Progress(False)).targets[0].edges is not None
+
+    found, right = (fit.idata["feature_summary"] for fit in (sparse, dense))
+    assert abs((found["loadings_mean"] - right["loadings_mean"]) / right["loadings_sd"]).max() < 0.2
+    ratios = (found["loadings_sd"] / right["loadings_sd"]).values[0]
+    np.testing.assert_allclose(ratios[[0, 1, -2, -1]], 1, atol=0.07)

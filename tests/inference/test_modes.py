@@ -14,11 +14,14 @@ from hypothesis import strategies as st
 
 import bayes_stpca as bs
 from bayes_stpca import kernels
+from bayes_stpca._progress import Progress
 from bayes_stpca._runtime import numerics
 from bayes_stpca.inference.sampling import mixture
 from bayes_stpca.targets.charts.chart import Frame, rotations
 from bayes_stpca.targets.search import modes
 from bayes_stpca.targets.stpca import scan, tabulation
+from bayes_stpca.targets.stpca.likelihood import Problem
+from bayes_stpca.targets.stpca.pilot import find_peaks
 
 
 def hard(name):
@@ -146,3 +149,15 @@ def test_a_steep_spectrum_with_many_components_gives_a_fit():
     model = bs.StPCA(20, smooth_noise=True)
     fit = bs.laplace(model, hard("steep_spectrum"), draws=10, progress=False)
     assert np.isfinite(bs.evidence(fit).log_evidence)
+
+
+@pytest.mark.slow
+def test_a_component_that_serves_one_sensor_gives_way_to_its_rival(shared):
+    """Chains that start blindly on the wine e-nose settle 2,850 nats above PCA's own mode."""
+    options = {"smooth_noise": True, "robust": True, "unequal_components": True}
+    model = bs.StPCA(5, by="sensor", transformation="log", **options)
+    with numerics():
+        problem = Problem.of(*model.prepare(bs.read(shared / "data" / "enose_wine.npz")))
+        peaks, _ = find_peaks(problem, Progress(False))
+    first, *others = (state.value for state, _ in peaks)
+    assert max(others) > first + 2500

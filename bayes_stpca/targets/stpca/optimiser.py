@@ -256,17 +256,28 @@ class Optimiser:
     def tune_block(self, state: Ascent, i: int, solver: Solver, tolerance: float = 1e-4) -> Ascent:
         """Maximise over one block's variances; and over the norms, if there is no other block."""
         free = self.blocks[i].index(VARIANCES)
-        norms = self.k if len(self.blocks) == 1 else 0
-        moves = np.eye(self.k + len(state.x))[np.append(np.arange(norms), self.k + free)]
-        state, sds = self._tune(state, {i: solver}, moves, tolerance)
+        state, covariance = self._tune(state, {i: solver}, self._moves_of(i), tolerance)
+        sds = np.sqrt(np.diag(covariance))[len(covariance) - len(free) :]
         sd = state.sd.copy()
-        sd[free] = np.minimum(sds[norms:], self.problem.parameters.spread[free])
+        sd[free] = np.minimum(sds, self.problem.parameters.spread[free])
         return state._replace(sd=sd)
+
+    def covariance(self, state: Ascent) -> np.ndarray:
+        """Of the log norms and the variances of a single block, given its shape, at a peak."""
+        return self._tune(state, self.solvers(state), self._moves_of(0), 1e-4)[1]
+
+    def _moves_of(self, i: int) -> np.ndarray:
+        norms = np.arange(self.k if len(self.blocks) == 1 else 0)
+        moving = np.append(norms, self.k + self.blocks[i].index(VARIANCES))
+        return np.eye(self.k + len(self.problem.parameters))[moving]
 
     def _tune(
         self, state: Ascent, solvers: Solvers, moves: np.ndarray, tolerance: float
     ) -> tuple[Ascent, np.ndarray]:
-        """Along (p, k + h) moves of the log norms and x, which only these blocks feel."""
+        """Along (p, k + h) moves of the log norms and x, which only these blocks feel.
+
+        The covariance along those moves comes with it.
+        """
         k = self.k
         others = np.delete(state.terms, list(solvers)).sum() + state.rows.constant
         whitening = state.rows.whitening
@@ -289,7 +300,7 @@ class Optimiser:
                 for i, solver in solvers.items()
             ]
             if not all(spline.is_valid for spline in splines):
-                return state._replace(value=-np.inf), np.ones(len(moves))
+                return state._replace(value=-np.inf), np.eye(len(moves))
             peak = maximise(objective, np.zeros(len(moves)), step=2e-3, tolerance=tolerance)
             point = point + peak.x @ moves
             if all(spline.covers(point) for spline in splines):
@@ -297,7 +308,7 @@ class Optimiser:
         terms = state.terms.copy()
         terms[list(solvers)] = [s(point[None, k:], np.exp(point[None, :k]))[0] for s in splines]
         tuned = state._replace(x=point[k:], log_norms=point[:k], terms=terms, value=peak.value)
-        return tuned, np.sqrt(np.diag(peak.covariance))
+        return tuned, peak.covariance
 
 
 class _Spline:

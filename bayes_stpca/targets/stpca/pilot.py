@@ -32,7 +32,18 @@ Start = tuple[float, Ascent]  # With a generous bound on the height that it lead
 
 
 def find_modes(problem: Problem, progress: Progress) -> Modes:
-    """Scan each shape over its prior, try other starts, and optimise from whatever may matter."""
+    """The distinct ones among `find_peaks`."""
+    peaks, problems = find_peaks(problem, progress)
+    return Modes.among([pilot for _, pilot in peaks], problem.parameters, problems)
+
+
+def find_peaks(
+    problem: Problem, progress: Progress
+) -> tuple[list[tuple[Ascent, Pilot]], list[str]]:
+    """Scan each shape over its prior, try other starts, and optimise from whatever may matter.
+
+    It returns the peaks, and the reasons to fear that one was missed.
+    """
     progress.stage("Searching for modes")
     search = _ModeSearch(problem, progress)
     observations = problem.observations
@@ -53,8 +64,8 @@ def find_modes(problem: Problem, progress: Progress) -> Modes:
         search.exchange_components()
     for other in filter(None, other_scales):
         search.follow(search.with_other_scales(other))
-    pilots = [pilot for state, pilot in search.peaks if not search.is_shoulder(state, pilot)]
-    return Modes.among(pilots, problem.parameters, dict.fromkeys(search.problems))
+    peaks = [peak for peak in search.peaks if not search.is_shoulder(*peak)]
+    return peaks, list(dict.fromkeys(search.problems))
 
 
 def pilot_from(
