@@ -71,3 +71,14 @@ def assert_matches_plain(fit, case):
         if name != "inclusion_probability":
             tolerance = 0.25 if name in HEAVY_TAILED else 0.15
             np.testing.assert_allclose(sd, reference["sd"], rtol=tolerance, err_msg=name)
+
+
+def assert_means(fit, case, allowed):
+    """Within so many sds of a brute-force reference."""
+    posterior = fit.idata["posterior"].to_dataset()
+    w = posterior["loadings"]
+    posterior["covariance"] = w.dot(w.rename(t="u"), dim="component")
+    posterior["signal"] = posterior["scores"].dot(w, dim="component") + posterior["mean"]
+    for name, reference in case["posterior"].items():
+        gap = np.abs(posterior[name].mean(("chain", "draw")).values - reference["mean"])
+        assert np.all(gap <= allowed * np.array(reference["sd"]) + 1e-4), name

@@ -15,7 +15,7 @@ from bayes_stpca._errors import InputError
 from bayes_stpca.data.preparation import prepare
 from bayes_stpca.data.read import read
 from tests.data.helpers import write
-from tests.data.test_instruments import CURRENT, ionvision
+from tests.data.instruments import CURRENT, ionvision
 
 TRACE = "NO2,C2H5OH,VOC,CO,Alcohol,LPG,Benzene\n" + "1,2,3,4,5,6,0\n" * 520
 FOODS = {"train/pear/pear.1.csv": TRACE, "test/apple/apple.1.csv": TRACE + "1,2,3,4,5,6,0\n"}

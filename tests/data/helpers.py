@@ -1,4 +1,5 @@
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ import xarray as xr
 from bayes_stpca._errors import InputError
 from bayes_stpca.data.read import read
 
+FOLDERS = Path(__file__).parent / "exports" / "folders"
 WIDTH = 3.0  # The sd of a simulated peak.
 
 

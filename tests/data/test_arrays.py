@@ -5,21 +5,8 @@ from numpy.testing import assert_array_equal
 from scipy.io import savemat
 
 from bayes_stpca.data.read import read
+from tests.data.arrays import ARRAYS, EXPECTED, LABELS, WRITERS, X
 from tests.data.helpers import assert_refused
-
-X = np.arange(24.0).reshape(2, 3, 4)
-AXES = {"sensor": ["a", "bb", "c"], "time": [0, 0.5, 1, 4]}
-LABELS = ["sick", "healthy"]
-EXPECTED = xr.DataArray(
-    X, dims=("sample", *AXES), coords=AXES | {"sample": [0, 1], "label": ("sample", LABELS)}
-)
-ARRAYS = {"X": X, "dims": list(AXES), "labels": LABELS, **AXES}
-WRITERS = {
-    "x.npy": lambda path: np.save(path, X),
-    "x.npz": lambda path: np.savez(path, **ARRAYS),
-    "x.mat": lambda path: savemat(path, ARRAYS),
-    "x.nc": lambda path: EXPECTED.transpose().to_netcdf(path, engine="h5netcdf"),
-}
 
 
 @pytest.mark.parametrize("name", ["x.npz", "x.mat", "x.nc"])

@@ -13,8 +13,7 @@ from typer.testing import CliRunner
 import bayes_stpca as bs
 from bayes_stpca.cli.app import app
 from bayes_stpca.data.artefacts import artefacts
-from tests.data.helpers import WIDTH, spectra, write
-from tests.data.test_exports import FOLDERS
+from tests.data.helpers import FOLDERS, WIDTH, spectra, write
 
 
 def clean():

@@ -8,10 +8,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from bayes_stpca.data.read import read
-from tests.data.helpers import assert_refused, write
+from tests.data.helpers import FOLDERS, assert_refused, write
 
 TABLES = Path(__file__).parent / "exports" / "tables"
-FOLDERS = TABLES.parent / "folders"
 VALUES = np.loadtxt(TABLES / "h_nm.csv", delimiter=",", skiprows=1, usecols=range(1, 11))
 NM = np.arange(400, 420, 2)
 IDS = [f"s{number}" for number in range(8)]

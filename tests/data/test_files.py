@@ -12,9 +12,9 @@ from scipy.io import savemat
 
 from bayes_stpca.data.formats import files
 from bayes_stpca.data.read import read
+from tests.data.arrays import WRITERS
 from tests.data.helpers import assert_refused, write
-from tests.data.test_arrays import WRITERS
-from tests.data.test_instruments import FILES
+from tests.data.instruments import FILES
 
 TABLE = b"id,1,2,3\na,0.5,2,1\nb,1.5,1,4\n"
 

@@ -7,17 +7,7 @@ import scipy.stats
 import bayes_stpca as bs
 from bayes_stpca.inference.approximate.importance import Importance
 from tests.cases import exact_case, traces
-
-
-def assert_means(fit, case, allowed):
-    """Within so many sds of a brute-force reference."""
-    posterior = fit.idata["posterior"].to_dataset()
-    w = posterior["loadings"]
-    posterior["covariance"] = w.dot(w.rename(t="u"), dim="component")
-    posterior["signal"] = posterior["scores"].dot(w, dim="component") + posterior["mean"]
-    for name, reference in case["posterior"].items():
-        gap = np.abs(posterior[name].mean(("chain", "draw")).values - reference["mean"])
-        assert np.all(gap <= allowed * np.array(reference["sd"]) + 1e-4), name
+from tests.oracles import assert_means
 
 
 def assert_reliable_and_right(fit, case):

@@ -15,7 +15,7 @@ from bayes_stpca.inference.posterior import Posterior
 from bayes_stpca.targets.search.optimisation import evaluate
 from bayes_stpca.targets.stpca import direct
 from tests.cases import exact_case, traces
-from tests.inference.test_approximations import assert_means
+from tests.oracles import assert_means
 
 
 @pytest.fixture(scope="module")

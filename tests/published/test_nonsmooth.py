@@ -13,7 +13,7 @@ from bayes_stpca.published.sparse.nonsmooth import laplace_at
 from bayes_stpca.solvers.spectral import Spectral
 from bayes_stpca.targets.spstpca.descent import SparseProblem, find_map
 from tests.solvers.cases import assert_gaussian
-from tests.targets.test_descent import fitted, low_rank, matern, matrix_of, simulated
+from tests.targets.sparse_problems import fitted, low_rank, matern, matrix_of, simulated
 
 
 def smooth_part(w, noise, rows, covariance):
