@@ -15,6 +15,7 @@ import scipy.special
 
 from bayes_stpca._runtime import checkpoint
 from bayes_stpca.solvers.base import Solver, Variances
+from bayes_stpca.solvers.spectral import Spectral
 
 _POLE_STEP = 1.5  # On the scale of log τ.
 _RARE = 0.02  # Of the draws. So few get no pole of their own, and are served by its neighbours.
@@ -42,6 +43,14 @@ class Subspace(NamedTuple):
     @classmethod
     def around(cls, rows: np.ndarray, solver: Solver, poles: np.ndarray) -> "Subspace":
         """That of (n, d) rows, and of their products with (I + τR)⁻¹ at each pole in turn."""
+        if not isinstance(solver, Spectral):
+            return cls._by_solving(rows, solver, poles)
+        diagonal = Spectral(solver.eigenvalues, Spectral.identity(rows.shape[1]).basis)
+        vectors, eigenvalues = cls._by_solving(solver.basis.rotate(rows), diagonal, poles)
+        return cls(solver.basis.restore(vectors), eigenvalues)
+
+    @classmethod
+    def _by_solving(cls, rows: np.ndarray, solver: Solver, poles: np.ndarray) -> "Subspace":
         vectors = np.empty(((len(poles) + 1) * len(rows), rows.shape[1]))
         newest = _orthonormal(rows / np.linalg.norm(rows).clip(_TINY), vectors[:0])
         size = len(newest)
@@ -154,11 +163,12 @@ class Projection(NamedTuple):
         mixing = np.linalg.solve(remainder.roots.mT, outside.mT).mT
         variances = (mixing**2 @ remainder.weights).mean(0) @ remainder.diagonals
         centre = inside.mean(0)
+        single = vectors.astype(np.float32)  # Which costs an sd 1e-6 of the largest.
         for variance, deviations in zip(variances, (inside - centre).swapaxes(0, 1), strict=True):
             checkpoint()
             values, axes = np.linalg.eigh(deviations.T @ deviations / len(deviations))
             matters = values.cumsum() > _NEGLIGIBLE * values.sum()
-            variance += values[matters] @ np.square(axes[:, matters].T @ vectors)
+            variance += values[matters] @ np.square(axes[:, matters].T.astype(np.float32) @ single)
         variances = variances.clip(_TINY)
         means = centre @ vectors
         chances = scipy.special.ndtr(means / np.sqrt(variances))
