@@ -1,7 +1,7 @@
 """Draws of the loadings in a few hundred coordinates, where there are very many features.
 
 Given the scores, a loading is Gaussian, and its mean is a rational function of R applied to the
-data's rows. So the means of all draws lie in one small rational Krylov space, to about 0.001 sd.
+data's rows. So the means of all draws lie in one small rational Krylov space, to within 0.02 sd.
 R's Ritz vectors diagonalise that space, and in it a draw costs nothing. Outside it a draw is pure
 noise, of which only the Gram matrix is drawn, and whose variance at each feature is known exactly.
 """

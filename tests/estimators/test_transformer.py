@@ -82,7 +82,7 @@ def test_bad_settings_are_refused(options):
 @pytest.mark.parametrize("name", ["StPCA", "SpStPCA", "GsPPCA"])
 def test_every_model_by_either_method(name, method):
     data = traces().values
-    estimator = BayesianPCA(2, model=getattr(bs, name)(1), method=method, draws=200).fit(data)
+    estimator = BayesianPCA(2, model=getattr(bs, name)(1), method=method).fit(data)
     denoised = estimator.inverse_transform(estimator.transform(data))
     assert np.std(denoised - traces(noise=0).values) < 0.3  # The noise's is 0.4.
 
