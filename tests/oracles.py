@@ -51,15 +51,18 @@ def assert_matches_options(fit, case):
     )
 
 
-def assert_matches_plain(fit, case):
-    assert fit.reliable, fit.problems
+def _plain_quantities(fit, case):
+    """The fit's draws and the file's references, under the same names."""
     posterior = fit.idata["posterior"].to_dataset()
     w = posterior["loadings"]
     posterior["covariance"] = w.dot(w.rename(t="u"), dim="component")
     posterior["signal"] = posterior["scores"].dot(w, dim="component") + posterior["mean"]
-    # The files call the eigenvalues of WᵀW component_variance.
-    references = dict(case["posterior"])
-    references["loading_eigenvalue"] = references.pop("component_variance")
+    return posterior, {name.replace(*_RENAMED): one for name, one in case["posterior"].items()}
+
+
+def assert_matches_plain(fit, case):
+    assert fit.reliable, fit.problems
+    posterior, references = _plain_quantities(fit, case)
     for name, reference in references.items():
         mean, sd = (
             f(("chain", "draw")).values for f in (posterior[name].mean, posterior[name].std)
@@ -75,10 +78,7 @@ def assert_matches_plain(fit, case):
 
 def assert_means(fit, case, allowed):
     """Within so many sds of a brute-force reference."""
-    posterior = fit.idata["posterior"].to_dataset()
-    w = posterior["loadings"]
-    posterior["covariance"] = w.dot(w.rename(t="u"), dim="component")
-    posterior["signal"] = posterior["scores"].dot(w, dim="component") + posterior["mean"]
-    for name, reference in case["posterior"].items():
+    posterior, references = _plain_quantities(fit, case)
+    for name, reference in references.items():
         gap = np.abs(posterior[name].mean(("chain", "draw")).values - reference["mean"])
         assert np.all(gap <= allowed * np.array(reference["sd"]) + 1e-4), name

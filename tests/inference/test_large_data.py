@@ -87,5 +87,5 @@ def test_on_a_long_axis_spstpca_without_its_l1_term_is_stpca():
 
     found, right = (fit.idata["feature_summary"] for fit in (sparse, dense))
     assert abs((found["loadings_mean"] - right["loadings_mean"]) / right["loadings_sd"]).max() < 0.2
-    ratios = (found["loadings_sd"] / right["loadings_sd"]).values[0]
+    ratios = (found["loadings_sd"] / right["loadings_sd"]).values.ravel()
     np.testing.assert_allclose(ratios[[0, 1, -2, -1]], 1, atol=0.07)
