@@ -136,7 +136,8 @@ def analyse(
     drift, adjust
         As for `StPCA`.
     components
-        The number of components. By default held-out samples choose it.
+        The number of components. By default held-out samples choose it, and it is lowered if
+        the chains then stay in modes that cannot be weighed.
     model
         A model to use in place of the choice. Its own effects, drift and adjust are the default.
     method
@@ -181,6 +182,7 @@ def analyse(
 
 def conclude(plan: Plan, fit: Fit, progress: bool) -> Analysis:
     """All that follows from a plan's fit, which may have been saved and loaded in between."""
+    plan = plan.behind(fit)
     steps = Steps()
     predicted = None
     if len(plan.unlabelled):

@@ -18,7 +18,7 @@ from bayes_stpca.data.features import labelled
 from bayes_stpca.data.observations import Observations
 from bayes_stpca.data.saturation import censor_detected, has_detection_zeros
 from bayes_stpca.data.terms import used_columns
-from bayes_stpca.inference.gibbs.sampler import nuts_may_succeed
+from bayes_stpca.inference.gibbs import sampler as gibbs
 from bayes_stpca.inference.methods import COMPARING, quicker_sampler
 from bayes_stpca.inference.posterior import Posterior
 from bayes_stpca.inference.sampling.sampler import Settings
@@ -42,6 +42,7 @@ class Plan:
     method: str
     settings: Settings
     is_method_free: bool = False  # Whether another sampler may take over if this one fails.
+    smaller_ks: tuple[int, ...] = ()  # To fall back on, the largest first.
 
     @property
     def labelled(self) -> xr.DataArray:
@@ -61,12 +62,49 @@ class Plan:
                 first = provisional_findings(posterior.observations.data, posterior.model)
                 bar.say("Provisional findings, from a quick fit:", *(f"  - {s}" for s in first))
             bar.say(f"Fitting by {self.method}.")
-            fit = COMPARING[self.method].fit(posterior, self.settings, bar)
-            has_failed = self.is_method_free and self.method == "gibbs" and not fit.reliable
-            if has_failed and nuts_may_succeed(fit) and self._is_feasible("nuts"):
-                bar.say("That fit is not reliable, so it is repeated by nuts.")
-                return COMPARING["nuts"].fit(posterior, self.settings, bar)
-            return fit
+            if self.method == "gibbs":
+                return self._fit_by_gibbs(bar)
+            return COMPARING[self.method].fit(posterior, self.settings, bar)
+
+    def behind(self, fit: Fit) -> "Plan":
+        """This plan, or the one that it fell back on if that is what gave the fit."""
+        k = fit.model.n_components
+        return self._with_fewer_components(k) if k in self.smaller_ks else self
+
+    def _fit_by_gibbs(self, bar: Progress) -> Fit:
+        """Or with fewer components, or by NUTS, if it fails and the user left those open."""
+        posterior = self.posterior
+        for k in self.smaller_ks:
+            try:
+                fit = gibbs.sample(posterior, self.settings, bar, may_give_up=True)
+                break
+            except gibbs.UnweighableModes:
+                bar.say(f"The chains stay in different modes, so k is lowered to {k}.")
+                posterior = self._with_fewer_components(k).posterior
+        else:
+            fit = gibbs.sample(posterior, self.settings, bar)
+        has_failed = self.is_method_free and not fit.reliable
+        if has_failed and gibbs.nuts_may_succeed(fit) and self._is_feasible("nuts"):
+            bar.say("That fit is not reliable, so it is repeated by nuts.")
+            return COMPARING["nuts"].fit(posterior, self.settings, bar)
+        return fit
+
+    def _with_fewer_components(self, k: int) -> "Plan":
+        assert self.choice is not None
+        note = (
+            f"Held-out samples favoured {self.choice.model.n_components} components, but that "
+            f"posterior has separate modes whose weights are unknown. So the model has {k}."
+        )
+        model = replace(self.choice.model, n_components=k)
+        with numerics():
+            posterior = Posterior(*model.prepare(self.posterior.observations.data))
+        return replace(
+            self,
+            notes=(*self.notes, note),
+            choice=replace(self.choice, model=model, notes=[*self.choice.notes, note]),
+            posterior=posterior,
+            smaller_ks=(),
+        )
 
     def _is_feasible(self, method: str) -> bool:
         try:
@@ -139,7 +177,18 @@ def plan_study(
     with numerics():
         posterior = Posterior.of(model, study.training)
         name = _method_for(posterior.model, posterior.observations, method, settings)
-    return Plan(study.design, study.notes, choice, posterior, name, settings, method == AUTO)
+    # Hidden cells slow the chains down, which a short run could not tell from separate modes.
+    is_k_free = components is None and not posterior.observations.has_gaps
+    smaller_ks = _smaller_ks(choice) if choice and is_k_free else ()
+    return Plan(
+        study.design, study.notes, choice, posterior, name, settings, method == AUTO, smaller_ks
+    )
+
+
+def _smaller_ks(choice: Choice) -> tuple[int, ...]:
+    """Those that the choice tried."""
+    tried = {int(k) for k in choice.table["n_components"]}
+    return tuple(sorted((k for k in tried if k < choice.model.n_components), reverse=True))
 
 
 class _Setting(NamedTuple):

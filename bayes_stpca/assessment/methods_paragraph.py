@@ -108,11 +108,18 @@ def _kernel_name(kernel: object) -> str:
 
 
 def _selection(assessment: Assessment) -> list[str]:
-    if assessment.choice is not None:
-        return [
+    if (choice := assessment.choice) is not None:
+        sentences = [
             "What we did not fix of that model was chosen by the density of held-out samples, "
             "without the labels."
         ]
+        favoured = choice.table.loc[choice.table["chosen"], "n_components"].iloc[-1]
+        if choice.model.n_components < favoured:
+            sentences.append(
+                f"We lowered the number of components from {favoured}, as the chains stayed in "
+                "different modes."
+            )
+        return sentences
     if assessment.comparison is not None:
         return [f"We compared {len(assessment.comparison.table)} models by their evidence."]
     return []

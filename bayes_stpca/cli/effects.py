@@ -17,6 +17,8 @@ from bayes_stpca.results.fit import Fit
 
 def analyse(plan: Plan, folder: Folder, unfinished: Fit | None) -> int:
     """Fit, save, and only then check and draw."""
+    if unfinished is not None:
+        plan = plan.behind(unfinished)
     arguments = plan.posterior, plan.method, plan.settings
     fit = outcome.saved_fit(folder, unfinished, *arguments, make=lambda: plan.fit(progress=True))
     analysis = conclude(plan, fit, progress=True)

@@ -5,7 +5,9 @@ from dataclasses import replace
 import pytest
 
 import bayes_stpca as bs
+from bayes_stpca.analysis.analyse import conclude
 from bayes_stpca.analysis.plan import plan_study
+from bayes_stpca.assessment.methods_paragraph import methods_paragraph
 from bayes_stpca.inference.sampling.sampler import Settings
 from tests.cases import traces
 
@@ -19,3 +21,23 @@ def test_an_unreliable_fit_by_gibbs_is_repeated_by_nuts_unless_gibbs_was_asked_f
     assert (fit.method, fit.reliable) == ("gibbs", False)
     free = plan_study(traces(), {}, method="auto", settings=too_short, **options)
     assert replace(free, method="gibbs").fit(progress=False).method == "nuts"
+
+
+@pytest.mark.slow
+def test_components_are_lowered_until_the_chains_share_one_mode(shared, tmp_path):
+    """With 8 components, one sample of this e-nose is either very noisy or takes one for itself."""
+    data = bs.read(shared / "data" / "breath_enose.npz")
+    options = {"model": None, "method": "auto", "carry": (), "progress": False}
+    assert not plan_study(data, {}, components=8, settings=Settings(), **options).smaller_ks
+    plan = plan_study(data, {}, components=None, settings=Settings(), **options)
+    assert plan.choice.model.n_components == 8
+
+    plan.fit(progress=False).save(tmp_path / "fit.nc")
+    fit = bs.load(tmp_path / "fit.nc")
+    assert fit.reliable, fit.problems
+    assert fit.model.n_components < 8
+    assert plan.behind(fit).posterior.model == fit.model  # So the command can finish from it.
+    analysis = conclude(plan, fit, progress=False)
+    assert analysis.choice.model.n_components == fit.model.n_components
+    assert any("favoured 8 components" in note for note in analysis.design_notes)
+    assert "lowered the number of components from 8" in methods_paragraph(analysis)

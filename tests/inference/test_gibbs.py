@@ -250,6 +250,8 @@ def test_chains_that_stay_in_two_modes_are_flagged():
     fit = bs.gibbs(model, data, warmup=60, draws=100, progress=False)
     assert any("different modes" in problem for problem in fit.problems)
     assert not sampler.nuts_may_succeed(fit)  # Only the blind starts found the second.
+    with numerics(), pytest.raises(sampler.UnweighableModes):
+        sampler.sample(Posterior.behind(fit), Settings(warmup=60), QUIET, may_give_up=True)
 
 
 def test_a_coarse_lattice_is_measured_and_flagged(brief):
@@ -329,9 +331,9 @@ def with_gaps(data):
         (bs.GsPPCA(2, robust=True), lambda: study(40, 100), "nuts"),
         (bs.StPCA(2, robust=True, by="sensor"), lambda: study(40, 100), "gibbs"),
         (bs.StPCA(2, robust=True), lambda: traces(n=30, d=4000), "nuts"),
-        (bs.StPCA(2), lambda: with_gaps(traces()), "nuts"),
         (bs.StPCA(2, smooth_noise=True), lambda: with_gaps(traces(d=300)), "gibbs"),
         (bs.StPCA(2), lambda: with_gaps(traces(d=6000)), "nuts"),
+        (bs.StPCA(2), lambda: with_gaps(traces()), "gibbs"),
         (bs.StPCA(2), lambda: censor(traces(), (1.0, None)), "gibbs"),
     ],
 )

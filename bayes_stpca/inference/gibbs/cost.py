@@ -43,9 +43,12 @@ def takes_over_gaps(model: Model, observations: Observations) -> bool:
 def is_quicker(model: Model, observations: Observations) -> bool:
     """Whether to prefer it to NUTS for a resolved model.
 
-    Without gaps that is so for traces with noise scales or levels, which are what slow NUTS down.
+    That is so wherever NUTS would integrate missing cells out with dense matrices in each gradient.
+    Without gaps it is so for traces with noise scales or levels, which are what slow NUTS down.
     It is not tried on few samples or on images, where it gains nothing.
     """
+    if path_for(model, observations, QUICK_COST) is CellPath.DENSE:
+        return not limits.obstacle(model, observations)
     if observations.has_gaps:
         return takes_over_gaps(model, observations)
     if limits.obstacle(model, observations) or not (model.robust or model.by):

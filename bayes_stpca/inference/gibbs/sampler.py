@@ -9,7 +9,7 @@ import numpy as np
 from bayes_stpca._progress import Progress
 from bayes_stpca._runtime import generator, numerics
 from bayes_stpca.data.observations import Observations
-from bayes_stpca.inference.gibbs import limits, starts
+from bayes_stpca.inference.gibbs import cost, limits, starts
 from bayes_stpca.inference.gibbs.chain import Shared
 from bayes_stpca.inference.gibbs.stream import Stream, trial
 from bayes_stpca.inference.gibbs.warmup import sweeps_in_all, warmed_up
@@ -27,8 +27,13 @@ _DRAWS_PER_EFFECTIVE = 4.0  # That the sweeps from one draw to the next are chos
 _MOST_FIRST_SWEEPS = 4
 _MOST_SWEEPS = 16
 _APART_R_HAT = 1.2  # Beyond this, a longer run would not bring the chains together.
+_APART_TRIAL_R_HAT = 1.3  # The same for a trial, whose shortness raises R-hat.
 _NOTABLE_GAIN = 200.0  # Nats.
 _LEAST_CELL_MOVES = 0.02
+
+
+class UnweighableModes(Exception):
+    """The chains stay in modes that the search did not find, so no sampler here can weigh them."""
 
 
 def gibbs(
@@ -104,11 +109,13 @@ def sample(
     length: int | None = None,
     start: Fit | None = None,
     notes: tuple[str, ...] = (),
+    may_give_up: bool = False,
 ) -> Fit:
     """`gibbs` on a posterior.
 
     `length` is the number of draws, if the settings leave it open. `start` is a fit of the same
     data by a model that differs only in its priors: the chains begin at its draws, with no search.
+    With `may_give_up` it raises `UnweighableModes` as soon as they show, in place of a flagged fit.
     """
     began = time.perf_counter()
     require_feasible(posterior.model, posterior.observations, settings)
@@ -125,7 +132,13 @@ def sample(
     total = sweeps_in_all(origins, settings.chains, tuning) + settings.chains * trial_length
     progress.stage("Warming up", total)
     chains, gain = warmed_up(shared, origins, settings.chains, tuning, rng, progress)
-    centre, slowness = trial(chains, trial_length, progress)
+    centre, slowness, r_hat = trial(chains, trial_length, progress)
+    may_give_up = may_give_up and len(origins.modes) == 1
+    if may_give_up and r_hat > _APART_TRIAL_R_HAT:
+        progress.stage("Waiting for the chains to meet", settings.chains * 2 * trial_length)
+        centre, slowness, r_hat = trial(chains, 2 * trial_length, progress)
+        if r_hat > _APART_TRIAL_R_HAT:
+            raise UnweighableModes
     sweeps = int(np.clip(round(slowness / _DRAWS_PER_EFFECTIVE), 1, _MOST_FIRST_SWEEPS))
     step = "Sampling"
     while True:
@@ -148,6 +161,8 @@ def sample(
         is_apart = verdict.figures["r_hat"] > _APART_R_HAT
         if gain < _NOTABLE_GAIN:  # Else the search's modes have been superseded.
             is_apart = is_apart or not origins.are_all_visited(stream.points)
+        if is_apart and may_give_up:
+            raise UnweighableModes
         problems = [
             *origins.problems,
             *_problems(stream, is_apart, origins.modes, problem.observations),
@@ -171,7 +186,7 @@ def nuts_may_succeed(fit: Fit) -> bool:
 
     It is not where chains found modes that the search did not, for NUTS would not see those.
     """
-    if fit.observations.has_gaps:
+    if cost.takes_over_gaps(fit.model, fit.observations):
         return False
     return fit.idata.attrs["searched_modes"] > 1 or fit.diagnostics["r_hat"] <= _APART_R_HAT
 
@@ -197,7 +212,10 @@ def _problems(
     """Those that more sweeps would not cure."""
     problems = []
     if is_apart and stream.shape[1] >= 100:
-        remedy = "The search found only one, so nuts would miss the rest: use more components."
+        remedy = (
+            "The search found only one, so nuts would miss the rest: use another number of "
+            "components."
+        )
         if observations.is_censored:
             remedy = "Mask the features that few samples measured, or use fewer components."
         elif observations.has_gaps:

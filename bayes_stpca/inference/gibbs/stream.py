@@ -1,6 +1,7 @@
 """The chains' sweeps as the draws that a fit collects, so that no more is held than it keeps."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -79,8 +80,16 @@ class Stream:
             yield as_draws(shared, snapshots)
 
 
-def trial(chains: list[Chain], length: int, progress: Progress) -> tuple[Draws, float]:
-    """From a short run: the posterior's centre, and the sweeps that make an independent draw."""
+class Trial(NamedTuple):
+    """What a short run shows."""
+
+    centre: Draws  # The posterior's.
+    slowness: float  # The sweeps that make an independent draw.
+    r_hat: float  # The largest.
+
+
+def trial(chains: list[Chain], length: int, progress: Progress) -> Trial:
+    """Run each chain for `length` sweeps."""
     shared = chains[0].shared
     stride = -(-length // _TRIAL_KEPT)
 
@@ -98,10 +107,13 @@ def trial(chains: list[Chain], length: int, progress: Progress) -> tuple[Draws, 
         return kept, traces
 
     kept, traces = zip(*for_each(run, chains), strict=True)
-    sizes = sorted(map(statistics.effective_size, np.moveaxis(np.array(traces), -1, 0)))
+    by_quantity = np.moveaxis(np.array(traces), -1, 0)
+    sizes = sorted(map(statistics.effective_size, by_quantity))
     # So short a run gives noisy sizes, and the very least of many would be far too low.
     least = sizes[len(sizes) // 8]
-    return _centre(shared, [one for chain in kept for one in chain]), len(chains) * length / least
+    centre = _centre(shared, [one for chain in kept for one in chain])
+    r_hat = np.nan_to_num(statistics.mixing(by_quantity)[0], nan=1.0).max()
+    return Trial(centre, len(chains) * length / least, float(r_hat))
 
 
 def as_draws(shared: Shared, snapshots: list[Snapshot]) -> Draws:
