@@ -57,6 +57,7 @@ def test_a_failed_or_terminated_save_loses_nothing(exact, tmp_path):
     assert sorted(file.name for file in folder.iterdir()) == ["new.nc", "old.nc"]
 
 
+@pytest.mark.slow
 def test_a_forked_worker_works_or_is_told_to_spawn():
     script = """
         import multiprocessing

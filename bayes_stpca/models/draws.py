@@ -7,7 +7,7 @@ import numpy as np
 
 from bayes_stpca._arrays import Array
 from bayes_stpca.solvers.base import Solver
-from bayes_stpca.solvers.subspace import Projection
+from bayes_stpca.solvers.subspace import SubspaceDraws
 
 
 class Draws(NamedTuple):
@@ -19,4 +19,4 @@ class Draws(NamedTuple):
     variables: Mapping[str, np.ndarray] = {}  # (B, ...) the others that the model declares.
     solvers: Sequence[Sequence[Solver]] = ()  # R by level and draw, where that is at hand.
     cells: np.ndarray | None = None  # (B, M) the missing ones, in the model's units.
-    projection: Projection | None = None  # If there is one, the loadings are in its coordinates.
+    projection: SubspaceDraws | None = None  # If there is one, the loadings are in its coordinates.

@@ -115,7 +115,7 @@ class Remainder(NamedTuple):
         return cls(diagonals, weights, _wishart_roots(means, freedoms, rng))
 
 
-class Projection(NamedTuple):
+class SubspaceDraws(NamedTuple):
     """What the m + k coordinates of B draws' loadings stand for.
 
     The first m are in the subspace. The last k stand in for the remainder: they have its Gram
@@ -134,7 +134,7 @@ class Projection(NamedTuple):
         s: np.ndarray,
         v: Variances,
         rng: np.random.Generator,
-    ) -> tuple["Projection", np.ndarray]:
+    ) -> tuple["SubspaceDraws", np.ndarray]:
         """With (B, k, m + k) draws of w ~ N(0, K) given √s·w + white noise = weights @ rows.
 
         The weights are (B, k, n), s is (B, k), and the variances are (B, 1).

@@ -37,7 +37,7 @@ PERIODIC = bs.StPCA(
 )
 
 
-@pytest.mark.parametrize("method", [bs.nuts, bs.laplace])
+@pytest.mark.parametrize("method", [pytest.param(bs.nuts, marks=pytest.mark.slow), bs.laplace])
 def test_the_period_is_not_mistaken_for_its_double(method):
     fit = method(PERIODIC, hard("periodic"), progress=False)
     found = bs.evidence(fit, progress=False)

@@ -27,9 +27,8 @@ EVERYTHING = {
 }
 
 
-@pytest.mark.parametrize(
-    "name", ["effects", *(pytest.param(n, marks=SLOW) for n in ("all", "robust", "by", "unequal"))]
-)
+@SLOW
+@pytest.mark.parametrize("name", ["effects", "all", "robust", "by", "unequal"])
 def test_a_saved_fit_matches_its_oracle(name, tmp_path):
     model, data, case = options_case(name)
     # An outlier's signal has a kurtosis near 10, so its sd needs more draws to be as precise.

@@ -8,13 +8,12 @@ from tests.oracles import assert_matches_plain
 
 CASES = [
     "stpca_k2",
-    "stpca_k2_tall",
     "stpca_k2_smooth_noise",
     "gsppca_k2",
     "spstpca_k2_b0.5",
     *(
         pytest.param(name, marks=pytest.mark.slow)
-        for name in ("stpca_k1", "stpca_k1_weak", "spstpca_k2_b2")
+        for name in ("stpca_k1", "stpca_k1_weak", "stpca_k2_tall", "spstpca_k2_b2")
     ),
 ]
 

@@ -12,7 +12,7 @@ from bayes_stpca.inference.mode import centre_of
 from bayes_stpca.inference.posterior import Posterior
 from bayes_stpca.inference.sampling.sampler import Run, Settings
 from bayes_stpca.results import collection
-from bayes_stpca.solvers.subspace import Projection
+from bayes_stpca.solvers.subspace import SubspaceDraws
 
 pytestmark = pytest.mark.slow
 
@@ -47,8 +47,8 @@ def test_its_summaries_are_those_of_4000_real_draws(model, data, monkeypatch):
     quiet = Progress(False)
     rng = np.random.default_rng(0)
     projected = []
-    sums = Projection.sums
-    monkeypatch.setattr(Projection, "sums", lambda p, c: projected.append(len(c)) or sums(p, c))
+    sums = SubspaceDraws.sums
+    monkeypatch.setattr(SubspaceDraws, "sums", lambda p, c: projected.append(len(c)) or sums(p, c))
     with numerics():
         posterior = Posterior.of(model, data)
         mode = posterior.modes(quiet)[0]

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from bayes_stpca.models.kernels import Matern, SquaredExponential
 from bayes_stpca.solvers.base import Variances
 from bayes_stpca.solvers.spectral import Spectral
-from bayes_stpca.solvers.subspace import Projection, Subspace, poles
+from bayes_stpca.solvers.subspace import Subspace, SubspaceDraws, poles
 from tests.solvers.cases import correlation_of, grid_sites
 
 DRAWS = 4000
@@ -60,7 +60,7 @@ def test_the_maps_and_the_gram_matrices_are_those_of_real_draws(given):
     solver = given[0]
     rng = np.random.default_rng(1)
     mixing = np.array([[0.6, 0.8, 0.0], [-0.8, 0.6, 0.0], [0.1, 0.0, 2.0]])
-    projection, coordinates = Projection.drawn(*given, rng)
+    projection, coordinates = SubspaceDraws.drawn(*given, rng)
     mean, square, _ = projection.sums(mixing @ coordinates) / DRAWS
 
     means, variances = moments(*given)

@@ -8,7 +8,7 @@ import numpy as np
 from bayes_stpca.models.draws import Draws
 from bayes_stpca.solvers.base import Smoother, Solver
 from bayes_stpca.solvers.sharing import group_shapes
-from bayes_stpca.solvers.subspace import Projection, poles
+from bayes_stpca.solvers.subspace import SubspaceDraws, poles
 from bayes_stpca.targets.base import Job, batches, split
 from bayes_stpca.targets.charts.coordinates import ChartedScores, Point
 from bayes_stpca.targets.stpca.likelihood import principal
@@ -20,7 +20,7 @@ _FEATURES_PER_COORDINATE = 4
 _MOST_SUBSPACE_NUMBERS = 2.5e7
 
 
-class Completion:
+class LoadingSampler:
     """The work for (S, D) points. Draws with nearly the same shape share its factorisation."""
 
     def __init__(
@@ -86,7 +86,7 @@ class Completion:
         point = self._unpack(part)
         s, directions, axes = principal(point)
         weights = directions[..., : self._k].mT
-        projection, columns = Projection.drawn(
+        projection, columns = SubspaceDraws.drawn(
             solver, self._rows[0], weights, s, block.variances(point.scalars), rng
         )
         yield self._chart.draws(point, axes @ columns, rng)._replace(projection=projection)

@@ -28,7 +28,7 @@ from bayes_stpca.targets.charts.chart import orthonormal
 from bayes_stpca.targets.charts.coordinates import ChartedScores, Coordinates, chart_around
 from bayes_stpca.targets.search.modes import Pilot, Share
 from bayes_stpca.targets.stpca import direct
-from bayes_stpca.targets.stpca.completion import Completion
+from bayes_stpca.targets.stpca.completion import LoadingSampler
 from bayes_stpca.targets.stpca.likelihood import Problem, log_likelihood, principal, taus, variances
 from bayes_stpca.targets.stpca.pilot import find_modes, pilot_from
 from bayes_stpca.targets.stpca.strict import StrictDensity
@@ -273,7 +273,7 @@ class CollapsedTarget(ChartedScores, Target):  # type: ignore[override]
         return first.table is not None and bool(first.block.k or first.block.smooth)
 
     def centre(self, mode: np.ndarray) -> Draws:
-        return Completion(self, self.tabulations, mode[None]).means()
+        return LoadingSampler(self, self.tabulations, mode[None]).means()
 
     def jobs(self, points: np.ndarray) -> list[Job]:
-        return Completion(self, self.tabulations, points).jobs()
+        return LoadingSampler(self, self.tabulations, points).jobs()
