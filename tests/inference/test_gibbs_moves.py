@@ -4,6 +4,7 @@ import numpy as np
 import numpyro.distributions as dist
 import pytest
 import scipy.linalg
+import scipy.special
 import scipy.stats
 import xarray as xr
 from hypothesis import given, settings
@@ -15,7 +16,13 @@ from bayes_stpca.inference.gibbs.chain import Shared
 from bayes_stpca.inference.gibbs.collapsed import Directions
 from bayes_stpca.inference.gibbs.gaps import Hidden, Reference
 from bayes_stpca.inference.gibbs.grids import ChainData
-from bayes_stpca.inference.gibbs.levels import Lattice, Quadratic, lattice_errors, rounded_steps
+from bayes_stpca.inference.gibbs.levels import (
+    Lattice,
+    Quadratic,
+    lattice_errors,
+    rounded_steps,
+    trade_noises,
+)
 from bayes_stpca.inference.gibbs.loadings import Coefficients
 from bayes_stpca.inference.gibbs.state import State
 from bayes_stpca.inference.gibbs.steps import INDEPENDENT, Relaxation, accepts
@@ -147,6 +154,31 @@ def test_any_prior_is_read_as_the_other_methods_read_it():
     np.testing.assert_allclose(variances[0], np.ravel(point.problem.blocks[0].variances(points[0])))
     moved = hyper.variances(points[0] + 1e-7)[0]
     np.testing.assert_allclose((moved - variances) / 1e-7, slopes, rtol=1e-5)
+
+
+def test_trading_the_noises_samples_their_ratio_and_keeps_their_sum():
+    point = Point({"n_components": 1, "smooth_noise": True})
+    collapsed = point.collapsed()
+    hyper = point.shared.hyper
+    pair = hyper.parameters.index(["noise_variance", "smooth_noise_variance"])
+    total = np.exp(point.state.x[pair]).sum()
+    ratios = np.linspace(-25, 25, 501)
+    heights = []
+    for ratio in ratios:
+        x = point.state.x.copy()
+        x[pair] = np.log(total * scipy.special.softmax([0.0, ratio]))
+        heights.append(Quadratic.at(x, collapsed, hyper).heights[0])
+    weights = scipy.special.softmax(heights)
+    mean = weights @ ratios
+    sd = np.sqrt(weights @ (ratios - mean) ** 2)
+
+    drawn = np.empty((2000, 2))
+    for row in drawn:
+        trade_noises(point.state, collapsed, hyper, point.rng)
+        row[:] = point.state.x[pair]
+    np.testing.assert_allclose(np.exp(drawn).sum(1), total)
+    assert abs(np.diff(drawn).mean() - mean) < 0.1 * sd
+    assert np.diff(drawn).std() == pytest.approx(sd, rel=0.1)
 
 
 def test_a_probe_measures_the_curvature_that_gives_the_lattice_its_error():

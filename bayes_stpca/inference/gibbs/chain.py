@@ -15,6 +15,7 @@ from bayes_stpca.inference.gibbs.levels import (
     climb_variances,
     leap_white_variances,
     move_variances,
+    trade_noises,
 )
 from bayes_stpca.inference.gibbs.loadings import Coefficients
 from bayes_stpca.inference.gibbs.scales import ScaleMoves
@@ -270,6 +271,7 @@ class Chain:
             in_eigenbases = slice(None if shared.grids.is_smooth else shared.problem.k)
             residuals[in_eigenbases] *= np.copysign(1.0, (before * collapsed.along).sum(0))
         leap_white_variances(state, collapsed, shared.hyper, rng)
+        trade_noises(state, collapsed, shared.hyper, rng)
         (move_variances if pace.is_exact else climb_variances)(state, collapsed, shared.hyper, rng)
         if shared.problem.k:
             collapsed = self._scores.reshape(state, collapsed, rng, pace.rate)

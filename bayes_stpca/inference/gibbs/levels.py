@@ -18,6 +18,8 @@ _MOST_CLIMBS = 200
 _LEAST_GAIN = 15.0  # Nats.
 _NUGGET = 1
 _WHITE_NOISE = 2
+_SMOOTH_NOISE = 3
+_TRADES = 3
 _LONGEST_LEAP = 4.0
 _SHAPE_ACCEPTANCE = 0.6  # That the length of a jump is tuned for.
 _LONGEST_JUMP = 3.0
@@ -122,10 +124,44 @@ def leap_white_variances(
         steps = np.zeros(hyper.is_free.shape)
         sds = np.minimum(hyper.precision[:, kind] ** -0.5, _LONGEST_LEAP)
         steps[:, kind] = sds * rng.uniform(-1.5, 1.5, len(steps))
-        new_heights = _heights(hyper.moved(state.x, steps), collapsed, hyper)
-        is_taken = accepts(new_heights - heights, rng)
-        state.x = hyper.moved(state.x, steps * is_taken[:, None])
-        heights = np.where(is_taken, new_heights, heights)
+        heights = _try_steps(state, steps, heights, collapsed, hyper, rng)
+
+
+def trade_noises(
+    state: State, collapsed: Collapsed, hyper: Hyperparameters, rng: np.random.Generator
+) -> None:
+    """Try long random steps of the ratio of smooth to white noise, with their sum held.
+
+    Few features hardly tell the two apart, so their logs lie on a ridge with a right-angled bend.
+    The log sum and the log ratio are coordinates of equal volume, and in them it is straight.
+    """
+    pair = [_WHITE_NOISE, _SMOOTH_NOISE]
+    is_free = hyper.is_free[:, _WHITE_NOISE] & hyper.is_free[:, _SMOOTH_NOISE]
+    if not is_free.any():
+        return
+    heights = _heights(state.x, collapsed, hyper)
+    for _ in range(_TRADES):
+        logs = np.append(state.x, 0.0)[hyper.variance_at[:, pair]]
+        raised = logs + np.outer(_LONGEST_LEAP * rng.uniform(-1.5, 1.5, len(logs)), [0, 1])
+        excess = np.logaddexp(*raised.T) - np.logaddexp(*logs.T)
+        steps = np.zeros(hyper.is_free.shape)
+        steps[:, pair] = (raised - logs - excess[:, None]) * is_free[:, None]
+        heights = _try_steps(state, steps, heights, collapsed, hyper, rng)
+
+
+def _try_steps(
+    state: State,
+    steps: np.ndarray,
+    heights: np.ndarray,
+    collapsed: Collapsed,
+    hyper: Hyperparameters,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """Take each level's symmetric proposal by Metropolis's rule, and give the new heights."""
+    new_heights = _heights(hyper.moved(state.x, steps), collapsed, hyper)
+    is_taken = accepts(new_heights - heights, rng)
+    state.x = hyper.moved(state.x, steps * is_taken[:, None])
+    return np.where(is_taken, new_heights, heights)
 
 
 def _heights(x: np.ndarray, collapsed: Collapsed, hyper: Hyperparameters) -> np.ndarray:
