@@ -177,9 +177,7 @@ def plan_study(
     with numerics():
         posterior = Posterior.of(model, study.training)
         name = _method_for(posterior.model, posterior.observations, method, settings)
-    # Hidden cells slow the chains down, which a short run could not tell from separate modes.
-    is_k_free = components is None and not posterior.observations.has_gaps
-    smaller_ks = _smaller_ks(choice) if choice and is_k_free else ()
+    smaller_ks = _smaller_ks(choice) if choice and components is None else ()
     return Plan(
         study.design, study.notes, choice, posterior, name, settings, method == AUTO, smaller_ks
     )

@@ -262,13 +262,19 @@ class Posterior:
         progress: Progress,
     ) -> dict[str, xr.Dataset]:
         """The groups of a fit, with its (chain, draw) draws aligned to the centre's loadings."""
+        return self.groups(self.collection(centre, shape).run(jobs, rng, progress), estimate)
+
+    def collection(self, centre: Draws, shape: tuple[int, int]) -> Collection:
+        """Room for such draws."""
         model = self.model
-        observations = self.observations
-        whole = model.score_prior.completion(observations).unmix(centre, None)
+        whole = model.score_prior.completion(self.observations).unmix(centre, None)
         reference = canonical(whole.loadings[0], model.loading_prior.rotates)
-        point = Collection.of_point(model, observations, reference, estimate)
-        draws = Collection(model, observations, reference, shape).run(jobs, rng, progress)
-        return layout.groups(model, observations, draws, point)
+        return Collection(model, self.observations, reference, shape)
+
+    def groups(self, draws: Collection, estimate: Draws) -> dict[str, xr.Dataset]:
+        """The groups of a fit, from a full collection and a point estimate."""
+        point = Collection.of_point(self.model, self.observations, draws.reference, estimate)
+        return layout.groups(self.model, self.observations, draws, point)
 
     def complete(
         self,

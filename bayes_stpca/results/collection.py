@@ -34,7 +34,7 @@ class Collection:
     ) -> None:
         self._model = model
         self._data = observations
-        self._reference = reference
+        self.reference = reference
         self.shape = shape
         chains, draws = shape
         k = model.n_components
@@ -89,6 +89,22 @@ class Collection:
         self.rng = rng.spawn(1)[0]
         return self
 
+    def thin(self, factor: int) -> None:
+        """Keep every `factor`-th draw, at the front, so that another run can fill the rest.
+
+        It serves a model that has no variables by feature but the loadings and the mean.
+        """
+        whole = [self.scores, self.explained_variance]
+        for named in (self.values, self.by_rank, self.variables):
+            whole += named.values()
+        for store in (*whole, self.loadings, self.cells, self.by_feature["mean"]):
+            thin_to_front(store, factor)
+        left = -(-self.shape[1] // factor)
+        if self.stride == 1:
+            self._sums["loadings"] = sum(_sums(chain[:left]) for chain in self.loadings)
+        else:  # The draws are gone, but their mean stands for that of those that are left.
+            self._sums["loadings"] *= left / self.shape[1]
+
     @classmethod
     def of_point(
         cls, model: Model, observations: Observations, reference: np.ndarray, point: Draws
@@ -134,7 +150,7 @@ class Collection:
         where = np.divmod(indices, self.shape[1])
         draws = self._completion.unmix(draws, rng)
         projection = draws.projection
-        reference = projection.coordinates(self._reference) if projection else self._reference
+        reference = projection.coordinates(self.reference) if projection else self.reference
         turns = alignments(draws.loadings, reference, model.loading_prior.rotates)
         loadings = turns @ draws.loadings
         rows = draws.scores @ turns.mT
@@ -199,6 +215,12 @@ class Collection:
         solvers = [[by_draw[i] for i in at] for by_draw in draws.solvers]
         noise = self._model.noise.covariance(values, observations.features, solvers)
         return means + np.sqrt(covariance[:, 0, :1]) * noise.draw(rng, means.shape)
+
+
+def thin_to_front(store: np.ndarray, factor: int) -> None:
+    """Move every `factor`-th draw of a (chain, draw, ...) array to the front of its chain."""
+    kept = store[:, ::factor]
+    store[:, : kept.shape[1]] = kept
 
 
 def _sums(loadings: np.ndarray) -> np.ndarray:

@@ -23,7 +23,7 @@ from bayes_stpca.inference.gibbs.warmup import warmed_up
 from bayes_stpca.inference.methods import METHODS, quicker_sampler
 from bayes_stpca.inference.posterior import Posterior
 from bayes_stpca.inference.sampling.sampler import Settings
-from bayes_stpca.results import statistics
+from bayes_stpca.results import collection, layout, statistics
 from bayes_stpca.results.verdict import MAX_LATTICE_ERROR
 from bayes_stpca.targets.stpca.likelihood import Problem
 from tests.cases import exact_case, traces
@@ -294,6 +294,34 @@ def test_a_seed_fixes_the_draws():
         for seed in (0, 0, 1)
     )
     assert first.equals(again) and not first.equals(other)
+
+
+@pytest.mark.parametrize("budget", [collection.FEATURE_BUDGET, 1])
+def test_a_run_that_falls_short_is_thinned_and_continued(brief, monkeypatch, budget):
+    monkeypatch.setattr(collection, "FEATURE_BUDGET", budget)
+    monkeypatch.setattr(sampler, "_MOST_FIRST_SWEEPS", 1)
+    monkeypatch.setattr(sampler, "_ENOUGH_SWEEPS", 2)
+    settings = Settings(chains=2, warmup=0)
+    with numerics():
+        first, continued = (
+            sampler.sample(Posterior.behind(brief), one, QUIET, length=15, start=brief).idata
+            for one in (settings._replace(draws=15), settings)
+        )
+    assert (first.attrs["sweeps_per_draw"], continued.attrs["sweeps_per_draw"]) == (1, 2)
+    for group in (lambda tree: tree["sample_stats"].to_dataset(), layout.with_loadings):
+        before = group(first).isel(draw=slice(None, None, 2))
+        after = group(continued)
+        assert after.sizes == group(first).sizes
+        for name in set(before) - {"effect_shift"}:  # Which is drawn afterwards.
+            np.testing.assert_array_equal(after[name][:, : before.sizes["draw"]], before[name])
+    lp = continued["sample_stats"]["lp"].values
+    assert len(np.unique(lp)) == lp.size
+
+    if budget > 1:
+        mean = continued["posterior"]["loadings"].mean(("chain", "draw"))
+        xr.testing.assert_allclose(continued["feature_summary"]["loadings_mean"], mean)
+    signs = continued["feature_summary"]["sign_probability"]
+    assert 0.9 < signs.max() <= 1 + 1e-12
 
 
 def test_a_refit_starts_from_a_fit_and_does_not_search(brief, capsys):

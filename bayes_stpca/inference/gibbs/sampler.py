@@ -19,13 +19,14 @@ from bayes_stpca.inference.sampling.sampler import DRAWS, Settings
 from bayes_stpca.models.base import Model, require_model
 from bayes_stpca.results import layout
 from bayes_stpca.results.fit import Fit
+from bayes_stpca.results.verdict import Verdict
 from bayes_stpca.targets.stpca.likelihood import Problem
 
 WARMUP = 300
 _TRIAL_SHARE = 1 / 3  # Of the warm-up, which measures how quickly the tuned chains mix.
 _DRAWS_PER_EFFECTIVE = 4.0  # That the sweeps from one draw to the next are chosen for.
 _MOST_FIRST_SWEEPS = 4
-_MOST_SWEEPS = 16
+_ENOUGH_SWEEPS = 16  # To a draw. A run that has so many is not lengthened again.
 _APART_R_HAT = 1.2  # Beyond this, a longer run would not bring the chains together.
 _APART_TRIAL_R_HAT = 1.3  # The same for a trial, whose shortness raises R-hat.
 _NOTABLE_GAIN = 200.0  # Nats.
@@ -64,8 +65,8 @@ def gibbs(
         The number of warm-up sweeps in each chain, 300 by default.
     draws
         The number of draws in each chain. Chains that mix slowly take several sweeps to a draw. By
-        default there are 1,000 draws, and they are taken again with more sweeps between them while
-        R-hat or the effective sample size is all that falls short.
+        default there are 1,000 draws. While R-hat or the effective sample size is all that falls
+        short, the chains run on, and are thinned to that number.
     seed
         The same seed gives the same result.
     progress
@@ -134,23 +135,22 @@ def sample(
     chains, gain = warmed_up(shared, origins, settings.chains, tuning, rng, progress)
     centre, slowness, r_hat = trial(chains, trial_length, progress)
     may_give_up = may_give_up and len(origins.modes) == 1
-    if may_give_up and r_hat > _APART_TRIAL_R_HAT:
+    # Hidden cells slow the chains down, which so short a run could not tell from separate modes.
+    if may_give_up and r_hat > _APART_TRIAL_R_HAT and not problem.observations.has_gaps:
         progress.stage("Waiting for the chains to meet", settings.chains * 2 * trial_length)
         centre, slowness, r_hat = trial(chains, 2 * trial_length, progress)
         if r_hat > _APART_TRIAL_R_HAT:
             raise UnweighableModes
     sweeps = int(np.clip(round(slowness / _DRAWS_PER_EFFECTIVE), 1, _MOST_FIRST_SWEEPS))
-    step = "Sampling"
+    stream = Stream(chains, settings.draws or length or DRAWS, sweeps, progress)
+    collection = posterior.collection(centre, stream.shape)
+    progress.stage("Sampling", stream.remaining)
     while True:
-        stream = Stream(chains, settings.draws or length or DRAWS, sweeps, progress)
-        progress.stage(step, math.prod(stream.shape))
-        groups = posterior.collect(
-            centre, centre, stream.jobs(), stream.shape, rng, Progress(False)
-        )
+        groups = posterior.groups(collection.run(stream.jobs(), rng, Progress(False)), centre)
         attrs = {
             "method": "gibbs",
             "settings": {k: v for k, v in settings._asdict().items() if v is not None},
-            "sweeps_per_draw": sweeps,
+            "sweeps_per_draw": stream.sweeps,
             "lattice_error": stream.lattice_error,
             "table_error": 0.0,
             "searched_modes": len(origins.modes),
@@ -172,13 +172,21 @@ def sample(
                 f"The search found {len(origins.modes)} modes, which is more than there are "
                 "chains to sample them: use more chains, or nuts."
             )
-        if settings.draws or problems or sweeps >= _MOST_SWEEPS or not verdict.needs_more_draws:
+        may_go_on = settings.draws is None and stream.sweeps < _ENOUGH_SWEEPS
+        if problems or not (may_go_on and verdict.needs_more_draws):
             break
-        least = min(verdict.figures["ess_bulk"], verdict.figures["ess_tail"])
-        shortfall = math.prod(stream.shape) / least / _DRAWS_PER_EFFECTIVE
-        sweeps = min(math.ceil(sweeps * max(shortfall, 2)), _MOST_SWEEPS)
-        step = "Sampling further"
+        factor = _thinning(stream, verdict)
+        stream.thin(factor)
+        collection.thin(factor)
+        progress.stage("Sampling further", stream.remaining)
     return posterior.fit(groups, **attrs, problems=problems, seconds=time.perf_counter() - began)
+
+
+def _thinning(stream: Stream, verdict: Verdict) -> int:
+    """How many times as long a run should be that has mixed too slowly."""
+    least = min(verdict.figures["ess_bulk"], verdict.figures["ess_tail"])
+    shortfall = math.prod(stream.shape) / least / _DRAWS_PER_EFFECTIVE
+    return math.ceil(min(max(shortfall, 2), _ENOUGH_SWEEPS / stream.sweeps))
 
 
 def nuts_may_succeed(fit: Fit) -> bool:

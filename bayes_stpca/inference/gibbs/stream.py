@@ -14,6 +14,7 @@ from bayes_stpca.models.draws import Draws
 from bayes_stpca.models.scales import NOISE_SCALE
 from bayes_stpca.results import statistics
 from bayes_stpca.results.alignment import alignments
+from bayes_stpca.results.collection import thin_to_front
 from bayes_stpca.targets.base import Job, batches
 
 _PROBE_EVERY = 25  # Draws.
@@ -27,13 +28,26 @@ class Stream:
         self.shape = (len(chains), length)
         self.log_densities = np.empty(self.shape)
         self.points = np.empty((*self.shape, len(chains[0].state.x)))
+        self.sweeps = sweeps
         self._chains = chains
-        self._sweeps = sweeps
+        self._first = 0  # The first draw that is still to be made.
         self._progress = progress
         self._curvatures: list[list[np.ndarray]] = [[] for _ in chains]
         for chain in chains:
             for counts in chain.cell_moves:
                 counts[:] = 0
+
+    @property
+    def remaining(self) -> int:
+        """The number of draws that the jobs make."""
+        return self.shape[0] * (self.shape[1] - self._first)
+
+    def thin(self, factor: int) -> None:
+        """After a run: keep every `factor`-th draw, and make the rest as far apart as those."""
+        thin_to_front(self.log_densities, factor)
+        thin_to_front(self.points, factor)
+        self._first = -(-self.shape[1] // factor)
+        self.sweeps *= factor
 
     def jobs(self) -> list[Job]:
         """Running them runs the chains."""
@@ -42,7 +56,7 @@ class Stream:
         groups = numbers[:, None] if is_threaded(self._chains[0].shared) else [numbers]
         return [
             Job(
-                (group[:, None] * length + np.arange(length)).ravel(),
+                (group[:, None] * length + np.arange(self._first, length)).ravel(),
                 lambda _, group=group: (draws for i in group for draws in self._run(i)),  # type: ignore[misc]
             )
             for group in groups
@@ -58,17 +72,17 @@ class Stream:
     def fewest_cell_moves(self) -> float:
         """The least share of the sweeps in which a sample's hidden cells moved, in any chain."""
         least = [counts.min() for chain in self._chains for counts in chain.cell_moves]
-        return float(min(least) / (self.shape[1] * self._sweeps)) if least else 1.0
+        return float(min(least) / (self.shape[1] * self.sweeps)) if least else 1.0
 
     def _run(self, i: int) -> Iterator[Draws]:
         chain = self._chains[i]
         shared = chain.shared
         observations = shared.problem.observations
         numbers = shared.problem.k * len(observations.scale) + int(observations.is_missing.sum())
-        for batch in batches(self.shape[1], numbers):
+        for batch in batches(self.shape[1] - self._first, numbers):
             snapshots = []
-            for draw in range(batch.start, batch.stop):
-                for _ in range(self._sweeps):
+            for draw in range(self._first, self.shape[1])[batch]:
+                for _ in range(self.sweeps):
                     checkpoint()
                     chain.sweep()
                 snapshots.append(chain.snapshot())
