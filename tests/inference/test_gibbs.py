@@ -192,6 +192,26 @@ def test_it_is_calibrated_with_every_option(is_censored):
 
 
 @SLOW
+@pytest.mark.parametrize("is_smooth", [False, True])
+def test_samples_that_lack_a_components_only_sensor_mix_and_agree_with_nuts(is_smooth):
+    rng = np.random.default_rng(0)
+    time = np.arange(12.0)
+    loadings = np.zeros((2, 2, 12))
+    loadings[0] = 1 - np.exp(-time / 3)
+    loadings[1, 1] = np.sin(time / 2)
+    values = np.tensordot(rng.normal(size=(16, 2)), loadings, 1)
+    values += 0.03 * rng.normal(size=values.shape)
+    values[:3, 1] = np.nan
+    data = xr.DataArray(values, {"sensor": ["a", "b"], "time": time}, ("sample", "sensor", "time"))
+    model = bs.StPCA(2, smooth_noise=is_smooth, unequal_components=True)
+    fits = [method(model, data, progress=False) for method in (bs.gibbs, bs.nuts)]
+    assert fits[0].reliable and fits[0].idata.attrs["sweeps_per_draw"] <= 4, fits[0].problems
+    assert fits[1].method == "nuts"
+    for name in ("noise_variance", "component_variance", "missing_value"):
+        assert_alike(*(fit.idata["posterior"][name].values for fit in fits), name)
+
+
+@SLOW
 def test_a_masked_image_with_two_lengths_agrees_with_nuts():
     axis = np.arange(21.0)
     like = xr.DataArray(np.zeros((8, 21, 21)), {"y": axis, "x": axis}, ("sample", "y", "x"))

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 import bayes_stpca as bs
 from bayes_stpca._runtime import numerics
+from bayes_stpca.inference.gibbs import pinned
 from bayes_stpca.inference.gibbs.chain import Shared
 from bayes_stpca.inference.gibbs.collapsed import Directions
 from bayes_stpca.inference.gibbs.gaps import Hidden, Reference
@@ -43,10 +44,11 @@ few = settings(max_examples=10)
 class Point:
     """A random state of a small problem."""
 
-    def __init__(self, options, seed=0):
+    def __init__(self, options, seed=0, gap=np.s_[:0]):
         self.rng = np.random.default_rng(seed)
         coords = {"sensor": ["a", "b"], "t": [0.0, 1, 2.5], "age": ("sample", self.rng.random(7))}
         data = xr.DataArray(self.rng.normal(size=(7, 2, 3)), coords, ("sample", "sensor", "t"))
+        data[gap] = np.nan
         self.problem = Problem.of(*bs.StPCA(**options, robust=True).prepare(data))
         self.shared = Shared.of(self.problem)
         x = self.problem.parameters.centre + self.rng.normal(size=len(self.problem.parameters))
@@ -179,6 +181,51 @@ def test_trading_the_noises_samples_their_ratio_and_keeps_their_sum():
     np.testing.assert_allclose(np.exp(drawn).sum(1), total)
     assert abs(np.diff(drawn).mean() - mean) < 0.1 * sd
     assert np.diff(drawn).std() == pytest.approx(sd, rel=0.1)
+
+
+@pytest.mark.parametrize("is_smooth", [False, True])
+def test_a_pinned_sample_is_drawn_as_if_its_gap_were_integrated_out(is_smooth, monkeypatch):
+    monkeypatch.setattr(pinned, "_PINNED_SHARE", 0.0)
+    options = {"n_components": 2, "by": "sensor", "effects": ["age"], "unequal_components": True}
+    point = Point(options | {"smooth_noise": is_smooth}, gap=np.s_[3, 1, 1:])
+    shared, state, nodes = point.shared, point.state, point.nodes
+    white = point.rng.normal(size=(3, 6))
+    coefficients = Coefficients.of(white, state, point.collapsed(), point.variances, nodes)
+    shared.cells.refer_to(nodes, coefficients.noise, np.zeros((0, 6)))
+    shared.pinned.find(shared.cells.missing(), state, coefficients, nodes)
+    assert shared.pinned.samples.tolist() == [3]
+
+    to_features = shared.grids.restore(np.eye(6), nodes) if is_smooth else np.eye(6)
+    by_feature = coefficients.values @ to_features
+    covariance = to_features.T * coefficients.noise @ to_features / state.weights[3]
+    likelihood = scipy.stats.multivariate_normal(cov=covariance[:4, :4])
+    data = ChainData(shared.grids)
+
+    def residuals(scores):
+        return np.hstack(data.values)[3] - np.r_[scores, shared.grids.columns[3]] @ by_feature
+
+    def innovations():
+        return np.linalg.solve(covariance, residuals(state.scores[3]))[4:]
+
+    def log_density(scores):
+        others = State(state.x, state.scores.copy(), state.log_scales)
+        others.scores[3] = scores
+        return shared.law.log_density(others) + likelihood.logpdf(residuals(scores)[:4])
+
+    before = innovations()
+    drawn = np.empty((2000, 2))
+    for row in drawn:
+        shared.pinned.redraw(state, data, coefficients, nodes, point.rng)
+        row[:] = state.scores[3]
+    np.testing.assert_allclose(innovations(), before)
+
+    axes = np.linspace(-8, 8, 41)[:, None] * drawn.std(0) + drawn.mean(0)
+    grid = np.stack(np.meshgrid(*axes.T), -1).reshape(-1, 2)
+    weights = scipy.special.softmax([log_density(scores) for scores in grid])
+    right = np.cov(grid.T, aweights=weights, ddof=0)
+    sds = np.sqrt(right.diagonal())
+    assert np.abs((drawn.mean(0) - weights @ grid) / sds).max() < 0.1
+    assert np.abs((np.cov(drawn.T) - right) / np.outer(sds, sds)).max() < 0.15
 
 
 def test_a_probe_measures_the_curvature_that_gives_the_lattice_its_error():

@@ -1,5 +1,8 @@
 """Redrawing the hidden cells. A censored cell is a missing one with a bound."""
 
+from itertools import zip_longest
+from typing import NamedTuple
+
 import numpy as np
 
 from bayes_stpca.data.observations import Observations
@@ -7,6 +10,19 @@ from bayes_stpca.inference.gibbs.collapsed import Directions
 from bayes_stpca.inference.gibbs.gaps import Hidden, Reference
 from bayes_stpca.inference.gibbs.grids import ChainData, Grids, Node
 from bayes_stpca.inference.gibbs.steps import Relaxation, accepts
+
+
+class Gaps(NamedTuple):
+    """The missing cells that some samples have in one level."""
+
+    hidden: Hidden
+    reference: Reference | None  # None under white noise.
+
+    def innovations(self, rows: np.ndarray) -> np.ndarray:
+        """(k, M) each of (k, T) rows at the cells, less what the noise would predict there."""
+        if self.reference is None:
+            return rows[:, self.hidden.feature]
+        return self.reference.innovations(rows)
 
 
 class Cells:
@@ -60,6 +76,14 @@ class Cells:
         self._masked_references = [
             Reference(hidden, bases[i], totals[:, grids.spans[i]]) for i, hidden in self._masked
         ]
+
+    def missing(self) -> dict[int, Gaps]:
+        """By level, the cells that have no bound."""
+        return {
+            i: Gaps(hidden, reference)
+            for (i, hidden), reference in zip_longest(self.groups, self._references)
+            if hidden.sides is None
+        }
 
     def redraw(
         self,

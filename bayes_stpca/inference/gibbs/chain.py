@@ -18,6 +18,7 @@ from bayes_stpca.inference.gibbs.levels import (
     trade_noises,
 )
 from bayes_stpca.inference.gibbs.loadings import Coefficients
+from bayes_stpca.inference.gibbs.pinned import PinnedScores
 from bayes_stpca.inference.gibbs.scales import ScaleMoves
 from bayes_stpca.inference.gibbs.scores import ScoreLaw, ScoreMoves, redraw_scores
 from bayes_stpca.inference.gibbs.state import State
@@ -39,6 +40,7 @@ class Shared:
     grids: Grids
     law: ScoreLaw
     cells: Cells
+    pinned: PinnedScores
 
     @classmethod
     def of(cls, problem: Problem) -> "Shared":
@@ -46,7 +48,8 @@ class Shared:
         hyper = Hyperparameters(problem)
         grids = Grids(problem)
         cells = Cells(problem.observations, grids)
-        return cls(problem, hyper, grids, ScoreLaw(problem, hyper), cells)
+        law = ScoreLaw(problem, hyper)
+        return cls(problem, hyper, grids, law, cells, PinnedScores(grids, law))
 
 
 class Pace(NamedTuple):
@@ -114,10 +117,12 @@ class Chain:
         """Each level's."""
         return self.lattice.nodes(self.state.x)
 
-    def spectra(self) -> tuple[np.ndarray, np.ndarray]:
-        """(D,) c, and (k, D) c + sκ."""
-        prior, noise = self._collapsed.spectra(self.shared.hyper.variances(self.state.x)[0])
-        return noise, noise + self._collapsed.sizes[:, None] * prior
+    def become_reference(self) -> None:
+        """Tune every chain's moves of the hidden cells to where this one stands."""
+        shared = self.shared
+        prior, noise = self._collapsed.spectra(shared.hyper.variances(self.state.x)[0])
+        shared.cells.refer_to(self.nodes, noise, noise + self._collapsed.sizes[:, None] * prior)
+        shared.pinned.find(shared.cells.missing(), self.state, self._coefficients, self.nodes)
 
     def sweep(self, pace: Pace = Pace()) -> None:  # noqa: B008
         """Move everything once."""
@@ -203,6 +208,7 @@ class Chain:
             squares += ((regressors @ gram - 2 * products) * regressors).sum(1)
             self._scales.redraw(state, squares, self.rng, bool(pace.rate))
         if shared.cells.groups:
+            shared.pinned.redraw(state, self.data, self._coefficients, nodes, self.rng)
             moved = self._redraw_cells(_RELAXATION, pace)
             for counts, is_moved in zip(self.cell_moves, moved, strict=True):
                 counts += is_moved

@@ -129,6 +129,13 @@ class Reference:
             after = (_times(self._root, cells, transposed=True) + offsets) / sds
         return cells, np.bincount(hidden.row, after**2 - before**2) / 2
 
+    def innovations(self, rows: np.ndarray) -> np.ndarray:
+        """(k, M) each of (k, T) rows at the hidden cells, less what its other cells predict."""
+        pulls = self._basis.restore(self._basis.rotate(rows) / self._variances)
+        return scipy.linalg.cho_solve_banded(
+            (self._root, True), pulls[:, self._hidden.feature].T, check_finite=False
+        ).T
+
     def _along_ellipses(
         self,
         cells: np.ndarray,

@@ -95,6 +95,20 @@ class ScoreLaw:
         bartlett += np.diag(np.sqrt(rng.chisquare(self.freedom - np.arange(self.k))))
         return np.linalg.solve(bartlett, np.linalg.cholesky(scale).T).T
 
+    def draw_rows(self, state: State, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """The (N, k) means and the (k, k) precision of the rows, which are then independent.
+
+        It draws Σ and the intercepts, given the scores.
+        """
+        root = self.draw_root(state, rng)
+        shifts, total = self.shifts(state.x)
+        columns = np.hstack([self.free, shifts])
+        has_prior = np.arange(columns.shape[1]) >= self.free.shape[1]
+        matrix = columns.T @ columns + np.diag(1.0 * has_prior)
+        noise = np.linalg.cholesky(matrix / total) @ rng.standard_normal((len(matrix), self.k))
+        intercepts = np.linalg.solve(matrix, columns.T @ state.scores + noise @ root.T)
+        return columns @ intercepts, total * np.linalg.inv(root @ root.T)
+
 
 def redraw_scores(
     state: State,

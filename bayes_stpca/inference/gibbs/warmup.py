@@ -80,7 +80,7 @@ def warmed_up(
         for chain in chains:
             chain.lattice.steps = steps
             chain.settle()
-        shared.cells.refer_to(best.nodes, *best.spectra())
+        best.become_reference()
         length = round(window.share * sweeps)
         if length < 2 * _PROBE_EVERY:
             continue
