@@ -2,12 +2,16 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
+import scipy.linalg
+import xarray as xr
 
 import bayes_stpca as bs
 from bayes_stpca.analysis.analyse import conclude
 from bayes_stpca.analysis.plan import plan_study
 from bayes_stpca.assessment.methods_paragraph import methods_paragraph
+from bayes_stpca.data.censoring import censor
 from bayes_stpca.inference.sampling.sampler import Settings
 from tests.cases import traces
 
@@ -23,21 +27,38 @@ def test_an_unreliable_fit_by_gibbs_is_repeated_by_nuts_unless_gibbs_was_asked_f
     assert replace(free, method="gibbs").fit(progress=False).method == "nuts"
 
 
-@pytest.mark.slow
-def test_components_are_lowered_until_the_chains_share_one_mode(shared, tmp_path):
-    """With 8 components, one sample of this e-nose is either very noisy or takes one for itself."""
-    data = bs.read(shared / "data" / "breath_enose.npz")
-    options = {"model": None, "method": "auto", "carry": (), "progress": False}
-    assert not plan_study(data, {}, components=8, settings=Settings(), **options).smaller_ks
-    plan = plan_study(data, {}, components=None, settings=Settings(), **options)
-    assert plan.choice.model.n_components == 8
+def rival_sensors():
+    """Two sensors share one direction, and each has an equally strong one of its own."""
+    patterns = scipy.linalg.hadamard(16)
+    rows = np.random.default_rng(0).normal(size=(16, 60)) / 4
+    rows[1] *= 40
+    rows[2] *= 12
+    exchanged = rows[[0, 1, 3, 2, *range(4, 16)]]
+    coords = {"sensor": ["a", "b"], "label": ("sample", ["ill", "well"] * 8)}
+    values = np.stack([patterns @ rows, patterns @ exchanged], 1)
+    return xr.DataArray(values, coords, ("sample", "sensor", "t"))
 
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_censored", [False, True])
+def test_components_are_lowered_until_the_chains_share_one_mode(is_censored, tmp_path):
+    """A second component can explain either sensor's own direction."""
+    data = rival_sensors()
+    if is_censored:
+        data = censor(data, tuple(np.quantile(data, [0.005, 0.995])))
+    held = {"by": "sensor", "kernel": bs.kernels.Independent(), "scale": None}
+    options = {"model": None, "method": "gibbs", "carry": (), "progress": False}
+    assert plan_study(data, held, components=None, settings=Settings(), **options).smaller_ks
+    plan = plan_study(data, held, components=2, settings=Settings(), **options)
+    assert not plan.smaller_ks
+
+    plan = replace(plan, smaller_ks=(1,))
     plan.fit(progress=False).save(tmp_path / "fit.nc")
     fit = bs.load(tmp_path / "fit.nc")
     assert fit.reliable, fit.problems
-    assert fit.model.n_components < 8
+    assert fit.model.n_components == 1
     assert plan.behind(fit).posterior.model == fit.model  # So the command can finish from it.
     analysis = conclude(plan, fit, progress=False)
-    assert analysis.choice.model.n_components == fit.model.n_components
-    assert any("favoured 8 components" in note for note in analysis.design_notes)
-    assert "lowered the number of components from 8" in methods_paragraph(analysis)
+    assert analysis.choice.model.n_components == 1
+    assert any("favoured 2 components" in note for note in analysis.design_notes)
+    assert "lowered the number of components from 2" in methods_paragraph(analysis)

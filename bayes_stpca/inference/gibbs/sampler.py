@@ -34,7 +34,7 @@ _LEAST_CELL_MOVES = 0.02
 
 
 class UnweighableModes(Exception):
-    """The chains stay in modes that the search did not find, so no sampler here can weigh them."""
+    """The chains stay in modes that NUTS could not weigh either."""
 
 
 def gibbs(
@@ -134,7 +134,8 @@ def sample(
     progress.stage("Warming up", total)
     chains, gain = warmed_up(shared, origins, settings.chains, tuning, rng, progress)
     centre, slowness, r_hat = trial(chains, trial_length, progress)
-    may_give_up = may_give_up and len(origins.modes) == 1
+    nuts_can_weigh = _nuts_can_weigh(posterior.model, posterior.observations, len(origins.modes))
+    may_give_up = may_give_up and not nuts_can_weigh
     # Hidden cells slow the chains down, which so short a run could not tell from separate modes.
     if may_give_up and r_hat > _APART_TRIAL_R_HAT and not problem.observations.has_gaps:
         progress.stage("Waiting for the chains to meet", settings.chains * 2 * trial_length)
@@ -165,7 +166,7 @@ def sample(
             raise UnweighableModes
         problems = [
             *origins.problems,
-            *_problems(stream, is_apart, origins.modes, problem.observations),
+            *_problems(stream, is_apart, origins.modes, posterior),
         ]
         if len(origins.modes) > settings.chains:
             problems.append(
@@ -199,6 +200,10 @@ def nuts_may_succeed(fit: Fit) -> bool:
     return fit.idata.attrs["searched_modes"] > 1 or fit.diagnostics["r_hat"] <= _APART_R_HAT
 
 
+def _nuts_can_weigh(model: Model, observations: Observations, searched_modes: int) -> bool:
+    return searched_modes > 1 and not cost.takes_over_gaps(model, observations)
+
+
 def _mode_notes(modes: list[str], gain: float) -> list[str]:
     notes = []
     if len(modes) > 1:
@@ -214,9 +219,7 @@ def _mode_notes(modes: list[str], gain: float) -> list[str]:
     return notes
 
 
-def _problems(
-    stream: Stream, is_apart: bool, modes: list[str], observations: Observations
-) -> list[str]:
+def _problems(stream: Stream, is_apart: bool, modes: list[str], posterior: Posterior) -> list[str]:
     """Those that more sweeps would not cure."""
     problems = []
     if is_apart and stream.shape[1] >= 100:
@@ -224,12 +227,13 @@ def _problems(
             "The search found only one, so nuts would miss the rest: use another number of "
             "components."
         )
-        if observations.is_censored:
+        observations = posterior.observations
+        if _nuts_can_weigh(posterior.model, observations, len(modes)):
+            remedy = f"They may be {'; '.join(modes)}: use nuts, which can weigh those."
+        elif observations.is_censored:
             remedy = "Mask the features that few samples measured, or use fewer components."
         elif observations.has_gaps:
             remedy = "Use another number of components, or drop the samples that lack most."
-        elif len(modes) > 1:
-            remedy = f"They may be {'; '.join(modes)}: use nuts, which can weigh those."
         problems.append(
             f"The chains do not cross between different modes, so gibbs cannot weigh them. {remedy}"
         )
