@@ -11,7 +11,7 @@ the table does not slow the sampler, and a region where R is ill-conditioned spo
 
 import itertools
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import NamedTuple
 
 import jax
@@ -109,8 +109,10 @@ class _Expansions(NamedTuple):
         ranks = len(self.edge), len(self.bulk)
         return np.array([self.coefficients.shape[-1] - sum(ranks), *ranks])
 
-    def at(self, tile: jax.Array, within: jax.Array, *arguments: jax.Array) -> jax.Array:
-        """By τ: h, the trace or its parts, and uᵀGu; from a place in a tile and the directions."""
+    def at(
+        self, tile: jax.Array, within: jax.Array, *arguments: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
+        """By τ: h with the trace or its parts, and uᵀGu. It takes a place in a tile."""
         by_tau, directions = (a.astype(self.edge.dtype) for a in arguments)
         coefficients = self.coefficients[tile if len(self.coefficients) > 1 else 0]
         values = by_tau @ _at_shape(coefficients, within)
@@ -121,7 +123,7 @@ class _Expansions(NamedTuple):
         in_edge = (jnp.tensordot(self.edge, directions, 1) * first).sum(1)
         in_bulk = (jnp.tensordot(self.bulk, fixed, 1) * (2 * rest - fixed)).sum(1)
         quadratic = values[:, scalars:] @ jnp.concatenate([in_edge, in_bulk])
-        return jnp.hstack([values[:, :scalars], quadratic])
+        return values[:, :scalars], quadratic
 
     def padded(self, nodes: np.ndarray, columns: np.ndarray) -> "_Expansions":
         """With zeros up to so many (tiles, *nodes) and `columns`."""
@@ -154,15 +156,14 @@ class FormsTable(NamedTuple):
         tile, within = _in_tile(shape_units, self.tiles, jnp)
         by_tau = _chebyshev(tau_units, self.terms[0].coefficients.shape[-2])
         flat = (tile @ self.strides).astype(int)
-        values, *others = (part.at(flat, within, by_tau, directions) for part in self.terms)
-        for quadratic in others:  # Only the first has h and the trace.
-            values += jnp.pad(quadratic, ((0, 0), (values.shape[1] - quadratic.shape[1], 0)))
+        parts = [part.at(flat, within, by_tau, directions) for part in self.terms]
+        scalars = parts[0][0]  # Only the first has h and the trace.
+        quadratic = reduce(jnp.add, [quadratic for _, quadratic in parts])
 
         excess = jnp.maximum(jnp.abs(jnp.concatenate([shape_units, tau_units])) - 1, 0)
         outside = 0.5 * jnp.sum((excess / _WALL_WIDTH) ** 2)
-        logdet, traces, quadratic = jnp.split(values, [1, self.terms[0].columns[0]], axis=1)
-        rest = (traces * weights).sum(1) - quadratic.sum(1)
-        forms = Forms.of(logdet[:, 0], rest, quadratic, self.terms[0].edge.shape[1])
+        rest = (scalars[:, 1:] * weights).sum(1) - quadratic.sum(1)
+        forms = Forms.of(scalars[:, 0], rest, quadratic, self.terms[0].edge.shape[1])
         return forms._replace(outside=outside)
 
 

@@ -5,7 +5,6 @@ import warnings
 import arviz as az
 import arviz_plots
 import arviz_stats
-import jax
 import matplotlib.pyplot as plt
 import numpy as np
 import numpyro.distributions as dist
@@ -39,11 +38,6 @@ def test_the_groups_have_the_right_distributions(exact, tree):
     assert float(squares.mean() / posterior.mean()) == pytest.approx(2, abs=0.1)
 
 
-@pytest.mark.xfail(
-    jax.__version__ == "0.12.2",
-    reason="this JAX cannot compile lgamma in a density without components",
-    raises=jax.errors.JaxRuntimeError,
-)
 def test_a_prior_of_any_family_that_fights_the_data_is_found():
     sensitivity = []
     for prior in (dist.Gamma(1.0, 0.1), dist.Gamma(200.0, 2000.0)):
