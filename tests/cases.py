@@ -7,6 +7,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import numpyro.distributions as dist
+import scipy.linalg
 import xarray as xr
 
 import bayes_stpca as bs
@@ -70,3 +71,20 @@ def compilations():
         yield compiled
     finally:
         jax.monitoring.unregister_event_duration_listener(listen)
+
+
+def rival_sensors(count):
+    """Sensors that share one direction, and each have an equally strong one of their own.
+
+    A second component can explain any one of those, so there is a mode for each sensor.
+    """
+    rows = np.random.default_rng(0).normal(size=(16, 60)) / 4
+    rows[1] *= 40
+    rows[2] *= 12
+    sensors = []
+    for own in range(2, 2 + count):
+        order = np.arange(16)
+        order[[2, own]] = own, 2
+        sensors.append(scipy.linalg.hadamard(16) @ rows[order])
+    coords = {"sensor": list("abcde")[:count], "label": ("sample", ["ill", "well"] * 8)}
+    return xr.DataArray(np.stack(sensors, 1), coords, ("sample", "sensor", "t"))

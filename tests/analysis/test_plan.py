@@ -4,8 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import scipy.linalg
-import xarray as xr
 
 import bayes_stpca as bs
 from bayes_stpca.analysis.analyse import conclude
@@ -13,7 +11,7 @@ from bayes_stpca.analysis.plan import plan_study
 from bayes_stpca.assessment.methods_paragraph import methods_paragraph
 from bayes_stpca.data.censoring import censor
 from bayes_stpca.inference.sampling.sampler import Settings
-from tests.cases import traces
+from tests.cases import rival_sensors, traces
 
 
 @pytest.mark.slow
@@ -27,23 +25,10 @@ def test_an_unreliable_fit_by_gibbs_is_repeated_by_nuts_unless_gibbs_was_asked_f
     assert replace(free, method="gibbs").fit(progress=False).method == "nuts"
 
 
-def rival_sensors():
-    """Two sensors share one direction, and each has an equally strong one of its own."""
-    patterns = scipy.linalg.hadamard(16)
-    rows = np.random.default_rng(0).normal(size=(16, 60)) / 4
-    rows[1] *= 40
-    rows[2] *= 12
-    exchanged = rows[[0, 1, 3, 2, *range(4, 16)]]
-    coords = {"sensor": ["a", "b"], "label": ("sample", ["ill", "well"] * 8)}
-    values = np.stack([patterns @ rows, patterns @ exchanged], 1)
-    return xr.DataArray(values, coords, ("sample", "sensor", "t"))
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("is_censored", [False, True])
 def test_components_are_lowered_until_the_chains_share_one_mode(is_censored, tmp_path):
-    """A second component can explain either sensor's own direction."""
-    data = rival_sensors()
+    data = rival_sensors(2)  # So symmetric that the search stops between the two modes.
     if is_censored:
         data = censor(data, tuple(np.quantile(data, [0.005, 0.995])))
     held = {"by": "sensor", "kernel": bs.kernels.Independent(), "scale": None}

@@ -21,7 +21,8 @@ from bayes_stpca.targets.charts.chart import Frame, rotations
 from bayes_stpca.targets.search import modes
 from bayes_stpca.targets.stpca import scan, tabulation
 from bayes_stpca.targets.stpca.likelihood import Problem
-from bayes_stpca.targets.stpca.pilot import find_peaks
+from bayes_stpca.targets.stpca.pilot import find_modes, find_peaks
+from tests.cases import rival_sensors
 
 
 def hard(name):
@@ -161,3 +162,14 @@ def test_a_component_that_serves_one_sensor_gives_way_to_its_rival(shared):
         peaks, _ = find_peaks(problem, Progress(False))
     first, *others = (state.value for state, _ in peaks)
     assert max(others) > first + 2500
+
+
+@pytest.mark.parametrize("count", [3, 5])
+def test_each_sensor_that_could_have_the_last_component_is_a_mode(count):
+    data = rival_sensors(count)
+    data += np.random.default_rng(1).normal(0, 0.01, data.shape)
+    model = bs.StPCA(2, kernels.Independent(), by="sensor")
+    with numerics():
+        found = find_modes(Problem.of(*model.prepare(data)), Progress(False))
+    assert len(found.pilots) == min(count, modes.MAX_MODES)
+    assert bool(found.problems) == (count > modes.MAX_MODES)

@@ -13,6 +13,7 @@ from bayes_stpca.targets.search.modes import (
     SEPARATION,
     Modes,
     Pilot,
+    distinct,
     separation,
 )
 from bayes_stpca.targets.stpca import scan
@@ -199,14 +200,33 @@ class _ModeSearch:
             return
         for _ in range(_MAX_EXCHANGES):
             best = self.best
-            solvers = self.optimiser.solvers(best)
-            axes = self.optimiser.best_axes(best, solvers, spare=1)
-            spare = orthonormal(np.hstack([best.directions, axes[:, -1:]]))[:, -1]
-            weakest = np.argsort(best.log_norms)[:_EXCHANGED]
-            rivals = (self._exchanged(best, solvers, j, spare) for j in weakest)
-            self.follow([(rival.value + self._gain_of_shapes, rival) for rival in rivals if rival])
+            self._exchange(self.optimiser.best_axes(best, self.optimiser.solvers(best), 1)[:, -1])
             if self.best.value < best.value + NEGLIGIBLE:
                 break
+        # Where one spare direction rivals a component, the next may too.
+        for count in range(2, MAX_MODES + 1):
+            modes = distinct(pilot for _, pilot in self.peaks)
+            if len(modes) < count:
+                break
+            self._exchange(self._unused_direction(modes))
+
+    def _unused_direction(self, modes: list[Pilot]) -> np.ndarray:
+        """Among the best directions, the one of which these modes' scores hold least."""
+        best = self.best
+        scores = np.hstack([mode.frame.to_rows[:, : self.problem.k] for mode in modes])
+        whitening = best.rows.whitening
+        used = best.rows.basis.T @ (whitening.whiten(scores) if whitening else scores)
+        spare = min(len(modes), len(best.directions) - self.problem.k)
+        axes = self.optimiser.best_axes(best, self.optimiser.solvers(best), spare)
+        return axes @ np.linalg.svd(axes.T @ used)[0][:, -1]
+
+    def _exchange(self, direction: np.ndarray) -> None:
+        best = self.best
+        solvers = self.optimiser.solvers(best)
+        spare = orthonormal(np.column_stack([best.directions, direction]))[:, -1]
+        weakest = np.argsort(best.log_norms)[:_EXCHANGED]
+        rivals = (self._exchanged(best, solvers, j, spare) for j in weakest)
+        self.follow([(rival.value + self._gain_of_shapes, rival) for rival in rivals if rival])
 
     def _exchanged(
         self, best: Ascent, solvers: Solvers, component: int, direction: np.ndarray
