@@ -89,21 +89,29 @@ class Collection:
         self.rng = rng.spawn(1)[0]
         return self
 
-    def thin(self, factor: int) -> None:
-        """Keep every `factor`-th draw, at the front, so that another run can fill the rest.
+    def thin(self, factor: float) -> np.ndarray:
+        """Keep about one draw in `factor`, at the front, so that another run can fill the rest.
 
-        It serves a model that has no variables by feature but the loadings and the mean.
+        It returns their old positions. It serves a model that has no variables by feature but the
+        loadings and the mean.
         """
+        # Those that land on a stride must have their variables by feature.
+        stored = np.round(np.arange(0, self.loadings.shape[1] + factor, factor)).astype(int)
+        anchors = self.stride * np.arange(len(stored))
+        kept = np.interp(np.arange(anchors[-1]), anchors, self.stride * stored).astype(int)
+        kept = kept[kept < self.shape[1]]
         whole = [self.scores, self.explained_variance]
         for named in (self.values, self.by_rank, self.variables):
             whole += named.values()
-        for store in (*whole, self.loadings, self.cells, self.by_feature["mean"]):
-            thin_to_front(store, factor)
-        left = -(-self.shape[1] // factor)
+        for store in whole:
+            move_to_front(store, kept)
+        for store in (self.loadings, self.cells, self.by_feature["mean"]):
+            move_to_front(store, kept[:: self.stride] // self.stride)
         if self.stride == 1:
-            self._sums["loadings"] = sum(_sums(chain[:left]) for chain in self.loadings)
+            self._sums["loadings"] = sum(_sums(chain[: len(kept)]) for chain in self.loadings)
         else:  # The draws are gone, but their mean stands for that of those that are left.
-            self._sums["loadings"] *= left / self.shape[1]
+            self._sums["loadings"] *= len(kept) / self.shape[1]
+        return kept
 
     @classmethod
     def of_point(
@@ -217,10 +225,10 @@ class Collection:
         return means + np.sqrt(covariance[:, 0, :1]) * noise.draw(rng, means.shape)
 
 
-def thin_to_front(store: np.ndarray, factor: int) -> None:
-    """Move every `factor`-th draw of a (chain, draw, ...) array to the front of its chain."""
-    kept = store[:, ::factor]
-    store[:, : kept.shape[1]] = kept
+def move_to_front(store: np.ndarray, draws: np.ndarray) -> None:
+    """Move some draws of a (chain, draw, ...) array to the front of their chain."""
+    for chain in store:
+        chain[: len(draws)] = chain[draws]
 
 
 def _sums(loadings: np.ndarray) -> np.ndarray:

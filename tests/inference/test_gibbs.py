@@ -1,6 +1,7 @@
 """Fits by the blocked sampler: against the oracles and NUTS, and where it must fail or refuse."""
 
 from pathlib import Path
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -24,7 +25,7 @@ from bayes_stpca.inference.methods import METHODS, quicker_sampler
 from bayes_stpca.inference.posterior import Posterior
 from bayes_stpca.inference.sampling.sampler import Settings
 from bayes_stpca.results import collection, layout, statistics
-from bayes_stpca.results.verdict import MAX_LATTICE_ERROR
+from bayes_stpca.results.verdict import MAX_LATTICE_ERROR, Verdict
 from bayes_stpca.targets.stpca.likelihood import Problem
 from tests.cases import exact_case, traces
 from tests.oracles import assert_matches_options, assert_matches_plain, options_case
@@ -319,21 +320,24 @@ def test_a_seed_fixes_the_draws():
 @pytest.mark.parametrize("budget", [collection.FEATURE_BUDGET, 1])
 def test_a_run_that_falls_short_is_thinned_and_continued(brief, monkeypatch, budget):
     monkeypatch.setattr(collection, "FEATURE_BUDGET", budget)
-    monkeypatch.setattr(sampler, "_MOST_FIRST_SWEEPS", 1)
-    monkeypatch.setattr(sampler, "_ENOUGH_SWEEPS", 2)
+    monkeypatch.setattr(sampler, "_MOST_SWEEPS_IF_RELIABLE", 1)
+    monkeypatch.setattr(sampler, "_MOST_SWEEPS", 1.5)
     settings = Settings(chains=2, warmup=0)
     with numerics():
         first, continued = (
             sampler.sample(Posterior.behind(brief), one, QUIET, length=15, start=brief).idata
             for one in (settings._replace(draws=15), settings)
         )
-    assert (first.attrs["sweeps_per_draw"], continued.attrs["sweeps_per_draw"]) == (1, 2)
-    for group in (lambda tree: tree["sample_stats"].to_dataset(), layout.with_loadings):
-        before = group(first).isel(draw=slice(None, None, 2))
-        after = group(continued)
-        assert after.sizes == group(first).sizes
+    assert (first.attrs["sweeps_per_draw"], continued.attrs["sweeps_per_draw"]) == (1, 1.5)
+    old, new = (tree["sample_stats"]["lp"].values[0] for tree in (first, continued))
+    kept = np.flatnonzero(np.isin(old, new))
+    assert len(kept) in (9, 10, 11)
+    for group in (lambda tree: tree["posterior"].to_dataset(), layout.with_loadings):
+        after = group(continued).sel(draw=slice(len(kept) - 1))
+        before = group(first).sel(draw=kept[after["draw"]])
+        assert group(continued).sizes == group(first).sizes
         for name in set(before) - {"effect_shift"}:  # Which is drawn afterwards.
-            np.testing.assert_array_equal(after[name][:, : before.sizes["draw"]], before[name])
+            np.testing.assert_array_equal(after[name], before[name])
     lp = continued["sample_stats"]["lp"].values
     assert len(np.unique(lp)) == lp.size
 
@@ -342,6 +346,24 @@ def test_a_run_that_falls_short_is_thinned_and_continued(brief, monkeypatch, bud
         xr.testing.assert_allclose(continued["feature_summary"]["loadings_mean"], mean)
     signs = continued["feature_summary"]["sign_probability"]
     assert 0.9 < signs.max() <= 1 + 1e-12
+
+
+@pytest.mark.parametrize(
+    ("ess", "slow_mixing", "sweeps", "factor"),
+    [
+        (1100, [], 1, 1),
+        (800, [], 1, 1.5),
+        (500, [], 4, 1),
+        (900, ["R-hat"], 1, 2),
+        (9, ["ESS"], 4, 4),
+    ],
+)
+def test_a_run_is_lengthened_for_its_verdict_and_then_for_precision(
+    ess, slow_mixing, sweeps, factor
+):
+    stream = SimpleNamespace(shape=(4, 1000), sweeps=sweeps)
+    verdict = Verdict({"ess_bulk": ess, "ess_tail": 2000}, slow_mixing, [], [])
+    assert sampler.lengthening(stream, verdict, wants_ample=True) == pytest.approx(factor)
 
 
 def test_a_refit_starts_from_a_fit_and_does_not_search(brief, capsys):

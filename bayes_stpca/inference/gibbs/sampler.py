@@ -25,8 +25,9 @@ from bayes_stpca.targets.stpca.likelihood import Problem
 WARMUP = 300
 _TRIAL_SHARE = 1 / 3  # Of the warm-up, which measures how quickly the tuned chains mix.
 _DRAWS_PER_EFFECTIVE = 4.0  # That the sweeps from one draw to the next are chosen for.
-_MOST_FIRST_SWEEPS = 4
-_ENOUGH_SWEEPS = 16  # To a draw. A run that has so many is not lengthened again.
+_MOST_SWEEPS_IF_RELIABLE = 4.0  # To a draw.
+_MOST_SWEEPS = 16.0
+_MARGIN = 1.2  # On the lengthening of a run, so that one is usually enough.
 _APART_R_HAT = 1.2  # Beyond this, a longer run would not bring the chains together.
 _APART_TRIAL_R_HAT = 1.3  # The same for a trial, whose shortness raises R-hat.
 _NOTABLE_GAIN = 200.0  # Nats.
@@ -142,7 +143,7 @@ def sample(
         centre, slowness, r_hat = trial(chains, 2 * trial_length, progress)
         if r_hat > _APART_TRIAL_R_HAT:
             raise UnweighableModes
-    sweeps = int(np.clip(round(slowness / _DRAWS_PER_EFFECTIVE), 1, _MOST_FIRST_SWEEPS))
+    sweeps = float(np.clip(slowness / _DRAWS_PER_EFFECTIVE, 1, _MOST_SWEEPS_IF_RELIABLE))
     stream = Stream(chains, settings.draws or length or DRAWS, sweeps, progress)
     collection = posterior.collection(centre, stream.shape)
     progress.stage("Sampling", stream.remaining)
@@ -173,21 +174,24 @@ def sample(
                 f"The search found {len(origins.modes)} modes, which is more than there are "
                 "chains to sample them: use more chains, or nuts."
             )
-        may_go_on = settings.draws is None and stream.sweeps < _ENOUGH_SWEEPS
-        if problems or not (may_go_on and verdict.needs_more_draws):
+        factor = lengthening(stream, verdict, wants_ample=length is None and start is None)
+        if settings.draws or problems or factor < _MARGIN:
             break
-        factor = _thinning(stream, verdict)
-        stream.thin(factor)
-        collection.thin(factor)
+        stream.thin(factor, collection.thin(factor))
         progress.stage("Sampling further", stream.remaining)
     return posterior.fit(groups, **attrs, problems=problems, seconds=time.perf_counter() - began)
 
 
-def _thinning(stream: Stream, verdict: Verdict) -> int:
-    """How many times as long a run should be that has mixed too slowly."""
-    least = min(verdict.figures["ess_bulk"], verdict.figures["ess_tail"])
-    shortfall = math.prod(stream.shape) / least / _DRAWS_PER_EFFECTIVE
-    return math.ceil(min(max(shortfall, 2), _ENOUGH_SWEEPS / stream.sweeps))
+def lengthening(stream: Stream, verdict: Verdict, *, wants_ample: bool) -> float:
+    """How many times as long a run should be, to be reliable and then to have an ample ESS."""
+    wanted = math.prod(stream.shape) / _DRAWS_PER_EFFECTIVE
+    figures = verdict.figures
+    if verdict.needs_more_draws:
+        shortfall = wanted / min(figures["ess_bulk"], figures["ess_tail"])
+        return min(max(2.0, _MARGIN * shortfall), _MOST_SWEEPS / stream.sweeps)
+    if wants_ample and not verdict.faults and figures["ess_bulk"] < wanted:
+        return min(_MARGIN * wanted / figures["ess_bulk"], _MOST_SWEEPS_IF_RELIABLE / stream.sweeps)
+    return 1.0
 
 
 def nuts_may_succeed(fit: Fit) -> bool:

@@ -14,7 +14,7 @@ from bayes_stpca.models.draws import Draws
 from bayes_stpca.models.scales import NOISE_SCALE
 from bayes_stpca.results import statistics
 from bayes_stpca.results.alignment import alignments
-from bayes_stpca.results.collection import thin_to_front
+from bayes_stpca.results.collection import move_to_front
 from bayes_stpca.targets.base import Job, batches
 
 _PROBE_EVERY = 25  # Draws.
@@ -22,9 +22,9 @@ _TRIAL_KEPT = 50  # Of a chain's draws, for the centre.
 
 
 class Stream:
-    """`length` draws from each chain, with `sweeps` from one to the next."""
+    """`length` draws from each chain, with `sweeps` from one to the next on average."""
 
-    def __init__(self, chains: list[Chain], length: int, sweeps: int, progress: Progress) -> None:
+    def __init__(self, chains: list[Chain], length: int, sweeps: float, progress: Progress) -> None:
         self.shape = (len(chains), length)
         self.log_densities = np.empty(self.shape)
         self.points = np.empty((*self.shape, len(chains[0].state.x)))
@@ -42,11 +42,11 @@ class Stream:
         """The number of draws that the jobs make."""
         return self.shape[0] * (self.shape[1] - self._first)
 
-    def thin(self, factor: int) -> None:
-        """After a run: keep every `factor`-th draw, and make the rest as far apart as those."""
-        thin_to_front(self.log_densities, factor)
-        thin_to_front(self.points, factor)
-        self._first = -(-self.shape[1] // factor)
+    def thin(self, factor: float, kept: np.ndarray) -> None:
+        """After a run: keep one draw in `factor`, and make the rest as far apart as those."""
+        move_to_front(self.log_densities, kept)
+        move_to_front(self.points, kept)
+        self._first = len(kept)
         self.sweeps *= factor
 
     def jobs(self) -> list[Job]:
@@ -82,7 +82,7 @@ class Stream:
         for batch in batches(self.shape[1] - self._first, numbers):
             snapshots = []
             for draw in range(self._first, self.shape[1])[batch]:
-                for _ in range(self.sweeps):
+                for _ in range(int(draw * self.sweeps), int((draw + 1) * self.sweeps)):
                     checkpoint()
                     chain.sweep()
                 snapshots.append(chain.snapshot())
