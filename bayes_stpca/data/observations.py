@@ -10,6 +10,7 @@ from bayes_stpca._errors import InputError
 from bayes_stpca.data import missing
 from bayes_stpca.data.censoring import CENSORED, censored_sides, has_censoring
 from bayes_stpca.data.completion import rough_completion
+from bayes_stpca.data.constants import without_constants
 from bayes_stpca.data.design import Design
 from bayes_stpca.data.features import Features, Sites, check_cells
 from bayes_stpca.data.scaling import noise_sds
@@ -17,7 +18,6 @@ from bayes_stpca.data.sentinels import refuse_sentinels
 from bayes_stpca.data.transformation import Transformation
 
 MIN_SAMPLES = 3
-_ROUNDING = 8 * np.finfo(float).eps  # Of a value's size.
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +55,7 @@ class Observations:
             raise InputError("The data hold no numbers: every feature is NaN in every sample.")
         check_cells(data, features.active)
         measured = _measured(data)
-        features = _without_constants(Features.of(measured), data)
+        features = without_constants(measured, data)
         check_cells(data, features.active)  # A sample may have had only constant features.
         missing.require_few(int(np.isnan(features.flatten(measured.values)).sum()))
         refuse_sentinels(measured, features, is_transformed=transformation is not None)
@@ -231,17 +231,6 @@ def _measured(data: xr.DataArray) -> xr.DataArray:
     if measured.isnull().all():
         raise InputError("Every cell is censored, so nothing was measured: check the limits.")
     return measured
-
-
-def _without_constants(features: Features, data: xr.DataArray) -> Features:
-    """With those masked that never vary. They have no noise, and would hide that of the rest."""
-    low = np.fmin.reduce(data.values)
-    high = np.fmax.reduce(data.values)
-    is_flat = (high - low <= _ROUNDING * np.abs(high)) & ~censored_sides(data).any(0)
-    if (is_flat | ~features.active.values).all():
-        raise InputError("The data are constant: every sample is the same, so nothing varies.")
-    is_constant = is_flat & (np.isfinite(data.values).sum(0) > 1)
-    return Features(features.active.copy(data=features.active.values & ~is_constant))
 
 
 def spectrum(rows: np.ndarray) -> np.ndarray:

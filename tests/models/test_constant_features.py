@@ -58,6 +58,20 @@ def test_gaps_and_rounding_hide_no_constant():
     assert not observations.has_gaps
 
 
+@pytest.mark.parametrize("scale", [None, "feature", "noise"])
+def test_two_rounded_readings_that_agree_by_chance_are_no_constant(scale):
+    data = traces().round(1)
+    data[2:, 5] = np.nan
+    data[1, 5] = data[0, 5]
+    observations = bs.StPCA(1, scale=scale).observe(data)
+    assert observations.features.active.all() and np.isfinite(observations.values).all()
+
+    # So many such features are constant after all.
+    padded = with_constants(data.fillna(0.0))
+    padded[2:, 30:] = np.nan
+    assert bs.StPCA(1, scale=scale).observe(padded).values.shape == (12, 30)
+
+
 def test_constant_zeros_need_no_logarithm():
     data = np.exp(traces())
     data[:, :3] = 0.0
