@@ -11,7 +11,7 @@ from scipy import optimize, stats
 from sklearn.base import clone
 
 from bayes_stpca._errors import InputError
-from bayes_stpca.studies.baselines import GENERAL_BASELINES, TRACE_BASELINES, baseline
+from bayes_stpca.studies.baselines import GENERAL_BASELINES, TRACE_BASELINES, baseline, converges
 from bayes_stpca.studies.traces import fit_lorentzian, peak_height
 
 TIME = np.linspace(5, 185, 120)
@@ -35,6 +35,8 @@ def enose(seed=0, n=24):
     return like, traces.reshape(n, -1)
 
 
+# On so few samples FastICA wanders, and whether it stops depends on the processor's rounding.
+@pytest.mark.filterwarnings("ignore:FastICA did not converge")
 @pytest.mark.parametrize("name", GENERAL_BASELINES + TRACE_BASELINES)
 def test_each_baseline_is_a_reproducible_transformer_of_single_samples(name):
     like, x = enose()
@@ -45,6 +47,17 @@ def test_each_baseline_is_a_reproducible_transformer_of_single_samples(name):
     assert np.isfinite(features).all()
     again = pickle.loads(pickle.dumps(unfitted.fit(x[:20], labels)))
     assert_allclose(again.transform(x[20:21]), features[:1], rtol=1e-6)
+
+
+def test_ica_finds_independent_sources_and_says_when_it_stops_short():
+    rng = np.random.default_rng(0)
+    sources = rng.uniform(-1, 1, size=(1000, 3))
+    x = sources @ rng.normal(size=(3, 12))
+    ica = baseline("ica", 3, xr.DataArray(x, dims=["sample", "time"]), seed=0)
+    assert converges(ica, x)
+    correlations = np.corrcoef(sources.T, ica.transform(x).T)[:3, 3:]
+    assert (abs(correlations).max(axis=1) > 0.99).all()
+    assert not converges(ica.set_params(fastica__max_iter=1), x)
 
 
 @pytest.mark.parametrize("name", ["sparse_pca", "dictionary"])
