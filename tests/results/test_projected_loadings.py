@@ -34,6 +34,10 @@ def fixed(k, dims, **options):
     return bs.StPCA(k, bs.kernels.Matern(length=dict.fromkeys(dims, 6.0)), **options)
 
 
+def pooled(collections, name):
+    return np.vstack([groups["posterior"][name].values.reshape(4000, -1) for groups in collections])
+
+
 @pytest.mark.parametrize(
     ("model", "data"),
     [
@@ -65,14 +69,16 @@ def test_its_summaries_are_those_of_4000_real_draws(model, data, monkeypatch):
         assert not projected
         ours = collected(2**21)
         assert sum(projected) > 3800
+        # With unequal components the eigenvalues have a heavy tail, and one collection's sd of
+        # them is uncertain by 3%. Pooling brings that well under the bound.
+        all_real = [real, *(collected(2**30) for _ in range(5))]
+        all_ours = [ours, *(collected(2**21) for _ in range(5))]
 
     maps, right = ours["feature_summary"], real["feature_summary"]
     assert abs((maps["loadings_mean"] - right["loadings_mean"]) / right["loadings_sd"]).max() < 0.1
     assert abs(maps["loadings_sd"] / right["loadings_sd"] - 1).max() < 0.07
     assert abs(maps["sign_probability"] - right["sign_probability"]).max() < 0.05
     for name in ("component_variance", "loading_eigenvalue", "explained_variance", "scores"):
-        found, wanted = (
-            groups["posterior"][name].values.reshape(4000, -1) for groups in (ours, real)
-        )
+        found, wanted = pooled(all_ours, name), pooled(all_real, name)
         assert np.abs((found.mean(0) - wanted.mean(0)) / wanted.std(0)).max() < 0.1, name
         assert np.abs(found.std(0) / wanted.std(0) - 1).max() < 0.07, name
